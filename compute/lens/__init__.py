@@ -1,0 +1,1 @@
+"""The Jacobian lens: fitting, files, readout and the hosted API."""

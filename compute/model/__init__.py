@@ -1,0 +1,1 @@
+"""Loading a model, reading its residual stream and editing it."""

@@ -1,0 +1,69 @@
+"""Greedy and sampled continuations, optionally with an edit in the prompt pass."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor
+
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+
+Chooser = Callable[[Tensor], Tensor]
+"""fp32 logits [rows, vocab] -> next ids [rows]."""
+
+
+def greedy(logits: Tensor) -> Tensor:
+    return logits.argmax(-1)
+
+
+def sampler(seeds: Sequence[int], temperature: float = 1.0, top_p: float = 1.0) -> Chooser:
+    """Nucleus sampling with one generator a row, so that a row's text does not depend on its batch.
+
+    A token is dropped when the mass of the more likely ones is already `top_p` or more.
+    """
+    generators = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+    def choose(logits: Tensor) -> Tensor:
+        probs, order = (logits / temperature).softmax(-1), None
+        if top_p < 1:
+            probs, order = probs.sort(-1, descending=True)
+            probs = probs * (probs.cumsum(-1) - probs < top_p)
+        mass = probs.cumsum(-1, dtype=torch.float64)
+        draws = torch.stack([torch.rand(1, generator=g, dtype=torch.float64) for g in generators])
+        chosen = torch.searchsorted(mass, draws.to(mass.device) * mass[:, -1:], right=True)
+        return (chosen if order is None else order.gather(-1, chosen))[:, 0]
+
+    return choose
+
+
+@torch.no_grad()
+def generate(
+    lm: LanguageModel,
+    prompts: Sequence[Ids],
+    new_tokens: int,
+    choose: Chooser = greedy,
+    prompt_edit: AbstractContextManager[None] | None = None,
+) -> list[Ids]:
+    """Continue prompts of equal length in one batch. A row ends with its first stop token, which is kept.
+
+    `prompt_edit` is in force during the prompt pass only. Generation ends at the model's context limit.
+    """
+    # transformers renamed this argument, and a version that does not know a name silently ignores it.
+    known = inspect.signature(lm.hf.forward).parameters
+    name = next(name for name in ("cache", "past_key_values", "cache_params") if name in known)
+    options = {"use_cache": True} | ({"logits_to_keep": 1} if "logits_to_keep" in known else {})
+    stops = torch.tensor(lm.source.stop_ids, dtype=torch.long, device=lm.device)
+    ids, cache = torch.tensor(prompts, device=lm.device), None
+    stopped = torch.zeros(len(prompts), dtype=torch.bool, device=lm.device)
+    steps: list[Tensor] = []
+    for step in range(min(new_tokens, lm.source.max_tokens + 1 - ids.shape[1])):
+        with prompt_edit if prompt_edit is not None and step == 0 else nullcontext():
+            output = lm.hf(input_ids=ids, **{name: cache}, **options)
+        ids, cache = choose(output.logits[:, -1].float())[:, None], getattr(output, name)
+        steps.append(ids.masked_fill(stopped[:, None], -1))
+        stopped |= torch.isin(ids[:, 0], stops)
+        if stopped.all():
+            break
+    return [tuple(i for i in row if i >= 0) for row in torch.cat(steps, dim=1).tolist()]

@@ -1,0 +1,125 @@
+"""A loaded model, and access to its blocks, final norm and head."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM
+
+from compute.model.source import ModelSource
+from store.errors import TwinLensError
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm")
+
+
+class LanguageModel:
+    """A frozen causal model in evaluation mode. "Layer L" is the output of zero-based block L."""
+
+    def __init__(self, source: ModelSource, hf: Any) -> None:
+        self.source = source
+        self.hf = hf.eval().requires_grad_(False)
+        self.n_layers, self.d_model = source.n_layers, source.d_model
+        self.backbone, self.blocks = _find_blocks(hf, source)
+        self.head: nn.Linear = hf.get_output_embeddings()
+        self.vocab_size: int = self.head.weight.shape[0]
+        self.device: torch.device = hf.device
+        self.dtype: torch.dtype = hf.dtype
+
+    @classmethod
+    def load(cls, source: ModelSource, dtype: str = "float32", device: str = "auto") -> "LanguageModel":
+        if dtype not in DTYPES:
+            raise TwinLensError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
+        where = resolve_device(device)
+        # sdpa silently drops the soft cap on attention scores.
+        attention = "eager" if getattr(source.config, "attn_logit_softcapping", None) else None
+        try:
+            hf, report = AutoModelForCausalLM.from_pretrained(
+                source.weight_files[0].parent,
+                dtype=DTYPES[dtype],
+                device_map=where,
+                attn_implementation=attention,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+        except (OSError, RuntimeError, SafetensorError) as error:
+            raise TwinLensError(f"The weights of {source.location!r} could not be loaded: {error}") from error
+        if missing := sorted(report["missing_keys"]):  # transformers would fill these at random
+            raise TwinLensError(
+                f"The checkpoint of {source.location!r} lacks {len(missing)} of the model's tensors, such as "
+                f"{missing[0]}. Use a complete checkpoint of a causal language model."
+            )
+        return cls(source, hf)
+
+    @property
+    def final_norm(self) -> nn.Module:
+        for name in _FINAL_NORMS:
+            if isinstance(norm := getattr(self.backbone, name, None), nn.Module):
+                return norm
+        raise TwinLensError(
+            f"The final norm of {self.source.name} was not found under any of the names "
+            f"{', '.join(_FINAL_NORMS)}. A lens cannot be read without it."
+        )
+
+    def logits(self, normed: Tensor) -> Tensor:
+        """The head and the model's soft cap: [..., d_model] after the final norm -> fp32 [..., vocab]."""
+        logits = self.head(normed).float()
+        cap = getattr(self.source.config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+    def unembed(self, residual: Tensor) -> Tensor:
+        """The model's own way out: [..., d_model] before the final norm -> fp32 [..., vocab]."""
+        return self.logits(self.final_norm(residual.to(self.dtype)))
+
+    @contextmanager
+    def tap(self, layer: int, visit: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
+        """Show `visit` the residual [batch, tokens, d_model] of a layer. What it returns replaces it."""
+
+        def after(_: nn.Module, __: Any, output: Any) -> Any:
+            if not isinstance(output, tuple | list):
+                return visit(output)
+            new = visit(output[0])
+            return None if new is None else (new, *output[1:])
+
+        def before(_: nn.Module, args: tuple[Any, ...]) -> Any:
+            new = visit(args[0])
+            return None if new is None else (new, *args[1:])
+
+        if layer == -1:
+            handle = self.blocks[0].register_forward_pre_hook(before)
+        else:
+            handle = self.blocks[layer].register_forward_hook(after)
+        try:
+            yield
+        finally:
+            handle.remove()
+
+
+def resolve_device(device: str) -> torch.device:
+    """`auto` is the first GPU if there is one."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        where = torch.device(device)
+    except RuntimeError as error:
+        raise TwinLensError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.") from error
+    if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
+        raise TwinLensError(
+            f"Device {device!r} is not available: torch sees {torch.cuda.device_count()} GPUs. Use cpu or auto."
+        )
+    return where
+
+
+def _find_blocks(hf: Any, source: ModelSource) -> tuple[Any, nn.ModuleList]:
+    """The text model, and its list with one module for each block."""
+    for parent in hf.get_decoder().modules():
+        for child in parent.children():
+            if isinstance(child, nn.ModuleList) and len(child) == source.n_layers:
+                return parent, child
+    raise TwinLensError(
+        f"{source.name} has no list of {source.n_layers} blocks, so its residuals cannot be read."
+    )

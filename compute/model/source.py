@@ -1,0 +1,157 @@
+"""A model's files, configuration and tokenizer: all that can be known without loading weights."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub.errors import HFValidationError
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
+
+from store.errors import TwinLensError
+from store.hashing import file_sha256, stable_hash
+
+Ids = tuple[int, ...]
+
+MAX_TOKENS = 2048
+"""The longest sequence that is accepted, where the model's own context is longer."""
+
+_SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in transformers' order of preference
+
+
+class ModelSource:
+    """A Hugging Face causal model, by hub id or folder."""
+
+    def __init__(self, location: str, revision: str | None = None) -> None:
+        self.location = location
+        self.is_local = Path(location).is_dir()
+        self.folder = Path(location) if self.is_local else self._download(_SETTINGS, revision)
+        self.name = self.folder.resolve().name if self.is_local else location
+        self.revision = None if self.is_local else self.folder.name
+        try:
+            self.full_config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            self.tokenizer = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+        except (OSError, ValueError) as error:
+            raise TwinLensError(
+                f"Model {location!r} has no configuration and tokenizer that transformers can read "
+                f"({_first_line(error)}). Give a hub id, or a folder written by save_pretrained."
+            ) from error
+        if type(self.full_config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise TwinLensError(
+                f"Model {location!r} is of type {self.full_config.model_type!r}, which is not a causal "
+                "language model. Choose one that AutoModelForCausalLM loads."
+            )
+        if not self.encode_target("a"):  # a folder without tokenizer files loads, and encodes to nothing
+            raise TwinLensError(f"Model {location!r} has no tokenizer files. Save its tokenizer beside it.")
+        self.config = self.full_config.get_text_config()
+        self.n_layers: int = self.config.num_hidden_layers
+        self.d_model: int = self.config.hidden_size
+        self.max_tokens: int = min(getattr(self.config, "max_position_embeddings", MAX_TOKENS), MAX_TOKENS)
+
+    def _download(self, patterns: list[str], revision: str | None) -> Path:
+        try:
+            folder = huggingface_hub.snapshot_download(
+                self.location, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+            )
+        except (OSError, HFValidationError) as error:
+            at = f" at revision {revision!r}" if revision else ""
+            raise TwinLensError(
+                f"Model {self.location!r}{at} is not a folder and could not be fetched from the Hugging Face "
+                f"hub ({_first_line(error)}). Check the name, your connection and, for a gated model, HF_TOKEN."
+            ) from error
+        return Path(folder)
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        """The checkpoint's files, downloaded if need be."""
+        for pattern in _WEIGHTS:
+            if not self.is_local:
+                self._download([pattern], self.revision)
+            if files := sorted(self.folder.glob(pattern)):
+                return files
+        raise TwinLensError(f"Model {self.location!r} has no weight files ({' or '.join(_WEIGHTS)}).")
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """Hashes of all in the model's files that affects a result. Fetches the weights; does not load them."""
+        config = json.loads((self.folder / "config.json").read_text(encoding="utf-8"))
+        for key in ("_name_or_path", "transformers_version"):
+            config.pop(key, None)
+        tokenizer = sorted(self.tokenizer.get_vocab().items()), sorted(self.special_ids)
+        return {
+            "weights": {file.name: _weights_sha256(file) for file in self.weight_files},
+            "config": stable_hash(json.dumps(config, sort_keys=True)),
+            "tokenizer": stable_hash(tokenizer, self.stop_ids),
+        }
+
+    @cached_property
+    def special_ids(self) -> frozenset[int]:
+        added = self.tokenizer.added_tokens_decoder
+        return frozenset(self.tokenizer.all_special_ids) | {i for i, token in added.items() if token.special}
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """Tokens that end generation: every end-of-text id that the model's files name."""
+        named = [self.tokenizer.eos_token_id, getattr(self.config, "eos_token_id", None)]
+        if (file := self.folder / "generation_config.json").exists():
+            named.append(json.loads(file.read_text(encoding="utf-8")).get("eos_token_id"))
+        return sorted(
+            {i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None}
+        )
+
+    def adds_bos(self, wanted: bool | None) -> bool:
+        """Whether prompts get a BOS: as wanted (None follows the tokenizer), and never if it has none."""
+        bos = self.tokenizer.bos_token_id
+        if bos is None:
+            return False
+        return self.tokenizer.encode("a")[0] == bos if wanted is None else wanted
+
+    def encode(self, text: str, bos: bool | None) -> Ids:
+        """A prompt's ids, with no chat template. One that already begins with the BOS gets no second."""
+        ids = self.encode_target(text)
+        first = self.tokenizer.bos_token_id
+        return (first, *ids) if self.adds_bos(bos) and ids[:1] != (first,) else ids
+
+    def encode_target(self, text: str) -> Ids:
+        """Text tokenised alone, with its spaces kept and no special token added."""
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Ids as they read in running text. An id past the tokenizer's vocabulary reads as nothing."""
+        # SentencePiece drops the space that begins a text, so the ids are decoded behind an anchor.
+        anchor, length = self._anchor
+        return self._decode([*anchor, *ids])[length:]
+
+    def tokens(self, ids: Sequence[int]) -> list[str]:
+        return [self.decode([i]) for i in ids]
+
+    def _decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+    @cached_property
+    def _anchor(self) -> tuple[Ids, int]:
+        ids = self.encode_target("a")
+        return ids, len(self._decode(ids))
+
+    def check_layer(self, layer: int) -> None:
+        """Layers are zero-based block outputs; -1 is the input of block 0."""
+        if not -1 <= layer < self.n_layers:
+            raise TwinLensError(
+                f"Layer {layer} is out of range: {self.name} has blocks 0 to {self.n_layers - 1}."
+            )
+
+
+def _weights_sha256(file: Path) -> str:
+    """The hub cache names a large file's blob by its SHA-256, which spares reading it."""
+    blob = file.resolve()
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+        return blob.name
+    return file_sha256(file)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]

@@ -1,0 +1,1 @@
+"""Sparse-autoencoder dictionaries: encoding, file formats and training."""

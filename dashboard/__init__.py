@@ -1,0 +1,1 @@
+"""The Streamlit app. It reads the store and never loads a model."""

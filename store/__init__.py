@@ -1,0 +1,1 @@
+"""Results on disk: declared tables, an atomic writer and a DuckDB reader."""

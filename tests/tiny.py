@@ -1,0 +1,75 @@
+"""Tiny random models of real architectures, built offline."""
+
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+
+D_MODEL, N_LAYERS = 32, 4
+END = "<|endoftext|>"
+
+_TEXT = (
+    "The capital of France is Paris. The cat sat on the mat and the dog ran in the park. "
+    "one two three four five six seven eight nine ten eleven twelve plus minus times equals "
+    "def add(a, b): return a + b. Der Hund und die Katze sind im Garten. 1 2 3 4 5 6 7 8 9 10 11 12 "
+)
+_COMMON = {
+    "hidden_size": D_MODEL,
+    "num_hidden_layers": N_LAYERS,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 256,
+    "initializer_range": 0.15,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+_GATED = {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8, "pad_token_id": None}
+_CAPS = {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 8}
+_LINEAR = {
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention", "full_attention"],
+    "head_dim": 32,
+}
+ARCHITECTURES = {
+    "gpt2": {},
+    "llama": _GATED,
+    "mistral": _GATED | {"sliding_window": 4},
+    "qwen2": _GATED,
+    "qwen3": _GATED,
+    "gemma2": _GATED | _CAPS | {"sliding_window": 4},
+    "gemma3_text": _GATED | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"] * 2},
+    "gpt_neox": {"intermediate_size": 48},
+    "qwen3_5_text": _GATED | _LINEAR,
+    "opt": {"ffn_dim": 48, "word_embed_proj_dim": D_MODEL, "init_std": 0.15},  # has no fast path
+}
+
+
+def tokenizer():
+    """Byte-level BPE, so any text encodes. Id 0 is both BOS and end of text."""
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, special_tokens=[END], initial_alphabet=alphabet, show_progress=False
+    )
+    bpe.train_from_iterator([_TEXT], trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token=END, eos_token=END)
+
+
+def save_model(folder: Path, architecture: str = "llama", seed: int = 0, **overrides) -> Path:
+    tokens = tokenizer()
+    settings = _COMMON | ARCHITECTURES[architecture] | {"vocab_size": len(tokens)} | overrides
+    torch.manual_seed(seed)
+    config = transformers.AutoConfig.for_model(architecture, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            if parameter.ndim == 1:  # gains of one and biases of zero would hide a forgotten term
+                parameter += 0.1 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    tokens.save_pretrained(folder)
+    return folder
