@@ -1,0 +1,122 @@
+"""A dictionary on disk: what is known from its headers, and how to load it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from compute.sae.dictionary import Dictionary, Encoding, Weights
+from compute.sae.tensors import read_shapes, read_tensors
+from store.errors import TwinLensError
+from store.hashing import file_sha256, stable_hash
+
+PLAIN_NAMES = {name: name for name in ("W_enc", "b_enc", "W_dec", "b_dec")}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a format's reader found out about one dictionary."""
+
+    format: str
+    weights: str
+    """The weights file, relative to the repository."""
+    encoding: Encoding
+    names: Mapping[str, str]
+    """Field of `Weights` -> the tensor's name in the file."""
+    transposed: str | None = None
+    """The field that is stored as [d_model, width]."""
+    ones: tuple[str, ...] = ()
+    """Tensors that the file may also hold, provided that they are all ones."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What the files say about the training: `model`, `bos`."""
+
+
+class Candidate(NamedTuple):
+    """One dictionary of a repository, known without fetching its weights."""
+
+    folder: str
+    site: int | str | None
+    """The layer that it reads; or the name of a site outside the residual stream; None if unsaid."""
+    read: Callable[[], Layout]
+
+
+class DictionaryFile:
+    """A dictionary whose shapes and settings have been checked, and whose weights have not been loaded."""
+
+    def __init__(self, layout: Layout, path: Path, layer: int, revision: str | None = None) -> None:
+        self.layer = layer
+        self._layout, self._path, self._revision = layout, path, revision
+        self.width, self.d_model = self._check_shapes()
+        k = layout.encoding.k
+        if layout.encoding.architecture == "topk" and not (type(k) is int and 1 <= k <= self.width):
+            raise TwinLensError(
+                f"k = {k!r} does not suit {path}: it must be a whole number from 1 to the width, {self.width}."
+            )
+
+    @cached_property
+    def id(self) -> str:
+        """12 hex digits, from the weights file and every setting that affects codes."""
+        return stable_hash(self._sha256, self._layout.format, asdict(self._layout.encoding))[:12]
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        layout = self._layout
+        return {
+            "format": layout.format,
+            "file": layout.weights,
+            "sha256": self._sha256,
+            "revision": self._revision,
+            **asdict(layout.encoding),
+            "model": None,
+            "bos": None,
+            **layout.facts,
+        }
+
+    def load(self, device: torch.device | str = "cpu") -> Dictionary:
+        layout, stored = self._layout, read_tensors(self._path)
+        for name in layout.ones:
+            if name in stored and not (stored[name] == 1).all():
+                raise TwinLensError(
+                    f"{self._path} has a {name} that is not all ones. Such dictionaries are not supported; "
+                    "fold it into the weights."
+                )
+        weights = {}
+        for role, name in layout.names.items():
+            tensor = stored.pop(name).to(device, torch.float32)
+            if not tensor.isfinite().all():
+                raise TwinLensError(
+                    f"{name} in {self._path} holds nan or infinite values. Use an undamaged dictionary."
+                )
+            weights[role] = (tensor.T if role == layout.transposed else tensor).contiguous()
+        return Dictionary(layout.encoding, Weights(**weights))
+
+    @cached_property
+    def _sha256(self) -> str:
+        blob = self._path.resolve()  # the hub cache names a large file's blob by its SHA-256
+        named = blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name)
+        return blob.name if named else file_sha256(self._path)
+
+    def _check_shapes(self) -> tuple[int, int]:
+        """(width, d_model). An unknown tensor is refused, since leaving it out would change the codes."""
+        layout, shapes = self._layout, read_shapes(self._path)
+        wanted = set(layout.names.values())
+        if set(shapes) - set(layout.ones) != wanted:
+            raise TwinLensError(
+                f"{self._path} holds the tensors {', '.join(sorted(shapes))}, but a {layout.format} "
+                f"{layout.encoding.architecture} dictionary has exactly {', '.join(sorted(wanted))}. "
+                "Other variants are not supported."
+            )
+        width, d_model = (torch.Size(shapes[layout.names[role]]).numel() for role in ("b_enc", "b_dec"))
+        for role, name in layout.names.items():
+            matrix = (d_model, width) if role == layout.transposed else (width, d_model)
+            expected = {"W_enc": matrix, "W_dec": matrix, "b_dec": (d_model,)}.get(role, (width,))
+            if shapes[name] != expected:
+                raise TwinLensError(
+                    f"{name} in {self._path} has shape {list(shapes[name])}, but the {layout.format} format "
+                    f"and the file's biases call for {list(expected)}. Use an undamaged dictionary."
+                )
+        return width, d_model

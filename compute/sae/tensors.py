@@ -1,0 +1,71 @@
+"""Named tensors in safetensors, torch and numpy files: their shapes alone, or their values."""
+
+import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
+from torch import Tensor
+
+from compute.sae.repository import first_line
+from store.errors import TwinLensError
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def read_shapes(path: Path) -> Shapes:
+    """Reads headers only."""
+    with _naming_damage(path):
+        if path.suffix == ".safetensors":
+            with safe_open(path, "pt") as file:
+                return {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+        if path.suffix == ".npz":
+            return _npz_shapes(path)
+        return {name: tuple(tensor.shape) for name, tensor in _unpickle(path).items()}
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    with _naming_damage(path):
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        if path.suffix == ".npz":
+            with np.load(path, allow_pickle=False) as arrays:
+                return {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return _unpickle(path)
+
+
+def _unpickle(path: Path) -> dict[str, Tensor]:
+    """Mapped into memory, so no value is read until it is used."""
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except pickle.UnpicklingError as error:  # torch's own message advises turning the protection off
+        raise ValueError("it holds objects other than tensors, and loading those could run code") from error
+    if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise ValueError("it is not a mapping from names to tensors")
+    return state
+
+
+def _npz_shapes(path: Path) -> Shapes:
+    shapes = {}
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            with archive.open(name) as member:
+                old = np.lib.format.read_magic(member) == (1, 0)
+                read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+                shapes[name.removesuffix(".npy")] = read(member)[0]
+    return shapes
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, zipfile.BadZipFile, OSError, EOFError, RuntimeError, ValueError) as error:
+        raise TwinLensError(
+            f"{path} cannot be read as dictionary weights: {first_line(error)}. Download or save it again."
+        ) from error
