@@ -1,0 +1,72 @@
+"""CSV and TSV. The separator is the one that makes a header of the required columns."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from compute.inputs.files import MAX_CHARACTERS, read_text
+from compute.inputs.grid import HEADER_WITHIN, find_header, no_header, rows_under
+from compute.inputs.row import Row
+from store.errors import TwinLensError
+
+_SEPARATORS = ",\t;|"
+_QUOTING = 'Put such a cell in double quotes, and write a quote inside it as "".'
+
+
+def read(path: Path, required: Sequence[str]) -> list[Row]:
+    text = read_text(path)
+    # A single column shows no separator, so the file's ending decides between equals.
+    separators = sorted(
+        _SEPARATORS, key=lambda each: each != ("," if path.suffix.lower() == ".csv" else "\t")
+    )
+    tops = {separator: _top(text, separator) for separator in separators}
+    found = {each: index for each, top in tops.items() if (index := find_header(top, required)) is not None}
+    if not found:
+        raise no_header(path, [cells for top in tops.values() for cells in top], required)
+    separator = min(found, key=lambda each: (found[each], -len(tops[each][found[each]])))
+    index = found[separator]
+    _refuse_padding(path, tops[separator][index:], separator)
+    remedy = f"Does a cell hold the separator {separator!r}? {_QUOTING}"
+    return rows_under(path, _grid(path, text, separator, index), index, remedy)
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Lazily, and broken at \\n alone: str.splitlines also breaks at characters that are data here."""
+    return (match.group() for match in re.finditer(r"[^\n]+\n?|\n", text))
+
+
+def _top(text: str, separator: str) -> list[list[str]]:
+    """The first lines, each parsed alone so that a stray quote in a title cannot hide the header."""
+    lines = islice(_lines(text), HEADER_WITHIN)
+    return [next(csv.reader([line[:MAX_CHARACTERS]], delimiter=separator), []) for line in lines]
+
+
+def _grid(path: Path, text: str, separator: str, header_index: int) -> Iterator[list[str]]:
+    yield from ([] for _ in range(header_index))
+    number = header_index + 1
+    try:
+        for cells in csv.reader(islice(_lines(text), header_index, None), delimiter=separator, strict=True):
+            yield cells
+            number += 1
+    except csv.Error as error:
+        raise TwinLensError(
+            f"{path.name}, row {number} cannot be read ({error}): a cell begins with a quote that does not "
+            f"enclose it, or has over {MAX_CHARACTERS:,} characters. {_QUOTING}"
+        ) from error
+
+
+def _refuse_padding(path: Path, top: list[list[str]], separator: str) -> None:
+    """In `a, b, c` the space may be layout or the leading space of a target, and that changes the tokens."""
+    header, *body = top
+    rows = [cells for cells in body if len(cells) > 1 and any(map(str.strip, cells))]
+    if (
+        rows
+        and all(cell.startswith(" ") for cells in [header, *rows] for cell in cells[1:] if cell)
+        and header[1:]
+    ):
+        raise TwinLensError(
+            f"{path.name} has a space after every {separator!r}, in the header too. Spaces in cells are part "
+            "of the text, so delete those that are only layout."
+        )

@@ -1,0 +1,62 @@
+"""Opening a user's file, and the limits on what is read."""
+
+from pathlib import Path
+
+from store.errors import TwinLensError
+
+MAX_BYTES = 64 * 2**20
+"""Of a file, and of a workbook's unpacked contents."""
+MAX_ROWS = 200_000
+MAX_COLUMNS = 256
+MAX_CHARACTERS = 100_000
+"""Of one cell or one line of a text file."""
+MAX_DEPTH = 16
+"""Of lists and objects in JSON."""
+
+
+def check_file(path: Path) -> None:
+    if not path.is_file():
+        problem = "is not a file" if path.exists() else "does not exist"
+        raise TwinLensError(f"{path} {problem}. Check the path.")
+    check_size(path, path.stat().st_size)
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise TwinLensError(
+            f"{path.name} holds {size:,} bytes; the limit is {MAX_BYTES // 2**20} MiB. Use a smaller file."
+        )
+
+
+def check_rows(path: Path, count: int) -> None:
+    if count > MAX_ROWS:
+        raise TwinLensError(f"{path.name} has more than {MAX_ROWS:,} rows, the limit. Use a smaller file.")
+
+
+def check_length(where: str, text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise TwinLensError(
+            f"{where} has a text of {len(text):,} characters; the limit is {MAX_CHARACTERS:,}. Shorten it."
+        )
+
+
+def read_text(path: Path) -> str:
+    """A UTF-8 file's text, without a byte-order mark and with every line ending as \\n."""
+    check_file(path)
+    remedy = 'Save it as UTF-8 (in a spreadsheet: "CSV UTF-8" or .xlsx).'
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise TwinLensError(
+            f"{path.name} is not UTF-8 text: line {line} has the byte {error.object[error.start]:#04x}. {remedy}"
+        ) from error
+    if "\0" in text:
+        raise TwinLensError(f"{path.name} is not UTF-8 text: it holds NUL bytes. {remedy}")
+    return text
+
+
+def shown(value: object) -> str:
+    """A value for a message: quoted, with its spaces visible, and short."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -1,0 +1,85 @@
+"""One record of a user's table, whatever file it came from."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from compute.inputs.files import check_length, shown
+from store.errors import TwinLensError
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A cell whose text cannot be known. It is an error only in a column that is used."""
+
+    problem: str
+
+
+def column_name(heading: object) -> str:
+    """`Pair ID`, `pair-id` and `pairId` are all `pair_id`; `Alternative1` is `alternative_1`."""
+    if not isinstance(heading, str):
+        return ""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", " ", heading)
+    return re.sub(r"[\s_-]+", "_", words.strip()).lower()
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str
+    """For messages: `prompts.csv, row 7`."""
+    cells: Mapping[str, object]
+
+    def text(self, column: str) -> str:
+        """A cell exactly as written, or "" if it is absent."""
+        return self._as_text(column, self.cells.get(column))
+
+    def label(self, column: str) -> str:
+        """A name or an id, where spaces at the ends mean nothing."""
+        return self.text(column).strip()
+
+    def required_text(self, column: str) -> str:
+        if not (text := self.text(column)):
+            raise self._empty(column)
+        return text
+
+    def required_words(self, column: str) -> str:
+        """As written, and more than white space."""
+        if not self.label(column):
+            raise self._empty(column)
+        return self.text(column)
+
+    def required_label(self, column: str) -> str:
+        return self.required_words(column).strip()
+
+    def several(self, column: str) -> tuple[str, ...]:
+        """The texts of `column`, `column_1`, `column_2`, ... or of a JSON list `columns`, without empty ones."""
+        numbered = [name for name in self.cells if re.fullmatch(rf"{column}s?(_[0-9]{{1,3}})?", name)]
+        texts = []
+        for name in sorted(numbered, key=lambda name: (len(name), name)):
+            cell = self.cells[name]
+            texts += [self._as_text(name, each) for each in (cell if isinstance(cell, list) else [cell])]
+            if name == f"{column}s" and isinstance(cell, str) and re.search(r"\S\s*[,;|]\s*\S", cell):
+                raise TwinLensError(
+                    f"{self.where}: {name} is {shown(cell)}, which could be one text or several. "
+                    f"Give each its own column ({column}_1, {column}_2, ...), or use a list in JSON."
+                )
+        return tuple(text for text in texts if text)
+
+    def _as_text(self, column: str, cell: object) -> str:
+        if cell is None:
+            return ""
+        if isinstance(cell, bool):
+            return "true" if cell else "false"
+        if isinstance(cell, Unreadable):
+            raise TwinLensError(f"{self.where}: {column} {cell.problem}")
+        if not isinstance(cell, str):
+            raise TwinLensError(f"{self.where}: {column} is {shown(cell)}. It must be one text.")
+        check_length(self.where, cell)
+        if re.search("[\ud800-\udfff]", cell):
+            raise TwinLensError(
+                f"{self.where}: {column} {shown(cell)} holds half of a \\u surrogate pair. Complete or delete it."
+            )
+        return cell
+
+    def _empty(self, column: str) -> TwinLensError:
+        return TwinLensError(f"{self.where}: {column} is empty. Fill it in, or delete the row.")
