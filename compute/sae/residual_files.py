@@ -1,0 +1,62 @@
+"""Residuals for training, kept on disk: raw fp32 rows, one file for each layer and side of the split."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compute.model.capture import sink_mask
+from compute.progress import Progress
+from compute.sae.sampling import Passage
+from store.errors import TwinLensError
+
+HELD_OUT_EVERY = 20
+SIDES = ("training", "held_out")
+
+
+def write_residuals(
+    folder: Path,
+    passages: Iterable[Passage],
+    layers: Sequence[int],
+    special_ids: frozenset[int],
+    progress: Progress,
+) -> None:
+    """Every twentieth passage is held out, less its starter, which training passages share. No sink is kept."""
+    folder.mkdir(parents=True)
+    with ExitStack() as stack:
+        files = {
+            (layer, side): stack.enter_context(_path(folder, layer, side).open("wb"))
+            for layer in layers
+            for side in SIDES
+        }
+        for number, passage in enumerate(passages):
+            side = "training" if number % HELD_OUT_EVERY else "held_out"
+            for layer, residual in passage.residuals.items():
+                if not residual.isfinite().all():
+                    raise TwinLensError(
+                        f"Layer {layer} has nan or infinite residuals. Use --dtype float32 or bfloat16."
+                    )
+                keep = ~sink_mask(passage.ids, residual, special_ids)
+                if side == "held_out":
+                    keep[: passage.starter_tokens] = False
+                files[layer, side].write(residual[keep].cpu().numpy().tobytes())
+            progress.advance(len(passage.ids))
+
+
+def has_residuals(folder: Path, layers: Sequence[int]) -> bool:
+    return all(_path(folder, layer, side).exists() for layer in layers for side in SIDES)
+
+
+def map_residuals(folder: Path, layer: int, side: str, d_model: int) -> Tensor:
+    """[tokens, d_model], read from disk as rows are used."""
+    path = _path(folder, layer, side)
+    if path.stat().st_size == 0:
+        raise TwinLensError(f"Layer {layer} has no {side} tokens but attention sinks. Give more text.")
+    return torch.from_numpy(np.memmap(path, np.float32, mode="c").reshape(-1, d_model))
+
+
+def _path(folder: Path, layer: int, side: str) -> Path:
+    return folder / f"{side}_{layer}.f32"

@@ -1,0 +1,82 @@
+"""Text that a model writes itself, from short starters in many domains."""
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from compute.builtin import DATA
+from compute.model.capture import Residuals
+from compute.model.generate import generate, sampler
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+from store.errors import TwinLensError
+from store.hashing import stable_seed
+
+TEMPERATURE = 0.9
+BATCH_TOKENS = 8192
+
+
+class Passage(NamedTuple):
+    ids: Ids
+    starter_tokens: int
+    """How many of the ids were given, BOS included. Other passages may begin with the same ones."""
+    residuals: Residuals
+
+
+def starters() -> list[str]:
+    return (DATA / "starters.txt").read_text(encoding="utf-8").splitlines()
+
+
+def sample_passages(
+    lm: LanguageModel, count: int, length: int, seed: int, bos: bool | None, layers: Sequence[int] = ()
+) -> Iterator[Passage]:
+    """`count` passages of exactly `length` tokens, with the residuals of `layers` as they were sampled.
+
+    The starters take turns in a seeded order. Special tokens are never drawn, so no passage ends early.
+    """
+    if not 1 <= length <= lm.source.max_tokens:
+        raise TwinLensError(
+            f"Passages of {length} tokens cannot be sampled. Choose a length from 1 to {lm.source.max_tokens}."
+        )
+    openings = [lm.source.encode(text, bos)[:length] for text in starters()]
+    random.Random(seed).shuffle(openings)
+    rows = max(1, BATCH_TOKENS // length)
+    for first in range(0, count, rows):
+        numbers = range(first, min(first + rows, count))
+        seeds = [stable_seed("passage", seed, number) for number in numbers]
+        yield from _sample_batch(lm, [openings[n % len(openings)] for n in numbers], seeds, length, layers)
+
+
+def _sample_batch(
+    lm: LanguageModel, openings: list[Ids], seeds: list[int], length: int, layers: Sequence[int]
+) -> list[Passage]:
+    # Starters differ in length, so every row begins with one token and is made to choose the rest of its own.
+    given = torch.tensor([ids + (-1,) * (length + 1 - len(ids)) for ids in openings], device=lm.device)
+    columns, draw = iter(given.T[1:]), sampler(seeds, TEMPERATURE)
+    banned = torch.arange(lm.vocab_size, device=lm.device) >= len(lm.source.tokenizer)
+    banned[[i for i in (*lm.source.special_ids, *lm.source.stop_ids) if i < lm.vocab_size]] = True
+
+    def choose(logits: Tensor) -> Tensor:
+        forced = next(columns)
+        return forced.where(forced >= 0, draw(logits.masked_fill(banned, -torch.inf)))
+
+    steps: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+
+    def keep(layer: int, residual: Tensor) -> None:
+        steps[layer].append(residual.to(torch.float32, copy=True))
+
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(lm.tap(layer, partial(keep, layer)))
+        # One token more than is kept, since a token has a residual only once it has been fed back.
+        rests = generate(lm, [ids[:1] for ids in openings], length, choose)
+    seen = {layer: torch.cat(parts, dim=1) for layer, parts in steps.items()}
+    return [
+        Passage((ids[0], *rest[:-1]), len(ids), {layer: seen[layer][row] for layer in layers})
+        for row, (ids, rest) in enumerate(zip(openings, rests, strict=True))
+    ]

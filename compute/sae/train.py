@@ -1,0 +1,217 @@
+"""Training one TopK dictionary for each layer: checks, residuals, fitting, and publishing whole folders."""
+
+import json
+import random
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from compute.model.capture import capture
+from compute.model.language_model import LanguageModel, resolve_device
+from compute.model.source import Ids, ModelSource
+from compute.progress import SILENT, Progress
+from compute.sae.dictionary import Dictionary, Encoding
+from compute.sae.fit import Quality, fit_steps, fit_topk, measure
+from compute.sae.formats import saelens
+from compute.sae.residual_files import HELD_OUT_EVERY, SIDES, has_residuals, map_residuals, write_residuals
+from compute.sae.sampling import Passage, sample_passages, starters
+from store.errors import TwinLensError
+from store.hashing import stable_hash
+
+METHOD_VERSION = 1
+SAMPLED_TOKENS = 200_000
+PASSAGE_TOKENS = 64
+WIDTH_PER_DIMENSION = 4
+MAX_WIDTH = 2**20
+SCRATCH = ".scratch"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a dictionary, beside the model and the layer."""
+
+    text: Path | None = None
+    """One document a line. None: the model's own samples."""
+    tokens: int | None = None
+    """None: the whole text, or SAMPLED_TOKENS."""
+    width: int | None = None
+    """None: WIDTH_PER_DIMENSION x d_model."""
+    k: int = 32
+    seed: int = 0
+    bos: bool = False
+    dtype: str = "float32"
+
+
+class Trained(NamedTuple):
+    layer: int
+    folder: Path
+    width: int
+    quality: Quality
+    reused: bool
+    """Whether an earlier call with the same recipe had finished it."""
+
+
+def train_dictionaries(
+    source: ModelSource,
+    layers: Sequence[int],
+    out: Path,
+    recipe: Recipe,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> list[Trained]:
+    """Write `out/layer_{L}` for each layer. Finished layers, and finished residuals, are not made again."""
+    layers = sorted(set(layers))
+    for layer in layers:
+        source.check_layer(layer)
+    job = _Job(source, out, recipe, device, progress)
+    missing = [layer for layer in layers if not job.is_finished(layer)]
+    if missing:
+        residuals = job.gather(missing)
+        for layer in missing:
+            job.train(layer, residuals)
+        shutil.rmtree(out / SCRATCH)
+    return [job.result(layer, reused=layer not in missing) for layer in layers]
+
+
+class _Job:
+    def __init__(
+        self, source: ModelSource, out: Path, recipe: Recipe, device: str, progress: Progress
+    ) -> None:
+        self.source, self.out, self.recipe, self.progress = source, out, recipe, progress
+        self.device = resolve_device(device)
+        self.width = WIDTH_PER_DIMENSION * source.d_model if recipe.width is None else recipe.width
+        self.length = min(PASSAGE_TOKENS, source.max_tokens)
+        self.pieces = None if recipe.text is None else _read_pieces(source, recipe.text, recipe, self.length)
+        if self.pieces is None:
+            self.count = -(-(SAMPLED_TOKENS if recipe.tokens is None else recipe.tokens) // self.length)
+            self.tokens = self.count * self.length
+        else:
+            self.count, self.tokens = len(self.pieces), sum(map(len, self.pieces))
+        self._check()
+        text = self.pieces or [starters(), self.count, source.adds_bos(recipe.bos)]
+        self.residuals_key = stable_hash(METHOD_VERSION, source.identity, text, recipe.seed, recipe.dtype)
+        self.key = stable_hash(self.residuals_key, self.width, recipe.k)
+
+    def _check(self) -> None:
+        if not 1 <= self.recipe.k <= self.width <= MAX_WIDTH:
+            raise TwinLensError(
+                f"--k {self.recipe.k} and --width {self.width} do not fit: choose 1 <= k <= width <= {MAX_WIDTH}."
+            )
+        if self.count < HELD_OUT_EVERY or self.tokens < self.width:
+            raise TwinLensError(
+                f"{self.tokens} tokens in {self.count} distinct passages are too few: training needs "
+                f"{HELD_OUT_EVERY} passages and a token for each of the {self.width} features. Give more text, "
+                "raise --tokens or lower --width."
+            )
+        if self.out.exists() and not self.out.is_dir():
+            raise TwinLensError(f"--out {self.out} is a file. Name a folder.")
+
+    def folder(self, layer: int) -> Path:
+        return self.out / f"layer_{layer}"
+
+    def is_finished(self, layer: int) -> bool:
+        if not self.folder(layer).exists():
+            return False
+        if (
+            self._record(layer).get("recipe") != self.key
+            or not (self.folder(layer) / saelens.WEIGHTS).exists()
+        ):
+            raise TwinLensError(
+                f"{self.folder(layer)} exists and is not what these settings would make. Feature ids belong to "
+                "the weights, so a dictionary is never overwritten: choose another --out, or delete it."
+            )
+        return True
+
+    def _record(self, layer: int) -> dict[str, Any]:
+        try:
+            return json.loads((self.folder(layer) / saelens.CONFIG).read_bytes())["metadata"]["twinlens"]
+        except (OSError, ValueError, LookupError, TypeError):
+            return {}
+
+    def result(self, layer: int, reused: bool) -> Trained:
+        record = self._record(layer)
+        quality = Quality(*(record[name] for name in Quality._fields))
+        return Trained(layer, self.folder(layer), self.width, quality, reused)
+
+    def gather(self, layers: list[int]) -> Path:
+        """The folder with these layers' residuals. It has its name only once it is complete."""
+        scratch = self.out / SCRATCH
+        folder = scratch / self.residuals_key
+        if has_residuals(folder, layers):
+            return folder
+        shutil.rmtree(scratch, ignore_errors=True)
+        self._check_disk(len(layers))
+        lm = LanguageModel.load(self.source, self.recipe.dtype, str(self.device))
+        unfinished = scratch / uuid.uuid4().hex
+        self.progress.start("Reading tokens" if self.pieces else "Sampling tokens", self.tokens)
+        write_residuals(
+            unfinished, self._passages(lm, layers), layers, self.source.special_ids, self.progress
+        )
+        return unfinished.rename(folder)
+
+    def _check_disk(self, n_layers: int) -> None:
+        needed = 4 * n_layers * self.source.d_model * (self.tokens + self.width)
+        free = shutil.disk_usage(next(p for p in (self.out, *self.out.absolute().parents) if p.exists())).free
+        if needed > free:
+            raise TwinLensError(
+                f"Training on {self.tokens} tokens needs {needed / 1e9:.1f} GB under {self.out}, where "
+                f"{free / 1e9:.1f} GB are free. Lower --tokens, train fewer layers at once or choose another --out."
+            )
+
+    def _passages(self, lm: LanguageModel, layers: list[int]) -> Iterator[Passage]:
+        if self.pieces is None:
+            return sample_passages(lm, self.count, self.length, self.recipe.seed, self.recipe.bos, layers)
+        captured = zip(self.pieces, capture(lm, self.pieces, layers), strict=True)
+        return (Passage(ids, 0, residuals) for ids, residuals in captured)
+
+    def train(self, layer: int, residuals: Path) -> None:
+        recipe, source = self.recipe, self.source
+        training, held_out = (map_residuals(residuals, layer, side, source.d_model) for side in SIDES)
+        self.progress.start(f"Training layer {layer}", fit_steps(len(training)))
+        weights = fit_topk(training, self.width, recipe.k, recipe.seed, self.device, self.progress)
+        # The matrices' entries are near 1/√d_model and suit fp16. The biases have the residual's size.
+        stored = weights._replace(W_enc=weights.W_enc.half(), W_dec=weights.W_dec.half())
+        rounded = weights._replace(W_enc=stored.W_enc.float(), W_dec=stored.W_dec.float())
+        encoding = Encoding("topk", recipe.k, subtract_b_dec=True)
+        quality = measure(Dictionary(encoding, rounded), training, held_out)
+        record = {
+            "recipe": self.key,
+            "text": recipe.text.name if recipe.text else None,
+            "seed": recipe.seed,
+            "model_revision": source.revision,
+            "model_dtype": recipe.dtype,
+        }
+        metadata = {
+            "model_name": source.name,
+            "prepend_bos": source.adds_bos(recipe.bos),
+            "context_size": self.length,
+            "twinlens": record | quality._asdict(),
+        }
+        unfinished = self.out / SCRATCH / uuid.uuid4().hex
+        saelens.write_topk(unfinished, stored, recipe.k, layer, metadata)
+        unfinished.rename(self.folder(layer))
+
+
+def _read_pieces(source: ModelSource, file: Path, recipe: Recipe, length: int) -> list[Ids]:
+    """The lines of a file, cut into pieces of up to `length` tokens, in a seeded order.
+
+    Repeats are dropped, so that none can lie on both sides of the split.
+    """
+    try:
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise TwinLensError(f"--text {file} cannot be read ({error}). Give a text file in UTF-8.") from error
+    opening = source.encode("", recipe.bos)
+    room = length - len(opening)
+    documents = (source.encode_target(line) for line in lines if line.strip())
+    cut = (opening + ids[start : start + room] for ids in documents for start in range(0, len(ids), room))
+    pieces = list(dict.fromkeys(cut))
+    random.Random(recipe.seed).shuffle(pieces)
+    if recipe.tokens is None:
+        return pieces
+    before = accumulate(map(len, pieces), initial=0)
+    return [ids for ids, total in zip(pieces, before, strict=False) if total < recipe.tokens]
