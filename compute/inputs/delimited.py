@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from compute.inputs.files import MAX_CHARACTERS, read_text
+from compute.inputs.files import MAX_CHARACTERS, MAX_COLUMNS, read_text
 from compute.inputs.grid import HEADER_WITHIN, find_header, no_header, rows_under
 from compute.inputs.row import Row
 from store.errors import TwinLensError
@@ -46,8 +46,15 @@ def _top(text: str, separator: str) -> list[list[str]]:
 def _grid(path: Path, text: str, separator: str, header_index: int) -> Iterator[list[str]]:
     yield from ([] for _ in range(header_index))
     number = header_index + 1
+
+    def lines() -> Iterator[str]:
+        for line in islice(_lines(text), header_index, None):
+            if line.count(separator) > MAX_CHARACTERS:  # splitting it would take many times its size
+                raise TwinLensError(f"{path.name}, row {number} has over {MAX_COLUMNS} columns. Delete some.")
+            yield line
+
     try:
-        for cells in csv.reader(islice(_lines(text), header_index, None), delimiter=separator, strict=True):
+        for cells in csv.reader(lines(), delimiter=separator, strict=True):
             yield cells
             number += 1
     except csv.Error as error:
@@ -59,13 +66,11 @@ def _grid(path: Path, text: str, separator: str, header_index: int) -> Iterator[
 
 def _refuse_padding(path: Path, top: list[list[str]], separator: str) -> None:
     """In `a, b, c` the space may be layout or the leading space of a target, and that changes the tokens."""
-    header, *body = top
-    rows = [cells for cells in body if len(cells) > 1 and any(map(str.strip, cells))]
-    if (
-        rows
-        and all(cell.startswith(" ") for cells in [header, *rows] for cell in cells[1:] if cell)
-        and header[1:]
-    ):
+
+    def padded(cells: list[str]) -> bool:
+        return any(map(str.strip, cells[1:])) and all(cell.startswith(" ") for cell in cells[1:] if cell)
+
+    if padded(top[0]) and any(map(padded, top[1:])):
         raise TwinLensError(
             f"{path.name} has a space after every {separator!r}, in the header too. Spaces in cells are part "
             "of the text, so delete those that are only layout."

@@ -47,9 +47,9 @@ def read_text(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
         raise TwinLensError(
-            f"{path.name} is not UTF-8 text: line {line} has the byte {error.object[error.start]:#04x}. {remedy}"
+            f"{path.name} is not UTF-8 text: line {line} has the byte {byte:#04x}. {remedy}"
         ) from error
     if "\0" in text:
         raise TwinLensError(f"{path.name} is not UTF-8 text: it holds NUL bytes. {remedy}")

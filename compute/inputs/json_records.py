@@ -9,7 +9,7 @@ from compute.inputs.files import MAX_DEPTH, check_rows, read_text, shown
 from compute.inputs.row import Row, column_name
 from store.errors import TwinLensError
 
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
 def read_document(path: Path, required: Sequence[str]) -> list[Row]:
@@ -17,7 +17,6 @@ def read_document(path: Path, required: Sequence[str]) -> list[Row]:
     text = read_text(path)
     _check_shape(path, text)
     records = _records(path, _parse(path, text, first_line=1), required)
-    check_rows(path, len(records))
     return _rows(path, {f"record {number}": each for number, each in enumerate(records, 1)}, required)
 
 
@@ -31,18 +30,17 @@ def read_lines(path: Path, required: Sequence[str]) -> list[Row]:
 
 def _check_shape(path: Path, text: str) -> None:
     """Apply the limits before parsing, which would take the memory that they are there to save."""
-    opened = [0] * (MAX_DEPTH + 1)  # by depth, in the list or object that is open there
-    depth = 0
-    for match in _STRING_OR_BRACKET.finditer(text):
+    entries: list[int] = []  # of each list or object that is open
+    for match in _STRING_OR_MARK.finditer(text):
         if (first := text[match.start()]) in "[{":
-            if depth == MAX_DEPTH:
+            if len(entries) == MAX_DEPTH:
                 raise TwinLensError(f"{path.name} is nested over {MAX_DEPTH} deep, the limit. Flatten it.")
-            opened[depth] += 1
-            check_rows(path, opened[depth])
-            depth += 1
-            opened[depth] = 0
-        elif first != '"':
-            depth = max(depth - 1, 0)
+            entries.append(1)
+        elif entries and first == ",":
+            entries[-1] += 1
+            check_rows(path, entries[-1])
+        elif entries and first in "]}":
+            entries.pop()
 
 
 def _parse(path: Path, text: str, first_line: int) -> object:
@@ -105,8 +103,8 @@ def _rows(path: Path, records: dict[str, object], required: Sequence[str]) -> li
             rows.append(Row(f"{path.name}, {place}", record))
     for column in required:
         if rows and not any(column in row.cells for row in rows):
+            found = ", ".join(map(shown, list(rows[0].cells)[:12]))
             raise TwinLensError(
-                f"{path.name} has no field {column!r}; found {', '.join(map(shown, list(rows[0].cells)[:12]))}. "
-                f"Each record needs {', '.join(required)}."
+                f"{path.name} has no field {column!r}; found {found}. Records need {', '.join(required)}."
             )
     return rows

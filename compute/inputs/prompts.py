@@ -97,8 +97,8 @@ def _check_repeats(prompts: Sequence[Prompt]) -> None:
         other = first.setdefault(prompt.text, prompt)
         if (other.concept, other.pair_id) != (prompt.concept, prompt.pair_id):
             raise TwinLensError(
-                f"{prompt.where}: the text {shown(prompt.text)} is also in another pair ({other.where}), so it "
-                "could be both trained on and held out. Delete one of the two."
+                f"{prompt.where}: the text {shown(prompt.text)} is also in another pair ({other.where}), "
+                "so it could be both trained on and held out. Delete one of the two."
             )
 
 
@@ -116,6 +116,6 @@ def _check_sizes(path: Path, prompts: Sequence[Prompt]) -> None:
             where = next(prompt.where for prompt in prompts if prompt.concept == concept)
             raise TwinLensError(
                 f"{where}: concept {shown(concept)} is too small to split. Holding out {n_held_out} of its "
-                f"{len(sizes)} pair(s) can leave {fewest} prompt(s) to train on, and {MIN_TRAINING_PROMPTS} are "
-                "needed. Give it at least 3 pairs of two wordings, or 4 single prompts."
+                f"{len(sizes)} pair(s) can leave {fewest} prompt(s) to train on, and {MIN_TRAINING_PROMPTS} "
+                "are needed. Give it at least 3 pairs of two wordings, or 4 single prompts."
             )

@@ -1,6 +1,7 @@
 """One record of a user's table, whatever file it came from."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -34,8 +35,8 @@ class Row:
         return self._as_text(column, self.cells.get(column))
 
     def label(self, column: str) -> str:
-        """A name or an id, where spaces at the ends mean nothing."""
-        return self.text(column).strip()
+        """A name or an id, where spaces at the ends and the encoding of accents mean nothing."""
+        return unicodedata.normalize("NFC", self.text(column).strip())
 
     def required_text(self, column: str) -> str:
         if not (text := self.text(column)):
@@ -49,10 +50,12 @@ class Row:
         return self.text(column)
 
     def required_label(self, column: str) -> str:
-        return self.required_words(column).strip()
+        if not (label := self.label(column)):
+            raise self._empty(column)
+        return label
 
     def several(self, column: str) -> tuple[str, ...]:
-        """The texts of `column`, `column_1`, `column_2`, ... or of a JSON list `columns`, without empty ones."""
+        """The non-empty texts of `column`, `column_1`, `column_2`, ... or of a JSON list `columns`."""
         numbered = [name for name in self.cells if re.fullmatch(rf"{column}s?(_[0-9]{{1,3}})?", name)]
         texts = []
         for name in sorted(numbered, key=lambda name: (len(name), name)):
@@ -77,7 +80,7 @@ class Row:
         check_length(self.where, cell)
         if re.search("[\ud800-\udfff]", cell):
             raise TwinLensError(
-                f"{self.where}: {column} {shown(cell)} holds half of a \\u surrogate pair. Complete or delete it."
+                f"{self.where}: {column} {shown(cell)} holds half a surrogate pair. Complete or delete it."
             )
         return cell
 

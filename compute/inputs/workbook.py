@@ -1,5 +1,6 @@
 """Excel workbooks. A cell is read only if its text is certain."""
 
+import re
 import warnings
 import zipfile
 import zlib
@@ -36,7 +37,7 @@ def read(path: Path, required: Sequence[str]) -> list[Row]:
 
 def _read_book(path: Path, book: Any, required: Sequence[str]) -> list[Row]:
     sheets = {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    tops = {title: list(islice(_grid(sheet), HEADER_WITHIN)) for title, sheet in sheets.items()}
+    tops = {title: list(islice(_grid(sheet, {}), HEADER_WITHIN)) for title, sheet in sheets.items()}
     found = {title: index for title, top in tops.items() if (index := find_header(top, required)) is not None}
     if not found:
         raise no_header(path, [cells for top in tops.values() for cells in top], required)
@@ -46,13 +47,34 @@ def _read_book(path: Path, book: Any, required: Sequence[str]) -> list[Row]:
             f"{', '.join(required)}. Keep one of them, or hide the others."
         )
     [(title, index)] = found.items()
-    return rows_under(path, _grid(sheets[title]), index, "Give its column a heading, or delete it.")
+    grid = _grid(sheets[title], _merged_down(path, sheets[title]))
+    return rows_under(path, grid, index, "Give its column a heading, or delete it.")
 
 
-def _grid(sheet: Any) -> Iterator[Cells]:
+def _merged_down(path: Path, sheet: Any) -> dict[tuple[int, int], int]:
+    """Zero-based (row, column) of each cell that is merged with those below it -> its last row."""
+    from openpyxl.utils import range_boundaries
+
+    # openpyxl gives the merged ranges only of a sheet that it loads whole.
+    with zipfile.ZipFile(path) as archive:
+        ranges = re.findall(rb'[<:]mergeCell ref="(\w+:\w+)"', archive.read(sheet._worksheet_path))
+    corners = (range_boundaries(each.decode()) for each in ranges)
+    return {(top - 1, left - 1): bottom - 1 for left, top, _, bottom in corners if bottom > top}
+
+
+def _grid(sheet: Any, merged_down: dict[tuple[int, int], int]) -> Iterator[Cells]:
+    """A cell merged down, such as one pair id beside two wordings, counts in each row that has others."""
+    carried: dict[int, tuple[str | Unreadable | None, int]] = {}
     sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
     for number, cells in enumerate(sheet.iter_rows()):
         values = [_value(cell) for cell in cells[: MAX_COLUMNS + 1]]
+        if any(values):
+            values += [None] * (max(carried, default=0) + 1 - len(values))
+            for column, value in enumerate(values):
+                if (number, column) in merged_down:
+                    carried[column] = value, merged_down[number, column]
+                elif column in carried and number <= carried[column][1]:
+                    values[column] = carried[column][0]
         # Formatting can reach the sheet's last row, and such rows do not count against the limit.
         if number < MAX_ROWS or any(values):
             yield values
@@ -72,5 +94,6 @@ def _value(cell: Any) -> str | Unreadable | None:
             return plain
     kind = {"b": "truth value", "d": "date or time", "e": "error"}.get(cell.data_type, "formatted number")
     return Unreadable(
-        f"is stored as the {kind} {value}, so what was typed is lost. Format the column as Text and type it again."
+        f"is stored as the {kind} {value}, so what was typed is lost. "
+        "Format the column as Text and type it again."
     )

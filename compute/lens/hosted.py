@@ -23,6 +23,8 @@ WINDOW_SECONDS = 3600
 
 _LENS = "JACOBIAN_LENS"
 _TOP = 8
+# The key travels in a header, so plain HTTP is only for this machine.
+_BASE_URL = re.compile(r"(https://[^\s@?#/]+|http://(127\.0\.0\.1|localhost)(:\d+)?)(/[^\s?#]*)?")
 _TIMEOUT_SECONDS = 200  # the service gives up after 180
 _WAITS_AFTER_FAULT = (5, 20, 60)
 _WAITS_AFTER_429 = (300,) * 13  # no Retry-After is sent; together these outlast one window
@@ -82,13 +84,10 @@ class Service:
     key: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(
-            r"https://[^\s@?#/]+(/[^\s?#]*)?|http://(127\.0\.0\.1|localhost)(:\d+)?(/[^\s?#]*)?",
-            self.base_url,
-        ):
+        if not _BASE_URL.fullmatch(self.base_url):
             raise TwinLensError(
-                "The base URL must begin with https://, or with http://127.0.0.1 for a local mock, and have no "
-                "user name or query. Correct it."
+                "The base URL must begin with https://, or with http://127.0.0.1 for a local mock, "
+                "and have no user name or query. Correct it."
             )
         # Checked here because httpx would quote a bad header value in its error.
         if not re.fullmatch("[!-~]*", self.key):
@@ -128,7 +127,7 @@ def capture(
     service: Service,
     notice: Callable[[str], None],
     progress: Progress = SILENT,
-    clock: Clock = Clock(),  # noqa: B008 (frozen)
+    clock: Clock = Clock(),
 ) -> int:
     """Save a response for each request that has none, and return how many that was."""
     folder.mkdir(parents=True, exist_ok=True)
