@@ -39,6 +39,8 @@ class Candidate(NamedTuple):
     """One dictionary of a repository, known without fetching its weights."""
 
     folder: str
+    """The name by which a user picks it."""
+    weights: str
     site: int | str | None
     """The layer that it reads; or the name of a site outside the residual stream; None if unsaid."""
     read: Callable[[], Layout]
@@ -54,7 +56,7 @@ class DictionaryFile:
         k = layout.encoding.k
         if layout.encoding.architecture == "topk" and not (type(k) is int and 1 <= k <= self.width):
             raise TwinLensError(
-                f"k = {k!r} does not suit {path}: it must be a whole number from 1 to the width, {self.width}."
+                f"k = {k!r} does not suit {path}: it must be a whole number from 1 to {self.width}."
             )
 
     @cached_property

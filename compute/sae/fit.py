@@ -38,7 +38,7 @@ def fit_steps(tokens: int) -> int:
 def fit_topk(
     rows: Tensor, width: int, k: int, seed: int, device: torch.device, progress: Progress = SILENT
 ) -> Weights:
-    """Residuals [tokens, d_model] -> weights for z = TopK(ReLU(W_enc (h − b_dec) + b_enc)), with unit W_dec rows."""
+    """Residuals [tokens, d_model] -> z = TopK(ReLU(W_enc (h − b_dec) + b_enc)), with unit W_dec rows."""
     generator = torch.Generator().manual_seed(seed)
     mean, variance = _moments(rows)
     mean, scale = mean.to(device), (variance / rows.numel()) ** 0.5 or 1.0
@@ -128,7 +128,7 @@ class _Autoencoder(nn.Module):
 
     @torch.no_grad()
     def raw_weights(self, mean: Tensor, scale: float) -> Weights:
-        """The same function on raw residuals. TopK and ReLU commute with scaling, so only the biases change."""
+        """The same function on raw residuals. TopK and ReLU commute with scaling, so only biases change."""
         b_enc = scale * (self.b_enc + self.W_enc @ self.b_dec)
         return Weights(self.W_enc.detach(), b_enc, self.W_dec.detach(), mean + scale * self.b_dec)
 

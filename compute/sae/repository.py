@@ -2,12 +2,29 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 
 from store.errors import TwinLensError
+
+
+class Config(NamedTuple):
+    """A dictionary's settings, and where they come from."""
+
+    values: dict[str, Any]
+    where: str
+
+    def choice(self, name: str, default: Any, supported: tuple[Any, ...]) -> Any:
+        """A setting's value. One that we cannot follow is refused by name, never ignored."""
+        value = default if self.values.get(name) is None else self.values[name]
+        if value not in supported:
+            raise TwinLensError(
+                f"{self.where} has {name} = {value!r}, which cannot be encoded exactly. Use a dictionary "
+                f"with {name} = {' or '.join(map(repr, supported))}."
+            )
+        return value
 
 
 class Repository:
@@ -16,27 +33,34 @@ class Repository:
     def __init__(self, location: str, revision: str | None = None) -> None:
         self.location = location
         self.is_local = Path(location).is_dir()
-        self.name = Path(location).resolve().name if self.is_local else location
         self.revision: str | None = None
-        if self.is_local:
-            self.files = _list_folder(Path(location))
-            return
+        self.only_cached = False
+        self.files = _list_folder(Path(location)) if self.is_local else self._list_hub(revision)
+        self._root = Path(location).resolve().as_posix() if self.is_local else location
+
+    def _list_hub(self, revision: str | None) -> list[str]:
         try:
-            self.revision, self.files = self._list_hub(revision)
+            # Asking for one tiny file settles the commit, from the cache if the hub is out of reach.
+            snapshot = huggingface_hub.snapshot_download(
+                self.location, revision=revision, allow_patterns=[".gitattributes"]
+            )
         except (OSError, HFValidationError) as error:
             at = f" at revision {revision!r}" if revision else ""
             raise TwinLensError(
-                f"Dictionary source {location!r}{at} is not a folder and could not be fetched from the Hugging "
-                f"Face hub ({first_line(error)}). Check the name, your connection and, for a gated repository, "
-                "HF_TOKEN. Names from SAELens's registry need the 'saelens' extra."
+                f"Dictionary source {self.location!r}{at} is not a folder and could not be fetched from the "
+                f"Hugging Face hub ({first_line(error)}). Check the name, your connection and, for a gated "
+                "repository, HF_TOKEN."
             ) from error
+        self.revision = Path(snapshot).name
+        try:
+            return sorted(huggingface_hub.list_repo_files(self.location, revision=self.revision))
+        except Exception:  # the hub's HTTP library, and so the type of a failed connection, varies by version
+            self.only_cached = True
+            return _list_folder(Path(snapshot))
 
-    def _list_hub(self, revision: str | None) -> tuple[str | None, list[str]]:
-        # Asking for no file settles the commit, from the cache if the hub is out of reach.
-        snapshot = Path(
-            huggingface_hub.snapshot_download(self.location, revision=revision, allow_patterns=[])
-        )
-        return snapshot.name, sorted(huggingface_hub.list_repo_files(self.location, revision=snapshot.name))
+    def long_name(self, file: str) -> str:
+        """The hub id or the whole folder, then the file. Some formats state a setting only in these names."""
+        return f"{self._root}/{file}"
 
     def fetch(self, file: str) -> Path:
         if file not in self.files:
@@ -51,23 +75,23 @@ class Repository:
                 f"({first_line(error)}). Check your connection and, for a gated repository, HF_TOKEN."
             ) from error
 
-    def read_config(self, file: str) -> dict[str, Any]:
+    def read_config(self, file: str) -> Config:
         try:
             config = json.loads(self.fetch(file).read_bytes())
         except ValueError as error:
             raise TwinLensError(f"{file} of {self.location!r} is not JSON ({error}). Repair it.") from error
         if not isinstance(config, dict):
             raise TwinLensError(f"{file} of {self.location!r} must hold one JSON object. Repair it.")
-        return config
+        return Config(config, f"{file} of {self.location!r}")
 
 
 def _list_folder(root: Path) -> list[str]:
     """Hidden entries are left out: they hold version control and unfinished work."""
     files = []
     for entry in sorted(root.iterdir()):
-        if not entry.name.startswith("."):
-            inside = [f"{entry.name}/{file}" for file in _list_folder(entry)] if entry.is_dir() else None
-            files += [entry.name] if inside is None else inside
+        if entry.name.startswith("."):
+            continue
+        files += [f"{entry.name}/{file}" for file in _list_folder(entry)] if entry.is_dir() else [entry.name]
     return files
 
 

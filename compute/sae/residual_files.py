@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from compute.model.capture import sink_mask
-from compute.progress import Progress
 from compute.sae.sampling import Passage
 from store.errors import TwinLensError
 
@@ -22,9 +21,8 @@ def write_residuals(
     passages: Iterable[Passage],
     layers: Sequence[int],
     special_ids: frozenset[int],
-    progress: Progress,
 ) -> None:
-    """Every twentieth passage is held out, less its starter, which training passages share. No sink is kept."""
+    """Every twentieth passage is held out, less its starter, which others share. No sink is kept."""
     folder.mkdir(parents=True)
     with ExitStack() as stack:
         files = {
@@ -43,7 +41,6 @@ def write_residuals(
                 if side == "held_out":
                     keep[: passage.starter_tokens] = False
                 files[layer, side].write(residual[keep].cpu().numpy().tobytes())
-            progress.advance(len(passage.ids))
 
 
 def has_residuals(folder: Path, layers: Sequence[int]) -> bool:

@@ -14,6 +14,7 @@ from compute.model.capture import Residuals
 from compute.model.generate import generate, sampler
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
+from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
 from store.hashing import stable_seed
 
@@ -33,15 +34,22 @@ def starters() -> list[str]:
 
 
 def sample_passages(
-    lm: LanguageModel, count: int, length: int, seed: int, bos: bool | None, layers: Sequence[int] = ()
+    lm: LanguageModel,
+    count: int,
+    length: int,
+    seed: int,
+    bos: bool | None,
+    layers: Sequence[int] = (),
+    progress: Progress = SILENT,
 ) -> Iterator[Passage]:
     """`count` passages of exactly `length` tokens, with the residuals of `layers` as they were sampled.
 
     The starters take turns in a seeded order. Special tokens are never drawn, so no passage ends early.
+    `progress` advances by one for each token.
     """
     if not 1 <= length <= lm.source.max_tokens:
         raise TwinLensError(
-            f"Passages of {length} tokens cannot be sampled. Choose a length from 1 to {lm.source.max_tokens}."
+            f"Passages of {length} tokens cannot be sampled. Choose from 1 to {lm.source.max_tokens}."
         )
     openings = [lm.source.encode(text, bos)[:length] for text in starters()]
     random.Random(seed).shuffle(openings)
@@ -49,11 +57,17 @@ def sample_passages(
     for first in range(0, count, rows):
         numbers = range(first, min(first + rows, count))
         seeds = [stable_seed("passage", seed, number) for number in numbers]
-        yield from _sample_batch(lm, [openings[n % len(openings)] for n in numbers], seeds, length, layers)
+        batch = [openings[number % len(openings)] for number in numbers]
+        yield from _sample_batch(lm, batch, seeds, length, layers, progress)
 
 
 def _sample_batch(
-    lm: LanguageModel, openings: list[Ids], seeds: list[int], length: int, layers: Sequence[int]
+    lm: LanguageModel,
+    openings: list[Ids],
+    seeds: list[int],
+    length: int,
+    layers: Sequence[int],
+    progress: Progress,
 ) -> list[Passage]:
     # Starters differ in length, so every row begins with one token and is made to choose the rest of its own.
     given = torch.tensor([ids + (-1,) * (length + 1 - len(ids)) for ids in openings], device=lm.device)
@@ -62,6 +76,7 @@ def _sample_batch(
     banned[[i for i in (*lm.source.special_ids, *lm.source.stop_ids) if i < lm.vocab_size]] = True
 
     def choose(logits: Tensor) -> Tensor:
+        progress.advance(len(openings))
         forced = next(columns)
         return forced.where(forced >= 0, draw(logits.masked_fill(banned, -torch.inf)))
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from compute.sae import registry
 from compute.sae.file import Candidate, DictionaryFile, Layout
-from compute.sae.formats import qwen_scope, saelens
+from compute.sae.formats import gemma_scope, qwen_scope, saelens, sparsify
 from compute.sae.repository import Repository
 from store.errors import TwinLensError
 
-_FORMATS = (qwen_scope, saelens)
+_FORMATS = (gemma_scope, qwen_scope, saelens, sparsify)
 _MOST_LISTED = 40
 
 
@@ -26,8 +27,17 @@ def find_dictionary(
     Fetches that layer's files alone, and reads only their headers. `folder` picks one of several
     dictionaries for the layer, `k` is for files that do not state it, and `centre` overrides mean-centring.
     """
-    repository = Repository(source, revision)
-    found = [candidate for module in _FORMATS for candidate in module.candidates(repository)]
+    if (release := registry.find_release(source)) is None:
+        repository = Repository(source, revision)
+        found = [candidate for module in _FORMATS for candidate in module.candidates(repository)]
+    else:
+        repository = Repository(release.repo_id, revision)
+        found = list(registry.candidates(release, repository))
+    if repository.only_cached and not any(c.site == layer for c in found):
+        raise TwinLensError(
+            f"The Hugging Face hub is out of reach, and layer {layer} of {source!r} is not in the cache. "
+            "Check your connection."
+        )
     layout = _overridden(_choose(found, source, layer, folder).read(), source, k, centre)
     return DictionaryFile(layout, repository.fetch(layout.weights), layer, repository.revision)
 
@@ -40,7 +50,8 @@ def _choose(found: list[Candidate], source: str, layer: int, folder: str | None)
             "(Gemma Scope)."
         )
     if folder is not None:
-        named = [c for c in found if f"/{folder.strip('/')}/" in f"/{c.folder}/"]
+        name = folder.strip("/")
+        named = [c for c in found if c.folder == name] or [c for c in found if f"/{name}/" in f"/{c.folder}/"]
         if not named:
             choices = [c.folder for c in found if c.site == layer] or [c.folder for c in found]
             raise TwinLensError(f"{source!r} has no folder {folder!r}. Choose from {_listed(choices)}.")

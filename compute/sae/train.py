@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compute.model.capture import capture
-from compute.model.language_model import LanguageModel, resolve_device
+from compute.model.language_model import DTYPES, LanguageModel, resolve_device
 from compute.model.source import Ids, ModelSource
 from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Dictionary, Encoding
@@ -73,7 +73,7 @@ def train_dictionaries(
         residuals = job.gather(missing)
         for layer in missing:
             job.train(layer, residuals)
-        shutil.rmtree(out / SCRATCH)
+    shutil.rmtree(out / SCRATCH, ignore_errors=True)
     return [job.result(layer, reused=layer not in missing) for layer in layers]
 
 
@@ -99,14 +99,17 @@ class _Job:
     def _check(self) -> None:
         if not 1 <= self.recipe.k <= self.width <= MAX_WIDTH:
             raise TwinLensError(
-                f"--k {self.recipe.k} and --width {self.width} do not fit: choose 1 <= k <= width <= {MAX_WIDTH}."
+                f"--k {self.recipe.k} and --width {self.width} break the rule "
+                f"1 <= k <= width <= {MAX_WIDTH}. Change one of them."
             )
         if self.count < HELD_OUT_EVERY or self.tokens < self.width:
             raise TwinLensError(
                 f"{self.tokens} tokens in {self.count} distinct passages are too few: training needs "
-                f"{HELD_OUT_EVERY} passages and a token for each of the {self.width} features. Give more text, "
-                "raise --tokens or lower --width."
+                f"{HELD_OUT_EVERY} passages and a token for each of the {self.width} features. Give more "
+                "text, raise --tokens or lower --width."
             )
+        if self.recipe.dtype not in DTYPES:
+            raise TwinLensError(f"Unknown --dtype {self.recipe.dtype!r}. Choose from {', '.join(DTYPES)}.")
         if self.out.exists() and not self.out.is_dir():
             raise TwinLensError(f"--out {self.out} is a file. Name a folder.")
 
@@ -121,8 +124,8 @@ class _Job:
             or not (self.folder(layer) / saelens.WEIGHTS).exists()
         ):
             raise TwinLensError(
-                f"{self.folder(layer)} exists and is not what these settings would make. Feature ids belong to "
-                "the weights, so a dictionary is never overwritten: choose another --out, or delete it."
+                f"{self.folder(layer)} exists and is not what these settings would make. Feature ids "
+                "belong to the weights, so it is never overwritten: choose another --out, or delete it."
             )
         return True
 
@@ -148,9 +151,7 @@ class _Job:
         lm = LanguageModel.load(self.source, self.recipe.dtype, str(self.device))
         unfinished = scratch / uuid.uuid4().hex
         self.progress.start("Reading tokens" if self.pieces else "Sampling tokens", self.tokens)
-        write_residuals(
-            unfinished, self._passages(lm, layers), layers, self.source.special_ids, self.progress
-        )
+        write_residuals(unfinished, self._passages(lm, layers), layers, self.source.special_ids)
         return unfinished.rename(folder)
 
     def _check_disk(self, n_layers: int) -> None:
@@ -159,14 +160,18 @@ class _Job:
         if needed > free:
             raise TwinLensError(
                 f"Training on {self.tokens} tokens needs {needed / 1e9:.1f} GB under {self.out}, where "
-                f"{free / 1e9:.1f} GB are free. Lower --tokens, train fewer layers at once or choose another --out."
+                f"{free / 1e9:.1f} GB are free. Lower --tokens, train fewer layers at once or choose "
+                "another --out."
             )
 
     def _passages(self, lm: LanguageModel, layers: list[int]) -> Iterator[Passage]:
+        recipe, progress = self.recipe, self.progress
         if self.pieces is None:
-            return sample_passages(lm, self.count, self.length, self.recipe.seed, self.recipe.bos, layers)
-        captured = zip(self.pieces, capture(lm, self.pieces, layers), strict=True)
-        return (Passage(ids, 0, residuals) for ids, residuals in captured)
+            yield from sample_passages(lm, self.count, self.length, recipe.seed, recipe.bos, layers, progress)
+            return
+        for ids, residuals in zip(self.pieces, capture(lm, self.pieces, layers), strict=True):
+            yield Passage(ids, 0, residuals)
+            progress.advance(len(ids))
 
     def train(self, layer: int, residuals: Path) -> None:
         recipe, source = self.recipe, self.source

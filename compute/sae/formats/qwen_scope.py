@@ -16,10 +16,10 @@ DEFAULT_K = 50
 def candidates(repository: Repository) -> Iterator[Candidate]:
     for file in repository.files:
         if match := re.search(r"(?:^|/)layer(\d+)\.sae\.pt$", file):
-            yield Candidate(dirname(file), int(match[1]), partial(_read, repository, file))
+            yield Candidate(dirname(file), file, int(match[1]), partial(_read, repository, file))
 
 
 def _read(repository: Repository, file: str) -> Layout:
-    named = re.findall(r"L0_(\d+)", f"{repository.name}/{file}", re.IGNORECASE)
+    named = re.findall(r"L0_(\d+)", repository.long_name(file), re.IGNORECASE)
     encoding = Encoding("topk", k=int(named[-1]) if named else DEFAULT_K)
     return Layout(FORMAT, file, encoding, PLAIN_NAMES, transposed="W_dec")

@@ -12,95 +12,133 @@ from safetensors.torch import save_file
 
 from compute.sae.dictionary import ARCHITECTURES, NORMALISATIONS, Encoding, Weights
 from compute.sae.file import PLAIN_NAMES, Candidate, Layout
-from compute.sae.repository import Repository
+from compute.sae.formats.sparsify import module_site
+from compute.sae.repository import Config, Repository
 from store.errors import TwinLensError
 
 FORMAT = "saelens"
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
 
 _DEFAULT_K = 100
+_BY_CONSTANT = "expected_average_only_in"
 _MORE_NAMES = {
     "jumprelu": {"threshold": "threshold"},
     "gated": {"b_enc": "b_mag", "b_gate": "b_gate", "r_mag": "r_mag"},
 }
-# These were trained on TransformerLens's centred residuals, and only SAELens's registry says so.
-_CENTRED_REPOSITORIES = ("gpt2-small-saes-reformatted",)
+_CENTRED = {"model_from_pretrained_kwargs": {"center_writing_weights": True}}
+CORRECTIONS: dict[str, dict[str, Any]] = {
+    "GPT2-Small-SAEs-Reformatted": _CENTRED,
+    "GPT2-Small-Feature-Splitting-Experiment-Layer-8": _CENTRED,
+    "Mistral-7B-Residual-Stream-SAEs": {"normalize_activations": "constant_norm_rescale"},
+}
+"""Published repositories whose files leave out a setting that only SAELens's registry gives."""
 
 
 def candidates(repository: Repository) -> Iterator[Candidate]:
-    for folder in (dirname(file) for file in repository.files if basename(file) == WEIGHTS):
-        # On the hub, a folder named after its hook spares a download for each of the other layers.
-        hook: str | None = basename(folder)
-        if repository.is_local or not isinstance(site(hook), int):
-            hook = _settings(repository, folder).get("hook_name")
-        yield Candidate(folder, site(hook), partial(read, repository, folder))
+    for file in repository.files:
+        if basename(file) == WEIGHTS:
+            path = repository.long_name(file).lower()
+            overrides = next((fix for name, fix in CORRECTIONS.items() if name.lower() in path), {})
+            yield candidate(repository, dirname(file), overrides)
 
 
-def site(hook: str | None) -> int | str | None:
+def candidate(
+    repository: Repository, folder: str, overrides: Mapping[str, Any], factor: float | None = None
+) -> Candidate:
+    """`overrides` replace settings of the file. `factor` is the scale for `expected_average_only_in`."""
+    # On the hub, a folder named after its hook spares a download for each of the other layers.
+    site = _site(basename(folder))
+    if repository.is_local or not isinstance(site, int):
+        site = _site(_read_config(repository, folder, overrides).values["hook_name"])
+    read = partial(_read, repository, folder, site, overrides, factor)
+    return Candidate(folder, join(folder, WEIGHTS), site, read)
+
+
+def _site(hook: str | None) -> int | str | None:
     """The layer that a hook reads, or the hook's own name if that is not a block's input or output."""
     if match := re.fullmatch(r"blocks\.(\d+)\.hook_resid_(pre|post)", str(hook)):
         return int(match[1]) - (match[2] == "pre")
-    if match := re.fullmatch(r"(?:\w+\.)*(?:layers|h)\.(\d+)", str(hook)):  # a Hugging Face block's output
-        return int(match[1])
-    return hook
+    return None if hook is None else module_site(str(hook))
 
 
-def hook_name(layer: int) -> str:
+def _hook_name(layer: int) -> str:
     return "blocks.0.hook_resid_pre" if layer == -1 else f"blocks.{layer}.hook_resid_post"
 
 
-def read(repository: Repository, folder: str) -> Layout:
-    settings = _settings(repository, folder)
-    where = f"{join(folder, CONFIG)} of {repository.location!r}"
-
-    def setting(name: str, default: Any, supported: tuple[Any, ...]) -> Any:
-        if (value := settings.get(name, default)) not in supported:
-            raise TwinLensError(
-                f"{where} has {name} = {value!r}, which cannot be encoded exactly. Use a dictionary with "
-                f"{name} = {' or '.join(map(repr, supported))}."
-            )
-        return value
-
-    architecture = setting("architecture", "standard", ARCHITECTURES)
-    topk = architecture == "topk"
-    setting("activation_fn_str", "relu", ("relu", "topk") if topk else ("relu",))
-    setting("reshape_activations", "none", ("none",))
-    loading = settings.get("model_from_pretrained_kwargs") or {}
-    known_centred = basename(repository.name).lower() in _CENTRED_REPOSITORIES
-    encoding = Encoding(
-        architecture,
-        k=settings.get("k", _DEFAULT_K) if topk else None,
-        subtract_b_dec=setting("apply_b_dec_to_input", True, (True, False)),
-        centre=bool(loading.get("center_writing_weights", known_centred)),
-        normalisation=setting("normalize_activations", "none", NORMALISATIONS),
-        rescale_by_decoder_norm=topk and setting("rescale_acts_by_decoder_norm", False, (True, False)),
-    )
+def _read(
+    repository: Repository,
+    folder: str,
+    site: int | str | None,
+    overrides: Mapping[str, Any],
+    factor: float | None,
+) -> Layout:
+    config = _read_config(repository, folder, overrides)
+    if _site(hook := config.values["hook_name"]) not in (site, None):
+        raise TwinLensError(
+            f"{config.where} names the hook {hook!r}, which its folder's name contradicts. Download the "
+            "folder and give it as the source to go by the file."
+        )
+    encoding = _encoding(config, factor)
     return Layout(
         FORMAT,
         join(folder, WEIGHTS),
         encoding,
-        PLAIN_NAMES | _MORE_NAMES.get(architecture, {}),
+        PLAIN_NAMES | _MORE_NAMES.get(encoding.architecture, {}),
         transposed="W_enc",
         ones=("scaling_factor", "finetuning_scaling_factor"),
-        facts={"model": _without_path(settings.get("model_name")), "bos": settings.get("prepend_bos")},
+        facts={
+            "model": _without_path(config.values.get("model_name")),
+            "bos": config.values.get("prepend_bos"),
+        },
     )
 
 
-def _settings(repository: Repository, folder: str) -> dict[str, Any]:
+def _encoding(config: Config, factor: float | None) -> Encoding:
+    architecture = config.choice("architecture", "standard", ARCHITECTURES)
+    topk = architecture == "topk"
+    config.choice("activation_fn_str", "relu", ("relu", "topk") if topk else ("relu",))
+    config.choice("reshape_activations", "none", ("none",))
+    by_constant = config.values.get("normalize_activations") == _BY_CONSTANT
+    if by_constant and factor is None:
+        raise TwinLensError(
+            f"{config.where} has normalize_activations = {_BY_CONSTANT!r}, which needs a factor that the "
+            "files lack. Give its release name, if SAELens's registry has the factor, or fold the factor "
+            "into the weights."
+        )
+    loading = config.values.get("model_from_pretrained_kwargs") or {}
+    return Encoding(
+        architecture,
+        k=config.values.get("k", _DEFAULT_K) if topk else None,
+        subtract_b_dec=config.choice("apply_b_dec_to_input", True, (True, False)),
+        centre=bool(loading.get("center_writing_weights")),
+        normalisation="none"
+        if by_constant
+        else config.choice("normalize_activations", "none", NORMALISATIONS),
+        input_factor=factor if by_constant and factor else 1.0,
+        rescale_by_decoder_norm=topk and config.choice("rescale_acts_by_decoder_norm", False, (True, False)),
+    )
+
+
+def _read_config(repository: Repository, folder: str, overrides: Mapping[str, Any]) -> Config:
     """Either form of configuration, as one flat mapping with today's names."""
-    config = repository.read_config(join(folder, CONFIG))
-    settings = config | (config.get("metadata") or {})
-    settings.setdefault("hook_name", settings.get("hook_point"))
-    if re.match(r"([6-9]|\d\d+)\.", str(settings.get("sae_lens_version"))):
-        return settings
-    settings.setdefault("prepend_bos", True)
-    settings.setdefault("activation_fn_str", settings.get("activation_fn", "relu"))
-    if settings["activation_fn_str"] == "topk":
-        k = (settings.get("activation_fn_kwargs") or {}).get("k", settings.get("k"))
-        settings |= {"architecture": "topk", "k": k}
-    if isinstance(normalised := settings.get("normalize_activations"), bool):
-        settings["normalize_activations"] = "expected_average_only_in" if normalised else "none"
-    return settings
+    stored, where = repository.read_config(join(folder, CONFIG))
+    for name in ("metadata", "activation_fn_kwargs", "model_from_pretrained_kwargs"):
+        if not isinstance(stored.get(name) or {}, dict):
+            raise TwinLensError(f"{where} has {name} = {stored[name]!r}, which must be an object. Repair it.")
+    values = stored | (stored.get("metadata") or {}) | dict(overrides)
+    values.setdefault("hook_name", values.get("hook_point"))
+    if re.match(r"([6-9]|\d\d+)\.", str(values.get("sae_lens_version"))):
+        return Config(values, where)
+    values.setdefault("prepend_bos", True)
+    values.setdefault("activation_fn_str", values.get("activation_fn"))
+    arguments = values.get("activation_fn_kwargs") or {}
+    if values["activation_fn_str"] == "topk":
+        values |= {"architecture": "topk", "k": values.get("k")}  # with no k anywhere, it is refused
+    if "k" in arguments:
+        values["k"] = arguments["k"]
+    if isinstance(normalised := values.get("normalize_activations"), bool):
+        values["normalize_activations"] = _BY_CONSTANT if normalised else "none"
+    return Config(values, where)
 
 
 def _without_path(model: str | None) -> str | None:
@@ -119,7 +157,7 @@ def write_topk(folder: Path, weights: Weights, k: int, layer: int, metadata: Map
         "apply_b_dec_to_input": True,
         "normalize_activations": "none",
         # Without a version SAELens takes the file for a legacy one, and drops the metadata.
-        "metadata": {"sae_lens_version": "6.0.0", "hook_name": hook_name(layer), **metadata},
+        "metadata": {"sae_lens_version": "6.0.0", "hook_name": _hook_name(layer), **metadata},
     }
     tensors = {name: getattr(weights, name) for name in PLAIN_NAMES} | {"W_enc": weights.W_enc.T}
     folder.mkdir(parents=True, exist_ok=True)

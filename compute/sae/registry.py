@@ -1,0 +1,53 @@
+"""Release names from SAELens's registry. Only the list is SAELens's: we read the files ourselves."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from compute.sae.file import Candidate
+from compute.sae.formats import gemma_scope, qwen_scope, saelens
+from compute.sae.repository import Repository
+from store.errors import TwinLensError
+
+_CONVERTED = {"gemma_2": gemma_scope, "gemma_3": gemma_scope, "qwen_scope": qwen_scope}
+
+
+def find_release(source: str) -> Any | None:
+    """SAELens's entry for a release, or None if `source` is a folder or a hub id."""
+    if "/" in source or Path(source).is_dir():
+        return None
+    if find_spec("sae_lens") is None:
+        raise TwinLensError(
+            f"Dictionary source {source!r} is neither a folder nor a hub id (owner/name). If it is a name "
+            'from SAELens\'s registry, run pip install ".[saelens]" in the TwinLens checkout.'
+        )
+    from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
+
+    release = get_pretrained_saes_directory().get(source)
+    if release is None:
+        raise TwinLensError(
+            f"Dictionary source {source!r} is not a folder, a hub id (owner/name) or a release in SAELens's "
+            "registry. Check the name."
+        )
+    if release.conversion_func not in (None, *_CONVERTED):
+        raise TwinLensError(
+            f"Release {source!r} is in the {release.conversion_func!r} format, which is not supported. "
+            "Choose a release in the SAELens, Gemma Scope or Qwen-Scope format."
+        )
+    return release
+
+
+def candidates(release: Any, repository: Repository) -> Iterator[Candidate]:
+    """The release's dictionaries, each under its registry id. A repository may hold others as well."""
+    if release.conversion_func is not None:
+        found = _CONVERTED[release.conversion_func].candidates(repository)
+        by_path = {path: c for c in found for path in (c.folder, c.weights)}
+        for name, path in release.saes_map.items():
+            if path in by_path:
+                yield by_path[path]._replace(folder=name)
+        return
+    for name, path in release.saes_map.items():
+        overrides = {"model_name": release.model, **(release.config_overrides or {})}
+        factor = release.norm_scaling_factor.get(name)
+        yield saelens.candidate(repository, path, overrides, factor)._replace(folder=name)

@@ -1,0 +1,37 @@
+import shutil
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A hub in a folder: write repositories under `root`; `fetched` lists what was downloaded."""
+    hub = SimpleNamespace(root=tmp_path / "hub", fetched=[], commit="c0ffee", online=True)
+
+    def snapshot(repo, revision, allow_patterns):
+        assert allow_patterns == [".gitattributes"]
+        if not (hub.root / repo).is_dir() or revision not in (None, hub.commit):
+            raise FileNotFoundError("404 Not Found")
+        (folder := tmp_path / "cache" / repo / hub.commit).mkdir(parents=True, exist_ok=True)
+        return str(folder)
+
+    def list_files(repo, revision):
+        if not hub.online:
+            raise RuntimeError("no connection")
+        return [
+            p.relative_to(hub.root / repo).as_posix() for p in (hub.root / repo).rglob("*") if p.is_file()
+        ]
+
+    def download(repo, file, revision):
+        if not (cached := tmp_path / "cache" / repo / revision / file).exists():
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(hub.root / repo / file, cached)
+            hub.fetched.append(file)
+        return str(cached)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", list_files)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    return hub
