@@ -124,7 +124,7 @@ class _Autoencoder(nn.Module):
         assert gradient is not None
         gradient.addcmul_(self.W_dec, torch.linalg.vecdot(gradient, self.W_dec)[:, None], value=-1)
         optimiser.step()
-        self.W_dec /= self.W_dec.norm(dim=-1, keepdim=True)
+        self.W_dec.div_(self.W_dec.norm(dim=-1, keepdim=True))
 
     @torch.no_grad()
     def raw_weights(self, mean: Tensor, scale: float) -> Weights:
@@ -145,7 +145,7 @@ class _Selected(torch.autograd.Function):
         return values.clone()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, features = ctx.saved_tensors
         sorted_features, order = features.flatten().sort(stable=True)
         starts = torch.searchsorted(sorted_features, torch.arange(ctx.width, device=x.device))

@@ -92,7 +92,7 @@ class _Job:
         else:
             self.count, self.tokens = len(self.pieces), sum(map(len, self.pieces))
         self._check()
-        text = self.pieces or [starters(), self.count, source.adds_bos(recipe.bos)]
+        text = self.pieces or (starters(), self.count, source.adds_bos(recipe.bos))
         self.residuals_key = stable_hash(METHOD_VERSION, source.identity, text, recipe.seed, recipe.dtype)
         self.key = stable_hash(self.residuals_key, self.width, recipe.k)
 
