@@ -1,0 +1,55 @@
+"""The Jacobian by plain batched autograd: it serves any architecture, and is the fast path's oracle."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+
+
+class _Reached(Exception):
+    """Ends a pass at the target block."""
+
+
+@torch.enable_grad()
+def autograd_rows(
+    lm: LanguageModel, ids: Ids, target: int, skip: int, rows: Sequence[int], batch: int
+) -> Tensor:
+    """Rows of every block's Jacobian: fp32 [target, rows, d_model], on the CPU.
+
+    J_l[i, j] = mean over p in V of the sum over q in V of dh_target[q, i] / dh_l[p, j], where V runs from
+    position `skip` to the last but one. The prompt is repeated `batch` times, and each copy takes one row.
+    """
+    batch = min(batch, len(rows))
+    *sources, top = _residuals(lm, torch.tensor([ids] * batch, device=lm.device), target)
+    wanted, copies = torch.tensor(rows, device=lm.device), torch.arange(batch, device=lm.device)
+    result = torch.empty(target, len(rows), lm.d_model)
+    for start in range(0, len(rows), batch):
+        n = min(batch, len(rows) - start)
+        cotangent = torch.zeros_like(top)
+        cotangent[copies[:n], skip:-1, wanted[start : start + n]] = 1
+        grads = torch.autograd.grad(top, sources, cotangent, retain_graph=True)
+        means = [grad[:n, skip:-1].mean(1, dtype=torch.float32) for grad in grads]
+        result[:, start : start + n] = torch.stack(means)
+    return result
+
+
+def _residuals(lm: LanguageModel, ids: Tensor, target: int) -> list[Tensor]:
+    """The outputs of blocks 0 to `target`, in one graph."""
+    seen: list[Tensor] = []
+
+    def keep(layer: int, residual: Tensor) -> Tensor:
+        seen.append(residual if layer else residual.detach().requires_grad_())
+        if layer == target:
+            raise _Reached
+        return seen[-1]
+
+    with ExitStack() as hooks, suppress(_Reached):
+        for layer in range(target + 1):
+            hooks.enter_context(lm.tap(layer, partial(keep, layer)))
+        lm.backbone(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+    return seen

@@ -1,0 +1,140 @@
+"""Lens files in the format of anthropics/jacobian-lens, from a folder or the Hugging Face hub."""
+
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import torch
+from huggingface_hub.errors import EntryNotFoundError, HFValidationError
+from torch import Tensor
+
+from compute.lens.lens import Lens
+from store.atomic import replacing
+from store.errors import TwinLensError
+from store.hashing import file_sha256
+
+CAPTURE_POINT = "block_output"
+
+
+def fetch_lens(repo: str, file: str, revision: str | None = None, repo_type: str = "model") -> Path:
+    """A file of a hub repository (`model` or `dataset`), downloaded if need be. `load_lens` hashes it."""
+    try:
+        return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision, repo_type=repo_type))
+    except (OSError, EntryNotFoundError, HFValidationError) as error:
+        at = f" at revision {revision!r}" if revision else ""
+        raise TwinLensError(
+            f"Lens {file!r} of the {repo_type} repository {repo!r}{at} could not be fetched from the Hugging "
+            f"Face hub ({type(error).__name__}). Check the names, your connection and, if gated, HF_TOKEN."
+        ) from error
+
+
+def load_lens(path: Path, sha256: str | None = None) -> Lens:
+    """A lens or a fitting checkpoint, ours or another tool's. Its matrices stay in the file until used."""
+    if not path.is_file():
+        raise TwinLensError(f"Lens file {path} does not exist. Check the path, or run `twinlens lens fit`.")
+    found = file_sha256(path)
+    if sha256 is not None and found != sha256.lower():
+        raise TwinLensError(
+            f"Lens {path.name} has SHA-256 {found}, not the expected {sha256}. "
+            "Fetch the file again, or correct the hash."
+        )
+    content = read_tensors(path)
+    is_checkpoint = "jacobian_sum" in content
+    stored, count = map(content.get, ("jacobian_sum", "n_done") if is_checkpoint else ("J", "n_prompts"))
+    if not _are_matrices(stored) or not isinstance(count, int) or count < 1:
+        raise TwinLensError(
+            f"{path.name} is not a lens. A lens holds `J`, square matrices of one size by block number, and "
+            "`n_prompts` of at least 1; a checkpoint holds `jacobian_sum` and `n_done` in their place."
+        )
+    assert stored is not None
+    provenance = _provenance(content, path)
+    divisor = count if is_checkpoint else 1
+    lens = Lens(_without_target(stored, provenance, path), count, provenance, divisor, path.name, found)
+    for key in ("d_model", "source_layers"):
+        actual = lens.d_model if key == "d_model" else sorted(stored)
+        if content.get(key, actual) not in (actual, getattr(lens, key)):
+            raise TwinLensError(
+                f"Lens {path.name} states {key} = {content[key]}, but its matrices give {actual}. "
+                "The file is damaged: fetch or fit it again."
+            )
+    return lens
+
+
+def save_lens(lens: Lens, path: Path) -> None:
+    """Write the upstream format, in fp16, with our provenance beside it."""
+    matrices = {layer: lens.matrix(layer).half() for layer in lens.source_layers}
+    if too_large := [layer for layer, matrix in matrices.items() if matrix.isinf().any()]:
+        raise TwinLensError(
+            f"The Jacobian of block {too_large[0]} exceeds 65504, the most that a lens file's fp16 holds. "
+            "Choose an earlier target block."
+        )
+    header = {"n_prompts": lens.n_prompts, "source_layers": lens.source_layers, "d_model": lens.d_model}
+    provenance = lens.provenance | {"capture_point": CAPTURE_POINT}
+    write_tensors({"J": matrices, **header, "provenance": provenance}, path)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse now a path that would fail only after the work is done."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise TwinLensError(f"{path} cannot be written. Name a file in a folder that you may write to.")
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    """A dictionary that torch.save wrote, with its tensors mapped. No code in the file is run."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (RuntimeError, OSError, pickle.UnpicklingError) as error:
+        raise TwinLensError(
+            f"{path} is not a whole file of plain tensors written by torch.save. Fetch or fit it again."
+        ) from error
+    return content if isinstance(content, dict) else {}
+
+
+def write_tensors(content: dict[str, Any], path: Path) -> None:
+    # Given a path, torch would write the scratch file's random name into the archive.
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        torch.save(content, file)
+
+
+def _are_matrices(stored: Any) -> bool:
+    if not isinstance(stored, dict) or not all(isinstance(layer, int) and layer >= 0 for layer in stored):
+        return False
+    if not all(isinstance(m, Tensor) and m.is_floating_point() and m.ndim == 2 for m in stored.values()):
+        return False
+    return len({size for matrix in stored.values() for size in matrix.shape}) == 1
+
+
+def _provenance(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    """TransformerLens writes `metadata`, Neuronpedia and we `provenance`, and a checkpoint two loose keys."""
+    stated: dict[str, Any] = {key: content.get(key) for key in ("target_layer", "skip_first")}
+    for key in ("metadata", "provenance"):
+        if isinstance(content.get(key), dict):
+            stated |= content[key]
+    if stated.get("capture_point", CAPTURE_POINT) != CAPTURE_POINT:
+        raise TwinLensError(
+            f"Lens {path.name} was fitted at {stated['capture_point']!r}, but residuals are read at "
+            f"{CAPTURE_POINT!r}. Use a lens that was fitted on the outputs of blocks."
+        )
+    if not isinstance(target := stated["target_layer"], int) or target < 0:
+        del stated["target_layer"]  # counted from the end, it names no block without the model
+    if "input_ids" in stated and "n_done" in content:
+        stated["input_ids"] = stated["input_ids"][: content["n_done"]]
+    return {key: value for key, value in stated.items() if value is not None}
+
+
+def _without_target(stored: dict[int, Tensor], provenance: dict[str, Any], path: Path) -> dict[int, Tensor]:
+    """Some files hold J[target] = I. That block is read with no transport, and it names the target."""
+    last = max(stored)
+    sources = dict(stored)
+    if provenance.get("target_layer", last) == last and stored[last].equal(torch.eye(len(stored[last]))):
+        provenance["target_layer"] = last
+        del sources[last]
+    if not sources or max(sources) >= provenance.get("target_layer", last + 1):
+        raise TwinLensError(
+            f"Lens {path.name} has target block {provenance['target_layer']} and matrices for blocks "
+            f"{sorted(stored)}. A lens needs source blocks, all before its target: fetch or fit it again."
+        )
+    return sources

@@ -1,0 +1,62 @@
+"""One prompt's Jacobian, by the fast path wherever that has been shown to equal autograd."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from compute.lens.autograd import autograd_rows
+from compute.lens.cost import sizes
+from compute.lens.fast import fast_rows, obstacle
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+
+CHECKED_ROWS = 4
+CHECKED_POSITIONS = 12
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+"""Of the relative error. In 16 bits autograd itself rounds its cotangents at every step."""
+
+
+class Method(NamedTuple):
+    name: str
+    """`fast` or `autograd`."""
+    error: float | None = None
+    """The fast path's relative error in the check, if that gave one."""
+    notice: str | None = None
+    """Why the fast path is not used."""
+
+
+def choose_method(lm: LanguageModel, ids: Ids, target: int, skip: int) -> Method:
+    """Compare a few rows of the two paths on the start of a prompt."""
+    error = None
+    if (reason := obstacle(lm.blocks)) is None:
+        ids, rows = ids[: skip + CHECKED_POSITIONS + 1], range(0, lm.d_model, -(-lm.d_model // CHECKED_ROWS))
+        batch = sizes(lm, lm.device, len(ids), target).batch
+        expected = autograd_rows(lm, ids, target, skip, rows, batch)
+        try:
+            error = relative_error(fast_rows(lm, ids, target, skip, rows, len(rows), batch), expected)
+        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as failure:
+            # Modules with the familiar names may be wired in any way.
+            reason = f"the fast path failed on its blocks with {type(failure).__name__}"
+        else:
+            if error <= TOLERANCE[lm.dtype]:
+                return Method("fast", error)
+            reason = f"the fast path differs from autograd by {error:.1e}, above {TOLERANCE[lm.dtype]:.0e}"
+            error = error if math.isfinite(error) else None
+    return Method(
+        "autograd", error, f"{lm.source.name} is fitted by plain autograd, which is slower: {reason}."
+    )
+
+
+def prompt_jacobian(lm: LanguageModel, ids: Ids, target: int, skip: int, method: Method) -> Tensor:
+    """J[block, out, in] of one prompt, for blocks 0 to target - 1: fp32, on the CPU."""
+    held, rows = sizes(lm, lm.device, len(ids), target), range(lm.d_model)
+    if method.name == "fast":
+        return fast_rows(lm, ids, target, skip, rows, held.chunk, held.batch)
+    return autograd_rows(lm, ids, target, skip, rows, held.batch)
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    """The largest over blocks of ‖found - expected‖ / ‖expected‖ (Frobenius), both [blocks, rows, in]."""
+    return ((found - expected).norm(dim=(1, 2)) / expected.norm(dim=(1, 2))).max().item()

@@ -1,0 +1,142 @@
+"""What a fit will do: its calibration prompts and settings, checked before any weights load."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compute.model.language_model import DTYPES
+from compute.model.source import Ids, ModelSource
+from store.errors import TwinLensError
+
+Prompt = str | Ids
+"""Text, or exact token ids."""
+
+
+@dataclass(frozen=True)
+class FitPlan:
+    source: ModelSource
+    prompts: tuple[Ids, ...]
+    """The ids that the model is given."""
+    too_short: tuple[int, ...]
+    """Which of the given prompts, counted from 1, have no position to fit on and are left out."""
+    target_layer: int
+    skip_first: int
+    bos: bool
+    dtype: str
+
+    def provenance(self) -> dict[str, Any]:
+        """What a lens file says of its making. Fetches the weights to hash them."""
+        return {
+            "model_id": self.source.name,
+            "model_revision": self.source.revision,
+            "model_identity": self.source.identity,
+            "target_layer": self.target_layer,
+            "skip_first": self.skip_first,
+            "bos": self.bos,
+            "dtype": self.dtype,
+            "input_ids": [list(ids) for ids in self.prompts],
+        }
+
+
+def plan_fit(
+    source: ModelSource,
+    prompts: Sequence[Prompt],
+    target_layer: int | None = None,
+    skip_first: int = 16,
+    max_tokens: int = 128,
+    bos: bool = False,
+    dtype: str = "float32",
+) -> FitPlan:
+    """Tokenise and cut the prompts. The target is the last block unless one is given."""
+    target = source.n_layers - 1 if target_layer is None else target_layer
+    if not 1 <= target < source.n_layers:
+        raise TwinLensError(
+            f"Target layer {target} is out of range: it must be a block of {source.name} with another before "
+            f"it. Choose from 1 to {source.n_layers - 1}."
+        )
+    if dtype not in DTYPES:
+        raise TwinLensError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    if skip_first < 0:
+        raise TwinLensError(f"Cannot skip the first {skip_first} positions. Give 0 or more.")
+    shortest = skip_first + 2
+    rule = f"the first {skip_first} positions and the last are not fitted on"
+    if not shortest <= max_tokens <= source.max_tokens:
+        raise TwinLensError(
+            f"Prompts cannot be cut to {max_tokens} tokens: {rule}, and {source.name} is given at most "
+            f"{source.max_tokens}. Choose from {shortest} to {source.max_tokens}, or skip fewer positions."
+        )
+    encoded = [_encode(source, prompt, number, bos)[:max_tokens] for number, prompt in enumerate(prompts, 1)]
+    if not (kept := tuple(ids for ids in encoded if len(ids) >= shortest)):
+        raise TwinLensError(
+            f"None of the {len(prompts)} prompts has {shortest} tokens, and {rule}. "
+            "Give longer prompts, or skip fewer positions."
+        )
+    too_short = tuple(number for number, ids in enumerate(encoded, 1) if len(ids) < shortest)
+    return FitPlan(source, kept, too_short, target, skip_first, source.adds_bos(bos), dtype)
+
+
+def _encode(source: ModelSource, prompt: Prompt, number: int, bos: bool) -> Ids:
+    if isinstance(prompt, str):
+        return source.encode(prompt, bos)
+    if strange := [i for i in prompt if not 0 <= i < source.config.vocab_size]:
+        raise TwinLensError(
+            f"Prompt {number} holds token id {strange[0]}, but {source.name} has ids 0 to "
+            f"{source.config.vocab_size - 1}. Give ids from this model's tokenizer, or text."
+        )
+    first = source.encode("", bos)
+    return tuple(prompt) if tuple(prompt[:1]) == first else (*first, *prompt)
+
+
+def read_calibration(path: Path) -> list[Prompt]:
+    """Prompts from JSON (a list, or one under `prompts`), JSON Lines, or text with one on each line."""
+    kind = path.suffix.lower()
+    if kind in (".csv", ".tsv"):
+        raise TwinLensError(
+            f"{path} is a table, whose header and other columns would be fitted on. "
+            "Save the prompts as .txt with one on each line, or as .json or .jsonl."
+        )
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise TwinLensError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    if "\0" in text:
+        raise TwinLensError(f"{path} is not UTF-8 text: it holds NUL bytes. Save it as UTF-8.")
+    # Not splitlines: a form feed or U+2028 belongs to its prompt.
+    lines = {f"{path}, line {n}": line for n, line in enumerate(text.split("\n"), 1) if line.strip()}
+    if kind in (".jsonl", ".ndjson"):
+        return [_prompt(_parse(line, place), place) for place, line in lines.items()]
+    if kind != ".json":
+        return list(lines.values())
+    content = _parse(text, str(path))
+    records = content.get("prompts") if isinstance(content, dict) else content
+    if not isinstance(records, list):
+        raise TwinLensError(f'{path} has no list of prompts. Write a list, or {{"prompts": [...]}}.')
+    return [_prompt(record, f"{path}, prompt {n}") for n, record in enumerate(records, 1)]
+
+
+def _parse(text: str, place: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise TwinLensError(
+            f"{place} is not valid JSON ({error}). A .json file holds one value, and .jsonl one on each line."
+        ) from error
+
+
+def _prompt(record: Any, place: str) -> Prompt:
+    """Ids win over text, since they are exact."""
+    if isinstance(record, dict):
+        fields = {key.strip().lower(): value for key, value in record.items() if value is not None}
+        ids, text = fields.get("input_ids"), fields.get("text")
+    else:
+        ids, text = (None, record) if isinstance(record, str) else (record, None)
+    if isinstance(ids, list) and all(type(i) is int for i in ids):
+        return tuple(ids)
+    if ids is None and isinstance(text, str):
+        return text
+    raise TwinLensError(
+        f"{place} is not a prompt: {json.dumps(record)[:60]}. Give `text`, a string, or `input_ids`, "
+        "a list of whole numbers."
+    )

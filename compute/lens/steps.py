@@ -1,0 +1,153 @@
+"""Closed-form steps backwards through the halves of a block.
+
+Each step updates `carried` in place: the cotangents G[position, out, in] in fp32, for the positions from
+`skip` to the last but one. Products with weights run in the model's dtype; sums are kept in fp32.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+QUERY_TILE = 8
+"""Positions that attention takes at once. A tile meets no later key, which halves the work."""
+
+Index = tuple[slice | int | None, ...] | slice | int
+
+
+class Norm(NamedTuple):
+    """An RMS norm y = gain * x * scale, linearised at inputs x [..., width]."""
+
+    gain: Tensor
+    """[width]"""
+    scale: Tensor
+    """[..., 1, 1]: 1 / sqrt(mean(x²) + eps)"""
+    unit: Tensor
+    """[..., 1, width]: x * scale / sqrt(width)"""
+
+    @classmethod
+    def at(cls, module: Any, x: Tensor) -> "Norm":
+        eps = module.variance_epsilon if hasattr(module, "variance_epsilon") else module.eps
+        x = x.float().unsqueeze(-2)
+        scale = (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+        # Some families store the gain and some the gain minus one. A large constant input shows it in both.
+        gain = module(x.new_full(x.shape[-1:], 2.0**20))
+        return cls(gain, scale, x * scale / x.shape[-1] ** 0.5)
+
+    def pull(self, grad: Tensor, where: Index) -> Tensor:
+        """Cotangents [..., out, width] of y at the inputs `where` -> those of x."""
+        return self.add_pulled(torch.zeros_like(grad), grad, where)
+
+    def add_pulled(self, total: Tensor, grad: Tensor, where: Index) -> Tensor:
+        """Add the cotangents of x to `total` in place, with no temporary of that size."""
+        grad, factor, unit = grad.float(), self.gain * self.scale[where], self.unit[where]
+        return total.addcmul_(grad, factor).addcmul_(grad @ (factor * unit).mT, unit, value=-1)
+
+
+def through_mlp(carried: Tensor, mlp: Any, before: Any, after: Any | None, x: Tensor) -> None:
+    """Through x + after(mlp(before(x))), for a gated MLP between RMS norms; x is [positions, d_model].
+
+    At one token the MLP's Jacobian is W_down · (diag(a)·W_gate + diag(b)·W_up), with a = up·act'(gate) and
+    b = act(gate). Forming it costs one large product where pushing d_model cotangents through costs three.
+    """
+    normed = before(x)
+    gate, up = mlp.gate_proj(normed), mlp.up_proj(normed)
+    b, slope = torch.func.vjp(mlp.act_fn, gate.float())[:2]
+    a, b = slope(up.float())[0].to(x.dtype), b.to(x.dtype)
+    first = Norm.at(before, x)
+    last = None if after is None else Norm.at(after, mlp.down_proj(b * up))
+    inner = torch.empty_like(mlp.gate_proj.weight)
+    for t, grad in enumerate(carried):
+        torch.mul(mlp.gate_proj.weight, a[t, :, None], out=inner).addcmul_(mlp.up_proj.weight, b[t, :, None])
+        outer = grad if last is None else last.pull(grad, t)
+        # multi_dot forms the Jacobian only where there are enough cotangents to pay for it.
+        first.add_pulled(grad, torch.linalg.multi_dot([outer.to(x.dtype), mlp.down_proj.weight, inner]), t)
+
+
+def through_attention(
+    carried: Tensor, attention: Any, before: Any, x: Tensor, inputs: dict[str, Any], skip: int
+) -> None:
+    """Through x + attention(before(x)), for Llama's attention with or without norms on queries and keys.
+
+    x is [tokens, d_model], the whole prompt, and `inputs` are the block's keyword arguments. With weights P,
+    output o and its cotangent dO, a score's cotangent is dS[t, s] = dO[t] · P[t, s] (v[s] - o[t]). All but
+    dO is the same for every cotangent, and is computed once. Heads are laid out [key head, position, group].
+    """
+    normed, norm = before(x), Norm.at(before, x)
+    size, group = attention.head_dim, attention.num_key_value_groups
+    cos, sin = (part[0, :, None].float() for part in inputs["position_embeddings"])
+    q, pull_q = _rotated(_heads(attention.q_proj(normed), group, size), attention, "q_norm", cos, sin)
+    k, pull_k = _rotated(_heads(attention.k_proj(normed), 1, size), attention, "k_norm", cos, sin)
+    v = _heads(attention.v_proj(normed), 1, size).float()
+    keys, values = k[:, None, None, :, 0], v[:, None, None, :, 0]
+    bias = _score_bias(inputs["attention_mask"], x)
+    matrices = [attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight]
+    projections, widths = torch.cat(matrices), [len(matrix) for matrix in matrices]
+    joined = x.new_empty(QUERY_TILE, carried.shape[1], sum(widths))
+    dk, dv = carried.new_zeros(2, len(k), *carried.shape[:2], size)
+
+    # From the last tile to the first: once a tile has been the queries, no other adds to its keys and values.
+    for low in reversed(range(0, len(carried), QUERY_TILE)):
+        high = min(low + QUERY_TILE, len(carried))
+        tile, seen = slice(skip + low, skip + high), skip + high
+        scores = attention.scaling * q[:, tile] @ keys[:, :, 0, :seen].mT + bias[tile, None, :seen]
+        weights = scores.softmax(-1)
+        centred = values[..., :seen, :] - (weights @ values[:, :, 0, :seen]).unsqueeze(-2)
+        to_scores = centred.mul_(attention.scaling * weights.unsqueeze(-1))
+
+        do = carried[low:high].to(x.dtype) @ attention.o_proj.weight
+        do = _by_head(do, group, size).contiguous().float()
+        ds = to_scores[..., skip:, :] @ do.mT
+        _add_products(dk[:, :high].flatten(1, 2), ds.flatten(3).flatten(1, 2).mT, q[:, tile].flatten(1, 2))
+        _add_products(
+            dv[:, :high].flatten(2), weights[..., skip:].flatten(1, 2).mT, do.flatten(3).flatten(1, 2)
+        )
+        dq = do @ pull_q(to_scores.mT @ keys[..., :seen, :], tile)
+
+        parts = dq, pull_k(dk[:, low:high, None], tile), dv[:, low:high, None]
+        for slot, part in zip(joined[: high - low].split(widths, -1), parts, strict=True):
+            _by_head(slot, part.shape[2], size).copy_(part)
+        norm.add_pulled(carried[low:high], joined[: high - low] @ projections, tile)
+
+
+def _add_products(totals: Tensor, left: Tensor, right: Tensor) -> None:
+    # Head by head, because baddbmm_ copies a total that is a slice.
+    for total, a, b in zip(totals, left, right, strict=True):
+        total.addmm_(a, b)
+
+
+def _heads(projected: Tensor, group: int, size: int) -> Tensor:
+    """[tokens, heads * size] -> [key heads, tokens, group, size]."""
+    return projected.unflatten(-1, (-1, group, size)).transpose(0, 1)
+
+
+def _by_head(grad: Tensor, group: int, size: int) -> Tensor:
+    """[tile, out, heads * size] -> a view [key heads, tile, group, out, size]."""
+    return grad.unflatten(-1, (-1, group, size)).permute(2, 0, 3, 1, 4)
+
+
+def _rotated(
+    heads: Tensor, attention: Any, norm_name: str, cos: Tensor, sin: Tensor
+) -> tuple[Tensor, Callable[[Tensor, slice], Tensor]]:
+    """Heads after their norm and rotation, and the way back for cotangents laid out by `_by_head`."""
+    module = getattr(attention, norm_name, None)
+    norm = None if module is None else Norm.at(module, heads)
+
+    def pull(grad: Tensor, tile: slice) -> Tensor:
+        grad = _rotate(grad, cos[tile, None], -sin[tile, None])
+        return grad if norm is None else norm.pull(grad, (slice(None), tile))
+
+    return _rotate((heads if module is None else module(heads)).float(), cos, sin), pull
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return torch.cat([-second, first], -1).mul_(sin).addcmul_(x, cos)
+
+
+def _score_bias(mask: Tensor | None, x: Tensor) -> Tensor:
+    """What the model's own mask, with any sliding window, adds to the scores: [tokens, tokens]."""
+    if mask is None:
+        return torch.full((len(x), len(x)), -torch.inf, device=x.device).triu(1)
+    return torch.where(mask[0, 0], 0.0, -torch.inf) if mask.dtype == torch.bool else mask[0, 0].float()
