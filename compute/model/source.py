@@ -129,6 +129,10 @@ class ModelSource:
     def tokens(self, ids: Sequence[int]) -> list[str]:
         return [self.decode([i]) for i in ids]
 
+    def spelled_out(self, ids: Sequence[int]) -> str:
+        """Each token's text beside its id, for a person to check: `"The"=504 " cat"=2644`."""
+        return " ".join(f"{json.dumps(self.decode([i]), ensure_ascii=False)}={i}" for i in ids)
+
     def _decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
 

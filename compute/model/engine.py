@@ -1,0 +1,178 @@
+"""The one engine: every causal experiment lists edits and targets, and this scores them."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compute.model import packed, plain
+from compute.model.language_model import LanguageModel
+from compute.model.plain import Branch
+from compute.model.source import Ids
+from store.errors import TwinLensError
+
+log = logging.getLogger(__name__)
+
+_LOG_FLOOR = 1e-12
+_AGREEMENT = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+"""The relative error in logits up to which the fast path is trusted."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Edits at one token of one prompt: each row of `deltas` [rows, d_model] is scored on each target."""
+
+    prompt: Ids
+    layer: int
+    position: int
+    deltas: Tensor
+    targets: tuple[Ids, ...]
+
+
+class Scores(NamedTuple):
+    """One target's measures, each [1 + rows]. Entry 0 is the reference: the row whose delta is zero."""
+
+    logprob: np.ndarray
+    """Mean log probability for each target token, teacher-forced, in nats."""
+    effect: np.ndarray
+    """`logprob` less that of the zero row in the same pass."""
+    first_logprob: np.ndarray
+    first_effect: np.ndarray
+    first_rank: np.ndarray
+    """1 + the number of logits above the first target token's."""
+    js: np.ndarray
+    """Jensen-Shannon divergence from the zero row at the last prompt token, in nats."""
+    top1_changed: np.ndarray
+    drift: np.ndarray
+    """The zero row's `logprob` less that of an unbatched pass with no hooks: numerical noise."""
+    drift_js: np.ndarray
+
+
+def js_divergence(p: Tensor, q: Tensor) -> Tensor:
+    """½KL(p‖m) + ½KL(q‖m) with m = (p + q)/2, in nats: probabilities [..., vocab] -> [...]."""
+    log_m = (p + q).mul_(0.5).add_(_LOG_FLOOR).log_()
+    from_p, from_q = ((x * ((x + _LOG_FLOOR).log_() - log_m)).sum(-1) for x in (p, q))
+    return (0.5 * (from_p + from_q)).clamp_min(0)
+
+
+class _Piece(NamedTuple):
+    """A branch, and where its results belong."""
+
+    branch: Branch
+    batch: int
+    targets: list[int]
+    rows: list[int]
+
+
+class Engine:
+    """Scores edits on the fast path where that is known to be exact, else on its plain twin."""
+
+    def __init__(self, lm: LanguageModel, fast: bool = True) -> None:
+        self.lm = lm
+        self.fast = fast and _fast_path_holds(lm)
+        self._path = packed if self.fast else plain
+        self._unbatched = lru_cache(maxsize=64)(self._run_unbatched)
+
+    @torch.no_grad()
+    def score(self, batches: Sequence[Batch]) -> list[list[Scores]]:
+        """For each batch, the scores of each of its targets."""
+        pieces = [piece for index, batch in enumerate(batches) for piece in self._cut(index, batch)]
+        tables = [np.zeros((len(b.targets), len(Scores._fields), 1 + len(b.deltas))) for b in batches]
+        for index, logits in self._path.logits(self.lm, [piece.branch for piece in pieces]):
+            piece = pieces[index]
+            targets = [batches[piece.batch].targets[t] for t in piece.targets]
+            measured = _measure(logits, self._unbatched(piece.branch.ids, piece.branch.n_scored), targets)
+            for target, values in zip(piece.targets, measured, strict=True):
+                tables[piece.batch][target][:, piece.rows] = values[:, 1:]
+                tables[piece.batch][target][:, 0] = values[:, 0]
+        for batch, table in zip(batches, tables, strict=True):
+            table[..., 1:][..., ~batch.deltas.any(-1).cpu().numpy()] = table[..., :1]
+        return [[Scores(*values) for values in table] for table in tables]
+
+    def _cut(self, index: int, batch: Batch) -> list[_Piece]:
+        """Split a batch into passes that fit in memory. Each keeps a zero row: batching shifts logits.
+
+        A delta of zero is the reference itself, so it is not run again and its effect is exactly zero.
+        """
+        deltas = batch.deltas.to(self.lm.device)
+        rows = deltas.any(-1).nonzero()[:, 0].tolist()
+        zero = deltas.new_zeros(1, self.lm.d_model)
+        pieces = []
+        for continuation, targets in _continuations(batch.targets).items():
+            branch = Branch(
+                batch.prompt + continuation, len(continuation) + 1, batch.layer, batch.position, zero
+            )
+            step = max(self._path.max_rows(self.lm, branch) - 1, 1)
+            for start in range(0, max(len(rows), 1), step):
+                part = rows[start : start + step]
+                filled = replace(branch, deltas=torch.cat([zero, deltas[part]]))
+                pieces.append(_Piece(filled, index, targets, [1 + row for row in part]))
+        return pieces
+
+    def _run_unbatched(self, ids: Ids, n_scored: int) -> Tensor:
+        output = self.lm.hf(input_ids=torch.tensor([ids], device=self.lm.device), use_cache=False)
+        return output.logits[0, -n_scored:].float().log_softmax(-1)
+
+
+def _continuations(targets: Sequence[Ids]) -> dict[Ids, list[int]]:
+    """The fewest token sequences to append to the prompt, each with the targets that it teacher-forces."""
+    served: dict[Ids, list[int]] = {}
+    for index, target in sorted(enumerate(targets), key=lambda pair: -len(pair[1])):
+        forced = target[:-1]
+        served.setdefault(next((c for c in served if c[: len(forced)] == forced), forced), []).append(index)
+    return served
+
+
+def _measure(logits: Tensor, unbatched: Tensor, targets: list[Ids]) -> np.ndarray:
+    """Logits [rows, scored, vocab], the zero row first -> [targets, fields of Scores, rows]."""
+    logprobs = logits.log_softmax(-1)
+    first = logits[:, 0]
+    probs = logprobs[:, 0].exp()
+    js = js_divergence(probs, probs[:1])
+    js[0] = 0
+    top = first.argmax(-1)
+    drift_js = js_divergence(probs[0], unbatched[0].exp())
+    measured = []
+    for target in targets:
+        steps, ids = list(range(len(target))), list(target)
+        tokens = logprobs[:, steps, ids].double()
+        mean, head = tokens.mean(-1), tokens[:, 0]
+        rank = 1 + (first > first[:, target[0], None]).sum(-1)
+        drift = mean[0] - unbatched[steps, ids].double().mean()
+        fields = mean, mean - mean[0], head, head - head[0], rank, js, top != top[0], drift, drift_js
+        measured.append(torch.stack([field.double().expand_as(mean) for field in fields]))
+    values = torch.stack(measured).cpu().numpy()
+    if not np.isfinite(values).all():
+        raise TwinLensError(
+            "The model gave a log probability that is not finite, so nothing was stored for this step. "
+            'Use dtype = "float32", or a smaller edit.'
+        )
+    return values
+
+
+@torch.no_grad()
+def _fast_path_holds(lm: LanguageModel) -> bool:
+    kind = lm.source.config.model_type
+    if kind not in packed.MODEL_TYPES:
+        log.warning("Edits on a model of type %r run on full passes, which is exact but slower.", kind)
+        return False
+    ids = lm.source.encode("The two paths must give the same answer.", None)[:8]
+    deltas = torch.randn(2, lm.d_model, generator=torch.Generator().manual_seed(0)).to(lm.device)
+    branch = Branch(ids, 2, lm.n_layers // 3, len(ids) // 2, deltas)
+    ((_, expected),) = plain.logits(lm, [branch])
+    try:
+        ((_, found),) = packed.logits(lm, [branch])
+        error = float((found - expected).norm() / expected.norm())
+    except (TypeError, RuntimeError, AttributeError):  # it leans on transformers' internals, which move
+        error = torch.inf
+    if error <= _AGREEMENT[lm.dtype]:
+        return True
+    log.warning(
+        "The fast path differs from a full pass on this model (%.1e), so edits run on full passes.", error
+    )
+    return False

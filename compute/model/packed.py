@@ -1,0 +1,219 @@
+"""The fast path for edits.
+
+An edit at layer L and position p changes no earlier block and no earlier token. So each sequence is run
+clean once, and its edited rows run only the blocks after L on the tokens from p on, against the clean
+keys and values of the tokens before p. Only scored positions are unembedded.
+
+The rows of many branches are laid end to end as one long sequence, without padding, and sent through the
+model's own modules. Only the token mixers are replaced: they alone need to know where a row ends.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+
+from compute.model.language_model import LanguageModel
+from compute.model.plain import Branch
+from compute.model.source import Ids
+
+MODEL_TYPES = frozenset(
+    {"gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_5_text"}
+)
+"""The architectures that the tests hold against the plain twin. A short check at run time would not
+notice, say, an attention window that is applied in some other way."""
+
+_PASS_TOKENS = 2048
+_PASS_LOGITS = 2**25
+_ATTENTION = "twinlens_packed"
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Clean:
+    """What the clean pass of one sequence leaves for its edited rows."""
+
+    residuals: dict[int, Tensor] = field(default_factory=dict)
+    """Layer -> [tokens, d_model]."""
+    mixer_inputs: dict[int, Tensor] = field(default_factory=dict)
+    """Block -> keys and values [2, 1, kv heads, tokens, head_dim], or a recurrent mixer's input."""
+
+
+@dataclass
+class _Span:
+    """`rows` copies of the tokens from `start` to `end`. A span with `records` set is the clean pass."""
+
+    rows: int
+    start: int
+    end: int
+    clean: _Clean
+    records: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.rows * (self.end - self.start)
+
+    def with_prefix(self, block: int, own: Tensor) -> Tensor:
+        """A mixer's inputs [..., tokens, width] for these rows, behind the clean ones of earlier tokens."""
+        if self.records:
+            self.clean.mixer_inputs[block] = own
+            return own
+        prefix = self.clean.mixer_inputs[block][..., : self.start, :]
+        return torch.cat([prefix.expand(*own.shape[:-2], -1, -1), own], dim=-2)
+
+
+def max_rows(lm: LanguageModel, branch: Branch) -> int:
+    suffix = len(branch.ids) - branch.position
+    by_prefix = 16 * _PASS_TOKENS // len(branch.ids)  # each row gets its own copy of the prefix's keys
+    return min(_PASS_TOKENS // suffix, _PASS_LOGITS // (lm.vocab_size * branch.n_scored), by_prefix)
+
+
+def logits(lm: LanguageModel, branches: Sequence[Branch]) -> Iterator[tuple[int, Tensor]]:
+    """Yield each branch's index and its fp32 logits [rows, n_scored, vocab], in any order."""
+
+    def share_of_pass(i: int) -> float:
+        return len(branches[i].deltas) / max(max_rows(lm, branches[i]), 1)
+
+    layers = {branch.layer for branch in branches}
+    sequences = list(dict.fromkeys(branch.ids for branch in branches))
+    for group in _fill(sequences, lambda ids: len(ids) / _PASS_TOKENS):
+        cleans = _run_clean(lm, group, layers)
+        ready = sorted((b.layer, i) for i, b in enumerate(branches) if b.ids in cleans)
+        for _, same_layer in groupby(ready, key=lambda pair: pair[0]):
+            for pack in _fill([i for _, i in same_layer], share_of_pass):
+                yield from zip(pack, _run_edited(lm, [branches[i] for i in pack], cleans), strict=True)
+
+
+def _fill(items: Sequence[T], share: Callable[[T], float]) -> Iterator[list[T]]:
+    """Consecutive groups whose shares add up to at most one, or that hold a single item."""
+    group: list[T] = []
+    total = 0.0
+    for item in items:
+        if group and total + share(item) > 1:
+            yield group
+            group, total = [], 0.0
+        group.append(item)
+        total += share(item)
+    if group:
+        yield group
+
+
+def _run_clean(lm: LanguageModel, sequences: list[Ids], layers: set[int]) -> dict[Ids, _Clean]:
+    spans = [_Span(1, 0, len(ids), _Clean(), records=True) for ids in sequences]
+
+    def keep(layer: int, residual: Tensor) -> None:
+        for span, part in zip(spans, residual[0].split([span.size for span in spans]), strict=True):
+            span.clean.residuals[layer] = part
+
+    with ExitStack() as stack:
+        for layer in layers:
+            stack.enter_context(lm.tap(layer, partial(keep, layer)))
+        _run(lm, spans, input_ids=torch.tensor([[i for ids in sequences for i in ids]], device=lm.device))
+    return {ids: span.clean for ids, span in zip(sequences, spans, strict=True)}
+
+
+def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Clean]) -> list[Tensor]:
+    layer = branches[0].layer
+    spans = [_Span(len(b.deltas), b.position, len(b.ids), cleans[b.ids]) for b in branches]
+    starts = []
+    for branch, span in zip(branches, spans, strict=True):
+        rows = span.clean.residuals[layer][span.start :].repeat(span.rows, 1, 1)
+        rows[:, 0] += branch.deltas
+        starts.append(rows.flatten(0, 1))
+    residual = torch.cat(starts)[None]
+
+    with ExitStack() as stack:
+        for block in lm.blocks[: layer + 1]:
+            stack.enter_context(_replaced(block, lambda hidden, *_, **__: hidden))
+        stack.enter_context(lm.tap(layer, lambda _: residual))
+        normed = _run(lm, spans, inputs_embeds=residual)[0]
+
+    parts = zip(branches, normed.split([span.size for span in spans]), strict=True)
+    scored = [part.unflatten(0, (len(b.deltas), -1))[:, -b.n_scored :] for b, part in parts]
+    out = lm.logits(torch.cat([rows.flatten(0, 1) for rows in scored]))
+    pieces = out.split([rows.shape[0] * rows.shape[1] for rows in scored])
+    return [piece.unflatten(0, rows.shape[:2]) for piece, rows in zip(pieces, scored, strict=True)]
+
+
+def _run(lm: LanguageModel, spans: list[_Span], **inputs: Tensor) -> Tensor:
+    """The backbone on packed rows: [1, tokens, d_model] after the final norm."""
+    positions = torch.cat([torch.arange(s.start, s.end).repeat(s.rows) for s in spans]).to(lm.device)
+    config = lm.backbone.config
+    usual = config._attn_implementation
+    with ExitStack() as stack:
+        for index, block in enumerate(lm.blocks):
+            if (mixer := getattr(block, "linear_attn", None)) is not None:
+                stack.enter_context(_replaced(mixer, partial(_recur, mixer.forward, index, spans)))
+        stack.callback(setattr, config, "_attn_implementation", usual)
+        config._attn_implementation = _ATTENTION
+        output = lm.backbone(**inputs, position_ids=positions[None], use_cache=False, spans=spans)
+    return output.last_hidden_state
+
+
+def _attend(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _mask: Any,
+    *,
+    spans: list[_Span],
+    scaling: float | None = None,
+    softcap: float | None = None,
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Causal attention within each row: [1, heads, tokens, head_dim] -> [1, tokens, heads, head_dim]."""
+    sizes = [span.size for span in spans]
+    queries = (query[0] * (scaling or query.shape[-1] ** -0.5)).split(sizes, dim=1)
+    memories = torch.cat([key, value]).split(sizes, dim=2)
+    mixed = []
+    for span, q, memory in zip(spans, queries, memories, strict=True):
+        length = span.end - span.start
+        k, v = span.with_prefix(module.layer_idx, memory.unflatten(2, (span.rows, length)).transpose(1, 2))
+        # Heads that share a key head are stacked as queries: [rows, kv heads, group * length, head_dim].
+        q = q.unflatten(1, (span.rows, length)).transpose(0, 1).reshape(*k.shape[:2], -1, k.shape[-1])
+        scores = (q @ k.mT).unflatten(2, (-1, length))
+        if softcap:
+            scores = softcap * torch.tanh(scores / softcap)
+        back = torch.arange(span.start, span.end, device=q.device)[:, None] - torch.arange(
+            span.end, device=q.device
+        )
+        scores.masked_fill_((back < 0) | (back >= (sliding_window or span.end)), -torch.inf)
+        weights = scores.softmax(-1, dtype=torch.float32).to(v.dtype).flatten(2, 3)
+        mixed.append((weights @ v).view(span.rows, -1, length, v.shape[-1]).transpose(1, 2).flatten(0, 1))
+    return torch.cat(mixed)[None], None
+
+
+AttentionInterface.register(_ATTENTION, _attend)
+
+
+def _recur(
+    forward: Callable[[Tensor], Tensor], block: int, packed: list[_Span], hidden_states: Tensor, **_: Any
+) -> Tensor:
+    """A recurrent mixer keeps no state for each token, so it reads each row's prefix again."""
+    mixed = []
+    for span, part in zip(packed, hidden_states[0].split([span.size for span in packed]), strict=True):
+        whole = span.with_prefix(block, part.unflatten(0, (span.rows, -1)))
+        mixed.append(forward(whole)[:, span.start :].flatten(0, 1))
+    return torch.cat(mixed)[None]
+
+
+@contextmanager
+def _replaced(module: nn.Module, forward: Callable[..., Tensor]) -> Iterator[None]:
+    own = vars(module).get("forward")  # accelerate sets one on the instance
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        if own is None:
+            del vars(module)["forward"]
+        else:
+            vars(module)["forward"] = own

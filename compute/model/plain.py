@@ -1,0 +1,50 @@
+"""Edits by full batched passes with a hook. Serves any architecture, and is the fast path's oracle."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+
+_PASS_TOKENS = 4096
+_PASS_LOGITS = 2**27
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One token sequence, run once for each row of `deltas` [rows, d_model] added at (layer, position)."""
+
+    ids: Ids
+    n_scored: int
+    """How many of the last positions' logits are wanted."""
+    layer: int
+    position: int
+    deltas: Tensor
+
+
+def edited(lm: LanguageModel, layer: int, position: int, deltas: Tensor) -> AbstractContextManager[None]:
+    """Add row i of `deltas` to the residual of batch row i at one token."""
+
+    def add(residual: Tensor) -> Tensor:
+        residual = residual.clone()
+        residual[:, position] += deltas
+        return residual
+
+    return lm.tap(layer, add)
+
+
+def max_rows(lm: LanguageModel, branch: Branch) -> int:
+    return min(_PASS_TOKENS, _PASS_LOGITS // lm.vocab_size) // len(branch.ids)
+
+
+def logits(lm: LanguageModel, branches: Sequence[Branch]) -> Iterator[tuple[int, Tensor]]:
+    """Yield each branch's index and its fp32 logits [rows, n_scored, vocab]."""
+    for index, branch in enumerate(branches):
+        ids = torch.tensor([branch.ids] * len(branch.deltas), device=lm.device)
+        with edited(lm, branch.layer, branch.position, branch.deltas):
+            output = lm.hf(input_ids=ids, use_cache=False).logits
+        yield index, output[:, -branch.n_scored :].float()
