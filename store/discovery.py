@@ -1,0 +1,16 @@
+"""Finding what a package's modules declare, so that adding a file is all it takes to add a table or stage."""
+
+import importlib
+import pkgutil
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def declared_in(package: str, kind: type[T]) -> list[T]:
+    """The module-level instances of `kind` in a package's modules, each once, by module name."""
+    found: dict[int, T] = {}
+    for info in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        module = importlib.import_module(f"{package}.{info.name}")
+        found |= {id(value): value for value in vars(module).values() if isinstance(value, kind)}
+    return list(found.values())

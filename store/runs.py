@@ -1,0 +1,152 @@
+"""A run on disk: where its files lie, its manifest and its ledger of finished units."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from store.errors import TwinLensError
+
+FORMAT = 1
+NAME_RULE = "up to 64 letters, digits, dots, dashes and underscores, beginning with a letter or digit"
+
+
+class StoredFile(BaseModel, frozen=True):
+    table: str = Field(pattern=r"^\w+$")
+    path: str = Field(pattern=r"^(layer=-?\d+/)?\w+\.parquet$")
+    """Below the run's folder of that table."""
+    rows: int
+    sha256: str
+
+
+class Unit(BaseModel, frozen=True):
+    """One line of the ledger: a finished piece of work."""
+
+    name: str = Field(pattern=r"^\w+$")
+    stage: str
+    files: tuple[StoredFile, ...]
+    seconds: float = 0.0
+    environment: dict[str, str] = {}
+    """Device and library versions: recorded, not hashed."""
+
+
+class Manifest(BaseModel, frozen=True):
+    format: int = FORMAT
+    origin: Literal["study", "import"] = "study"
+    created: str
+    seed: int
+    study: dict[str, Any] = {}
+    """The settings, without this machine's paths."""
+    provenance: dict[str, Any] = {}
+    stages: dict[str, int] = {}
+    """The number of units planned for each stage, in running order. The ledger says how many are done."""
+
+    @property
+    def model_name(self) -> str:
+        return self.provenance.get("model", {}).get("name") or "an unnamed model"
+
+
+class StageStatus(BaseModel, frozen=True):
+    stage: str
+    done: int
+    planned: int
+    seconds: float
+
+
+def check_name(name: str) -> str:
+    # In a partition's path, "null" would be read as no name at all.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name.lower() == "null":
+        raise TwinLensError(f"{name!r} cannot name a run. Use {NAME_RULE}, other than 'null'.")
+    return name
+
+
+@dataclass(frozen=True)
+class Run:
+    root: Path
+    name: str
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / "runs" / self.name
+
+    @property
+    def manifest_file(self) -> Path:
+        return self.folder / "manifest.json"
+
+    @property
+    def ledger_file(self) -> Path:
+        return self.folder / "ledger.jsonl"
+
+    @property
+    def cache(self) -> Path:
+        """Units that are being written, or that a changed setting has superseded."""
+        return self.root / "cache" / f"run={self.name}"
+
+    def table_folders(self) -> list[Path]:
+        return sorted(self.root.glob(f"tables/*/run={self.name}"))
+
+    def path_of(self, file: StoredFile) -> Path:
+        return self.root / "tables" / file.table / f"run={self.name}" / file.path
+
+    def exists(self) -> bool:
+        return self.manifest_file.is_file()
+
+    def manifest(self) -> Manifest:
+        text = self.manifest_file.read_bytes()
+        try:
+            if (found := _Versioned.model_validate_json(text).format) > FORMAT:
+                raise TwinLensError(
+                    f"Run {self.name!r} is in store format {found}, and this TwinLens reads up to {FORMAT}. "
+                    "Upgrade TwinLens."
+                )
+            return Manifest.model_validate_json(text)
+        except ValidationError as error:
+            raise self._damaged(self.manifest_file) from error
+
+    def units(self) -> list[Unit]:
+        """The finished units. A last line without its newline was cut short by a kill, and does not count."""
+        try:
+            *lines, _ = self.ledger_file.read_bytes().split(b"\n")
+            return [Unit.model_validate_json(line) for line in lines]
+        except FileNotFoundError:
+            return []
+        except ValidationError as error:
+            raise self._damaged(self.ledger_file) from error
+
+    def status(self) -> list[StageStatus]:
+        units = self.units()
+        statuses = []
+        for stage, planned in self.manifest().stages.items():
+            seconds = [unit.seconds for unit in units if unit.stage == stage]
+            statuses.append(
+                StageStatus(stage=stage, done=len(seconds), planned=planned, seconds=sum(seconds))
+            )
+        return statuses
+
+    def unfinished(self) -> list[str]:
+        return [status.stage for status in self.status() if status.done < status.planned]
+
+    def _damaged(self, file: Path) -> TwinLensError:
+        return TwinLensError(
+            f"{file} is damaged. Restore it from a copy, or remove the run with `twinlens rm {self.name}`."
+        )
+
+
+class _Versioned(BaseModel):
+    format: int
+
+
+def list_runs(root: Path) -> list[Run]:
+    return [Run(root, file.parent.name) for file in sorted(root.glob("runs/*/manifest.json"))]
+
+
+def find_run(root: Path, name: str) -> Run:
+    if not (run := Run(root, name)).exists():
+        known = ", ".join(other.name for other in list_runs(root)) or "none"
+        raise TwinLensError(f"The store {root} has no run {name!r}. Its runs: {known}.")
+    return run

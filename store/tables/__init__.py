@@ -1,0 +1,1 @@
+"""The declared tables. Each `Table` in a module here is also a view of the same name."""

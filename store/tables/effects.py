@@ -1,0 +1,71 @@
+"""The rows of every causal experiment, and the resampling statistics over them."""
+
+from store.schema import BOOL, CONCEPT, DICTIONARY, INT, INTS, LAYER, REAL, REALS, TEXT, Column, Table
+from store.tables.texts import POSITION, PROMPT, TARGET, TASK
+
+EXPERIMENT = Column("experiment", TEXT, "The experiment that listed the edit.")
+EDIT_ID = Column("edit_id", TEXT, "The edit. Its reference and its controls carry the same id.")
+POLICY = Column(
+    "policy", TEXT, "How the token was chosen, such as `final_token` or `max_feature_activation`."
+)
+NULL_KIND = Column("null_kind", TEXT, "What the controls are drawn from, such as `isotropic`.")
+
+EFFECTS = Table(
+    "effects",
+    "What an edit, its zero row and each of its controls do to a target.",
+    ("experiment", "edit_id", "target", "condition", "null_kind", "control_index"),
+    (
+        EXPERIMENT,
+        EDIT_ID,
+        TASK,
+        CONCEPT,
+        POLICY,
+        PROMPT,
+        TARGET,
+        LAYER,
+        POSITION,
+        Column("direction", TEXT, "What the delta lies along: `feature`, `set`, `baseline` or `lens`."),
+        DICTIONARY,
+        Column("features", INTS, "The edited features; empty for a direction that is not an SAE's."),
+        Column("mode", TEXT, "`ablate`, `scale` or `inject`."),
+        Column(
+            "coefficient", REAL, "The factor on the activation (0 for an ablation), or the amount injected."
+        ),
+        Column("condition", TEXT, "`reference` (a delta of zero), `edit` or `control`."),
+        NULL_KIND,
+        Column("control_index", INT, "The control's zero-based number within its null."),
+        Column("norm", REAL, "The length of the delta."),
+        Column("effect", REAL, "The change in mean log probability per target token, in nats."),
+        Column("js", REAL, "Jensen-Shannon divergence from the reference at the last prompt token, in nats."),
+        Column("token", TEXT, "The text of the edited token."),
+        Column("activations", REALS, "The code of each of `features` at that token, before the edit."),
+        Column("active", BOOL, "Whether any edited feature fires there. If not, an ablation tests nothing."),
+        Column("own_target", BOOL, "Whether `target` is the task's own, not an alternative."),
+        Column("n_target_tokens", INT, "The target's length. Times `effect`, it gives the change in total."),
+        Column("logprob", REAL, "Mean log probability per target token under this row's delta."),
+        Column("first_logprob", REAL, "Log probability of the target's first token."),
+        Column("first_effect", REAL, "The change in `first_logprob`."),
+        Column("first_rank", INT, "1 + the number of logits above that of the target's first token."),
+        Column("top1_changed", BOOL, "Whether the most likely next token differs from the reference's."),
+        Column("drift", REAL, "The reference's `logprob` less that of an unbatched pass: numerical noise."),
+        Column("drift_js", REAL, "Jensen-Shannon divergence between those two passes."),
+    ),
+)
+
+PAIRED_TESTS = Table(
+    "paired_tests",
+    "Resampling over tasks of the advantage of edits over their controls. Read it through `causal_comparisons`.",
+    ("experiment", "policy", "set_size", "null_kind", "measure", "subset", "concept"),
+    (
+        EXPERIMENT,
+        POLICY,
+        Column("set_size", INT, "The number of features edited together."),
+        NULL_KIND,
+        Column("measure", TEXT, "`effect` (its magnitude) or `js`."),
+        Column("subset", TEXT, "`all` tasks, the inactive ones as zeros, or the `active` ones only."),
+        CONCEPT._replace(description="The concept; null for all concepts together."),
+        Column("ci_low", REAL, "Lower end of the advantage's 95% percentile bootstrap interval."),
+        Column("ci_high", REAL, "Upper end of that interval."),
+        Column("p_value", REAL, "Two-sided sign-flip test of the advantage."),
+    ),
+)

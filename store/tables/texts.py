@@ -1,0 +1,104 @@
+"""What was submitted to the model, and what the dictionaries read in it."""
+
+from store.schema import (
+    BOOL,
+    CONCEPT,
+    DICTIONARY,
+    FEATURE,
+    FLOAT32,
+    INT,
+    INTS,
+    LAYER,
+    REAL,
+    REALS,
+    TEXT,
+    TEXTS,
+    VECTOR,
+    Column,
+    Table,
+)
+
+PROMPT_ID = Column("prompt_id", TEXT, "The labelled prompt's zero-based place in its file.")
+PROMPT = Column("prompt", TEXT, "The prompt, with its spaces.")
+TASK = Column("task", TEXT, "The task's id.")
+TARGET = Column("target", TEXT, "The text whose probability after the prompt is measured.")
+TOKEN_IDS = Column("token_ids", INTS, "The ids submitted to the model, BOS included.")
+TOKENS = Column("tokens", TEXTS, "The text of each submitted id.")
+POSITION = Column("position", INT, "A zero-based index into the stored token ids, BOS included.")
+ACTIVATION = Column("activation", FLOAT32, "The feature's code at the token.")
+SOURCE = Column("source", TEXT, "`prompt` for a labelled prompt, `task` for a task's prompt.")
+TEXT_ID = Column("text_id", TEXT, "The `prompt_id` or the `task`, as `source` says.")
+
+PROMPTS = Table(
+    "prompts",
+    "The labelled prompts and their split.",
+    ("prompt_id",),
+    (
+        PROMPT_ID,
+        CONCEPT,
+        Column("pair_id", TEXT, "Shared by the wordings of one paraphrase pair within a concept."),
+        Column("wording", INT, "The prompt's zero-based place in its pair."),
+        Column("split", TEXT, "`train` or `test`. A pair never straddles the split."),
+        PROMPT,
+        TOKEN_IDS,
+        TOKENS,
+    ),
+)
+
+TASKS = Table(
+    "tasks",
+    "The causal tasks.",
+    ("task",),
+    (TASK, CONCEPT, PROMPT, TARGET, TOKEN_IDS, TOKENS, Column("target_ids", INTS, "The target's token ids.")),
+)
+
+ACTIVATIONS = Table(
+    "activations",
+    "Each active feature at each token. Zeros and masked tokens have no row.",
+    ("layer", "feature", "source", "text_id", "position"),
+    (LAYER, DICTIONARY, FEATURE, SOURCE, TEXT_ID, POSITION, ACTIVATION),
+    by_layer=True,
+)
+
+TOKEN_STATS = Table(
+    "token_stats",
+    "How well a dictionary reconstructs the residual h at each token, as ĥ.",
+    ("layer", "source", "text_id", "position"),
+    (
+        LAYER,
+        DICTIONARY,
+        SOURCE,
+        TEXT_ID,
+        POSITION,
+        Column("is_final", BOOL, "Whether this is the prompt's last token."),
+        Column("sink", BOOL, "Position 0, a special token, or above ten times the prompt's median norm."),
+        Column("masked", BOOL, "A sink that `mask_sinks` leaves out of pooling and of edit sites."),
+        Column("norm", FLOAT32, "‖h‖."),
+        Column("cosine", FLOAT32, "cos(h, ĥ)."),
+        Column("nmse", FLOAT32, "‖h − ĥ‖² / ‖h‖², uncentred."),
+        Column("n_active", INT, "The number of active features."),
+        Column(
+            "top5_mass", FLOAT32, "The five largest codes' share of the sum of codes; 0 if none is active."
+        ),
+        Column("entropy", FLOAT32, "Entropy of the codes' shares over log(n_active); 0 below two."),
+    ),
+)
+
+RESIDUALS = Table(
+    "residuals",
+    "Each labelled prompt's dense residual, from which probes are rebuilt without the model.",
+    ("layer", "prompt_id"),
+    (LAYER, PROMPT_ID, Column("final", VECTOR, "The residual at the last token.")),
+)
+
+RESIDUAL_SUMS = Table(
+    "residual_sums",
+    "Sums of the labelled prompts' unmasked residuals, which give their mean and so their variance.",
+    ("layer", "first_prompt_id"),
+    (
+        LAYER,
+        Column("first_prompt_id", TEXT, "The first of the consecutive prompts that were summed."),
+        Column("total", REALS, "The sum of the residuals."),
+        Column("total_squared_norm", REAL, "The sum of their squared norms."),
+    ),
+)

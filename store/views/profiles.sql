@@ -1,0 +1,10 @@
+-- Each feature's maximum over a prompt's unmasked tokens. A feature that never fires there has no row.
+-- activation: The largest code.
+-- position: The first token with that code.
+-- n_tokens_active: The number of tokens at which the feature fires.
+SELECT run, layer, dictionary, feature, source, text_id,
+       max(activation) AS activation,
+       first(position ORDER BY activation DESC, position) AS position,
+       count(*) AS n_tokens_active
+FROM activations
+GROUP BY ALL

@@ -1,0 +1,171 @@
+"""The one writer of a run.
+
+A unit is written whole in the cache, its files are renamed into `tables/`, and it is finished once the
+ledger lists it. A kill at any point leaves at worst files that the ledger does not list; readers ignore
+them, and the next writer moves them back to the cache.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from store.atomic import replacing, write_text
+from store.errors import TwinLensError
+from store.hashing import file_sha256
+from store.runs import Manifest, Run, StoredFile, Unit
+from store.schema import Rows, tables
+
+_ROW_GROUP = 122_880
+_RECEIPT = "unit.json"
+
+
+def write_files(folder: Path, unit: str, rows: Rows) -> tuple[StoredFile, ...]:
+    """Validate a unit's rows and write them as `folder/<table>/[layer=<n>/]<unit>.parquet`."""
+    files = []
+    for name, records in rows.items():
+        table = tables()[name].conform(records)
+        table = table.append_column("unit", pa.repeat(unit, len(table)))
+        parts = {"": table}
+        if tables()[name].by_layer:
+            layers = pc.unique(table["layer"]).to_pylist()
+            parts = {
+                f"layer={n}/": table.filter(pc.field("layer") == n).drop_columns("layer") for n in layers
+            }
+        for prefix, part in parts.items():
+            if len(part):
+                path = f"{prefix}{unit}.parquet"
+                with replacing(folder / name / path) as scratch:
+                    pq.write_table(part, scratch, compression="zstd", row_group_size=_ROW_GROUP)
+                sha256 = file_sha256(folder / name / path)
+                files.append(StoredFile(table=name, path=path, rows=len(part), sha256=sha256))
+    return tuple(files)
+
+
+class Writer:
+    """Get one from `writing`, which holds the run's lock."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.units = {unit.name: unit for unit in run.units()}
+        # A unit with a missing or damaged file counts as not done, so that a resume mends it.
+        self.retire({name for name, unit in self.units.items() if not self._intact(unit)})
+
+    def set_manifest(self, manifest: Manifest) -> None:
+        _update(self.run.manifest_file, manifest.model_dump_json(indent=1))
+
+    def add(
+        self,
+        name: str,
+        stage: str,
+        rows: Rows,
+        seconds: float = 0.0,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        folder = self.run.cache / name
+        shutil.rmtree(folder, ignore_errors=True)
+        files = write_files(folder, name, rows)
+        unit = Unit(name=name, stage=stage, files=files, seconds=seconds, environment=dict(environment or {}))
+        write_text(folder / _RECEIPT, unit.model_dump_json())
+        self._publish(unit)
+
+    def restore(self, name: str) -> bool:
+        """Bring back a unit that lies whole in the cache, if there is one."""
+        if not (receipt := self.run.cache / name / _RECEIPT).exists():
+            return False
+        unit = Unit.model_validate_json(receipt.read_bytes())
+        if whole := all(_matches(self._cached(unit, file), file) for file in unit.files):
+            self._publish(unit)
+        return whole
+
+    def retire(self, names: set[str]) -> None:
+        """Take units out of the tables. They stay in the cache, in case their settings come back."""
+        for name in names & self.units.keys():
+            write_text(self.run.cache / name / _RECEIPT, self.units.pop(name).model_dump_json())
+        if self.run.ledger_file.exists():
+            _update(
+                self.run.ledger_file, "".join(unit.model_dump_json() + "\n" for unit in self.units.values())
+            )
+        listed = {self.run.path_of(file) for unit in self.units.values() for file in unit.files}
+        for folder in self.run.table_folders():
+            for path in set(folder.rglob("*.parquet")) - listed:
+                _move(path, self.run.cache / path.stem / folder.parent.name / path.relative_to(folder))
+            _prune(folder)
+
+    def _publish(self, unit: Unit) -> None:
+        for file in unit.files:
+            _move(self._cached(unit, file), self.run.path_of(file))
+        with self.run.ledger_file.open("a", encoding="utf-8", newline="") as ledger:
+            ledger.write(unit.model_dump_json() + "\n")
+            ledger.flush()
+            os.fsync(ledger.fileno())
+        self.units[unit.name] = unit
+        shutil.rmtree(self.run.cache / unit.name)
+
+    def _cached(self, unit: Unit, file: StoredFile) -> Path:
+        return self.run.cache / unit.name / file.table / file.path
+
+    def _intact(self, unit: Unit) -> bool:
+        return all(_matches(self.run.path_of(file), file) for file in unit.files)
+
+
+@contextmanager
+def locked(run: Run) -> Iterator[None]:
+    lock = filelock.FileLock(run.root / "cache" / f"{run.name}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise TwinLensError(
+            f"Another process is writing run {run.name!r} in {run.root}. Wait for it, or stop it."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def writing(run: Run) -> Iterator[Writer]:
+    with locked(run):
+        if run.exists():
+            run.manifest()  # refuses a newer format before anything is touched
+        yield Writer(run)
+
+
+def remove(run: Run) -> None:
+    """Delete a run. Its ledger goes first and its manifest last, so that an interrupted call can be repeated."""
+    with locked(run):
+        run.ledger_file.unlink(missing_ok=True)
+        for folder in run.table_folders():
+            shutil.rmtree(folder)
+            _prune(folder.parent)
+        shutil.rmtree(run.cache, ignore_errors=True)
+        shutil.rmtree(run.folder)
+
+
+def _matches(path: Path, file: StoredFile) -> bool:
+    return path.is_file() and file_sha256(path) == file.sha256
+
+
+def _update(path: Path, text: str) -> None:
+    if not path.exists() or path.read_bytes() != text.encode():
+        with replacing(path) as scratch:
+            scratch.write_bytes(text.encode())
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+def _prune(folder: Path) -> None:
+    """Remove a folder, and those in it, if they are empty."""
+    for path in [*folder.glob("layer=*"), folder]:
+        with suppress(OSError):
+            path.rmdir()
