@@ -45,3 +45,66 @@ def _load(location):
     from compute.model.source import ModelSource
 
     return LanguageModel.load(ModelSource(location), device="cpu")
+
+
+@pytest.fixture
+def tiny_study(tiny_folder, tmp_path):
+    """Changes -> the path of a study file on the tiny Llama; see `tests.studies.write_study`."""
+    from tests.studies import write_study
+
+    return lambda **changes: write_study(tmp_path / "study", tiny_folder(), **changes)
+
+
+@pytest.fixture(scope="session")
+def tiny_store(tiny_folder, tmp_path_factory):
+    """A store with the finished run `tiny`, whose study lies in `../study`. Shared: copy it before changing it."""
+    import twinlens
+    from tests.studies import write_study
+
+    folder = tmp_path_factory.mktemp("finished")
+    twinlens.run(write_study(folder / "study", tiny_folder()), folder / "store")
+    return folder / "store"
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Arguments -> (exit code, stdout, stderr) of the `twinlens` command, run in this process."""
+    from twinlens.cli import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr("sys.argv", ["twinlens", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return (stopped.value.code or 0, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def open_page(monkeypatch):
+    """(store, page name, URL parameters) -> that page after one run under Streamlit's AppTest."""
+    from streamlit.testing.v1 import AppTest
+
+    def render(store, page, **parameters):
+        monkeypatch.setenv("TWINLENS_STORE", str(store))
+        app = AppTest.from_file(
+            str(Path(__file__).parents[1] / "dashboard" / "app.py"), default_timeout=120
+        ).run()
+        app.switch_page(f"app_pages/{page}.py")
+        app.query_params.update({name: str(value) for name, value in parameters.items()})
+        app.run()
+        assert not app.exception, app.exception[0].stack_trace
+        return app
+
+    return render
+
+
+@pytest.fixture
+def browser():
+    from tests.browser import CHROMIUM, browsing
+
+    if CHROMIUM is None:
+        pytest.skip("Chromium is not on PATH")
+    with browsing() as context:
+        yield context

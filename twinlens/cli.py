@@ -1,6 +1,7 @@
 """The `twinlens` command: gathers the modules of `twinlens.commands`, and turns errors into messages."""
 
 import importlib
+import logging
 import os
 import pkgutil
 import sys
@@ -25,6 +26,7 @@ for module in pkgutil.iter_modules(commands.__path__):
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    logging.basicConfig(format="Note: %(message)s")
     try:
         with naming_missing_extras():
             app()

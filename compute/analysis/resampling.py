@@ -1,0 +1,50 @@
+"""Intervals and tests for the mean of paired differences."""
+
+import numpy as np
+from scipy import stats
+
+BOOTSTRAP_DRAWS = 5_000
+EXACT_UP_TO = 18
+SIGN_FLIP_DRAWS = 20_000
+
+_ENTRIES_AT_ONCE = 2**22
+
+
+def bootstrap_interval(values: np.ndarray, seed: int) -> tuple[float, float] | tuple[None, None]:
+    """The 95% percentile bootstrap interval of the mean. One value has none."""
+    if len(values) < 2:
+        return None, None
+    low, high = stats.bootstrap(
+        (values,), np.mean, n_resamples=BOOTSTRAP_DRAWS, batch=_batch(values), method="percentile", rng=seed
+    ).confidence_interval
+    return float(low), float(high)
+
+
+def sign_flip_p(differences: np.ndarray, seed: int) -> float:
+    """The share of sign patterns whose |mean| is at least the observed one.
+
+    Exact up to 18 non-zero differences; beyond, (hits + 1) / 20,001 from random patterns; 1 if all are zero.
+    """
+    differences = differences[differences != 0]
+    if len(differences) > EXACT_UP_TO:
+        return float(
+            stats.permutation_test(
+                (differences,),
+                lambda x, axis: np.abs(x.sum(axis)),
+                permutation_type="samples",
+                alternative="greater",
+                n_resamples=SIGN_FLIP_DRAWS,
+                batch=_batch(differences),
+                rng=seed,
+            ).pvalue
+        )
+    # scipy enumerates patterns one at a time, which takes seconds for each test at this size.
+    sums = np.zeros(1)
+    for difference in differences:
+        sums = np.concatenate([sums + difference, sums - difference])
+    rounding = 1e-12 * np.abs(differences).sum()
+    return float(np.mean(np.abs(sums) >= abs(sums[0]) - rounding))
+
+
+def _batch(values: np.ndarray) -> int:
+    return max(1, _ENTRIES_AT_ONCE // len(values))

@@ -1,0 +1,24 @@
+"""Tasks as the model sees them: a prompt's ids, and targets to score after it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    text: str
+    ids: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Case:
+    task: str
+    concept: str | None
+    prompt: str
+    ids: tuple[int, ...]
+    target: Target
+    alternatives: tuple[Target, ...] = ()
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What a unit hashes of it. One that scores the alternatives hashes those too."""
+        return (self.task, self.concept, self.prompt, self.ids, self.target)

@@ -1,0 +1,1 @@
+"""One file for each experiment: it lists edits or reads, and declares its `Stage`."""

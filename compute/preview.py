@@ -1,0 +1,50 @@
+"""What `check` shows of a study: its token ids, the work that it plans and the memory that it needs."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from compute.model.language_model import DTYPES
+from compute.plan import Planned, plan
+from compute.setup import Setup
+from compute.stages import Stage
+from compute.study import Study
+
+_WORKING_BYTES = 1.5e9
+"""The libraries, and one pass's activations and logits, as measured on the example."""
+
+
+def preview(study: Study) -> Iterator[str]:
+    setup = Setup(study)
+    planned = plan(setup)
+    for entry in planned:
+        if isinstance(entry.step, Stage) and entry.step.preview:
+            yield from entry.step.preview(setup)
+            yield ""
+    source = setup.source
+    bos = "with" if source.adds_bos(study.model.bos) else "without"
+    yield f"Model: {source.name}, {source.n_layers} blocks of width {source.d_model}, {study.model.dtype}, {bos} a BOS."
+    for layer, file in setup.dictionaries.items():
+        facts = file.provenance
+        yield f"Dictionary {file.id}: layer {layer}, {file.width:,} features, {facts['architecture']}, {facts['format']} format."
+    yield from _work(planned)
+    yield _memory(setup)
+    yield f"The study {study.name} is valid."
+
+
+def _work(planned: Sequence[Planned]) -> Iterator[str]:
+    yield f"\n{'Stage':<20}{'Units':>6}{'Sequences':>11}"
+    for entry in planned:
+        sequences = sum(work.sequences for work in entry.work)
+        yield f"{entry.step.name:<20}{len(entry.work):>6}{f'{sequences:,}' if sequences else '':>11}  {entry.step.summary}"
+    yield "Sequences are upper bounds: the edits of an inactive feature are not run.\n"
+
+
+def _memory(setup: Setup) -> str:
+    with torch.device("meta"):
+        shell = AutoModelForCausalLM.from_config(setup.source.config)
+    model = sum(p.numel() for p in shell.parameters()) * DTYPES[setup.study.model.dtype].itemsize
+    dictionaries = sum(2 * file.width * file.d_model * 4 for file in setup.dictionaries.values())
+    total = model + dictionaries + _WORKING_BYTES
+    return f"Memory: about {total / 1e9:.1f} GB, with {model / 1e9:.2f} for the model and {dictionaries / 1e9:.2f} for dictionaries."

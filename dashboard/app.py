@@ -1,0 +1,47 @@
+"""The dashboard's entry point: `twinlens serve` runs this with Streamlit."""
+
+from pathlib import Path
+
+import streamlit as st
+
+from dashboard.context import choose_run
+from dashboard.marks import escaped
+from store.errors import TwinLensError
+
+SECTIONS = {
+    "Results": {
+        "overview": "Overview",
+        "concepts": "Concepts",
+        "causal": "Causal tests",
+        "evidence": "Evidence",
+    },
+    "Features": {
+        "features": "Features",
+        "interventions": "Interventions",
+        "concordance": "Concordance",
+        "profiles": "Cross-target profiles",
+    },
+    "Lens": {
+        "lens_explorer": "Lens explorer",
+        "lens_results": "Lens results",
+        "two_lenses": "The two lenses",
+    },
+    "Live": {"workbench": "Workbench", "jobs": "Jobs"},
+    "Store": {"sql": "SQL", "runs": "Runs", "compare": "Compare runs"},
+}
+
+st.set_page_config(page_title="TwinLens", layout="wide")
+pages = {
+    section: [
+        st.Page(f"app_pages/{name}.py", title=title)
+        for name, title in titles.items()
+        if (Path(__file__).parent / f"app_pages/{name}.py").exists()
+    ]
+    for section, titles in SECTIONS.items()
+}
+page = st.navigation(pages, expanded=True)
+try:
+    if choose_run():
+        page.run()
+except TwinLensError as error:
+    st.error(escaped(str(error)))

@@ -1,0 +1,18 @@
+"""How well features and probes read the concepts, and how faithful the dictionaries are."""
+
+import streamlit as st
+
+from dashboard.figures.concepts import CATALOGUE, PARAPHRASES, PREDICTION, RECONSTRUCTION
+from dashboard.widgets import choose, show
+
+POOLINGS = {"profile": "Maximum over tokens", "final_token": "Final token"}
+
+st.title("Concepts")
+selected = show(PREDICTION)
+if concept := choose("Concept", selected["concept"].to_list(), "concept"):
+    show(CATALOGUE, concept=concept)
+    show(RECONSTRUCTION)
+    show(
+        PARAPHRASES,
+        pooling=choose("Compare prompts' codes by", list(POOLINGS), "pooling", POOLINGS.__getitem__),
+    )

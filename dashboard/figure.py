@@ -1,0 +1,40 @@
+"""What a figure is. It holds no Streamlit call, so that a page and a report can both draw it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from dashboard.marks import visible, visible_edges
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    """A chart, one sentence on what it shows, a caveat, then the table."""
+
+    title: str
+    sql: str
+    """Over one run's views. A page gives the values of its `$name` marks."""
+    says: Callable[[pl.DataFrame], str]
+    """Plain text, never Markdown."""
+    chart: Callable[[pl.DataFrame], Any] | None = None
+    caveat: str
+    empty: str
+    """Why there may be no rows."""
+    columns: Mapping[str, str]
+    """The columns that the table shows, with their headings."""
+
+
+def with_visible_spaces(rows: pl.DataFrame) -> pl.DataFrame:
+    """Mark the white space in columns named `prompt`, and in those whose names end in `token` or `target`."""
+    texts = [name for name, kind in rows.schema.items() if kind == pl.String]
+    markers = {name: visible for name in texts if name.endswith(("token", "target"))}
+    markers |= {name: visible_edges for name in texts if name == "prompt"}
+    return rows.with_columns(pl.col(name).map_elements(mark, pl.String) for name, mark in markers.items())
+
+
+def span(values: pl.Series, style: str) -> str:
+    """The range of a column in words, such as "0.71 to 0.84", with `style` as in `format`."""
+    low, high = format(values.min(), style), format(values.max(), style)
+    return low if low == high else f"{low} to {high}"

@@ -1,0 +1,181 @@
+"""Figures on the causal test: the selected features' edits against their controls."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figure import Figure
+from dashboard.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
+from store.findings import POLICY_WORDS, p_text
+
+NO_TASKS = "This run has no causal test: its study needs [sae], [concepts] and [causal] sections."
+_SIZE_ONLY = "Magnitudes ignore direction, and a task where the feature is inactive counts as zero."
+_SERIES = {"Feature edits": BLUE, "Random directions": GREY}
+_PROMPT_CHARACTERS = 34
+
+_COMPARISON = {
+    "n_active": "Active tasks",
+    "n_tasks": "Tasks",
+    "ratio": "Ratio",
+    "advantage": "Advantage (nats)",
+    "ci_low": "95% low",
+    "ci_high": "95% high",
+    "p_value": "p",
+    "strength": "Evidence",
+}
+
+
+def _coverage(row: dict[str, Any]) -> str:
+    ratio = "untested" if row["ratio"] is None else f"{row['ratio']:.2f}×"
+    return f"{ratio}, active in {row['n_active']} of {row['n_tasks']}"
+
+
+def _paired_bars(rows: pl.DataFrame, labels: list[str]) -> Any:
+    named = rows.with_columns(label=pl.Series(labels)).rename(
+        dict(zip(("edit_mean", "control_mean"), _SERIES, strict=True))
+    )
+    return (
+        alt.Chart(named.unpivot(list(_SERIES), index="label", variable_name="series"))
+        .mark_bar()
+        .encode(
+            x=alt.X("value:Q", title="Mean absolute change in the target's log probability (nats a token)"),
+            y=row_axis("label"),
+            yOffset="series:N",
+            color=coloured("series", _SERIES),
+            tooltip=["series", alt.Tooltip("value:Q", title="nats", format=".4f")],
+        )
+        .properties(height=alt.Step(18))
+    )
+
+
+def _headline_says(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    if row["ratio"] is None:
+        return f"The selected features are active in none of the {row['n_tasks']} tasks."
+    return (
+        f"Edited {POLICY_WORDS[row['policy']]}, a selected feature moves the target {row['ratio']:.2f} times as much as "
+        f"random directions (active in {row['n_active']} of {row['n_tasks']} tasks, {p_text(row['p_value'])})."
+    )
+
+
+HEADLINE = Figure(
+    title="Feature edits against random directions",
+    sql=f"""
+SELECT *, CASE policy {" ".join(f"WHEN '{name}' THEN '{words.capitalize()}'" for name, words in POLICY_WORDS.items())} END AS site
+FROM causal_comparisons
+WHERE experiment = 'causal' AND null_kind = 'isotropic' AND measure = 'effect' AND subset = 'all' AND concept IS NULL
+ORDER BY policy DESC""",
+    says=_headline_says,
+    chart=lambda rows: _paired_bars(rows, [f"{r['site']}: {_coverage(r)}" for r in rows.to_dicts()]),
+    caveat=f"Each task's feature is ablated and doubled, beside random directions of the same length. {_SIZE_ONLY}",
+    empty=NO_TASKS,
+    columns={"site": "Edited", **_COMPARISON},
+)
+
+
+def _by_concept_says(rows: pl.DataFrame) -> str:
+    untested = rows["ratio"].null_count()
+    text = (
+        f"The feature outdoes its controls on average for {(rows['ratio'] > 1).sum()} of {len(rows)} concepts"
+    )
+    return f"{text}; for {untested} it never fires at the edited token." if untested else f"{text}."
+
+
+BY_CONCEPT = Figure(
+    title="By concept",
+    sql="""
+SELECT c.*, layer, feature, test_auroc
+FROM causal_comparisons c LEFT JOIN selected_features USING (concept)
+WHERE experiment = 'causal' AND null_kind = $null_kind AND policy = $policy AND measure = 'effect'
+  AND subset = 'all' AND concept IS NOT NULL
+ORDER BY concept""",
+    says=_by_concept_says,
+    chart=lambda rows: _paired_bars(rows, [f"{r['concept']}: {_coverage(r)}" for r in rows.to_dicts()]),
+    caveat=f"A concept has few tasks: with n active ones, p cannot fall below 2/2ⁿ. {_SIZE_ONLY}",
+    empty=NO_TASKS,
+    columns={
+        "concept": "Concept",
+        "layer": "Layer",
+        "feature": "Feature",
+        "test_auroc": "Held-out AUROC",
+        **_COMPARISON,
+    },
+)
+
+
+def _each_edit_says(rows: pl.DataFrame) -> str:
+    active = rows.filter("active")
+    if active.is_empty():
+        return f"The feature is inactive at the edited token in all {len(rows)} tasks, so nothing was tested."
+    return (
+        f"The feature is active in {len(active)} of {len(rows)} tasks. The edit lowers the target in "
+        f"{(active['effect'] < 0).sum()} and raises it in {(active['effect'] > 0).sum()}; in "
+        f"{(~active['effect'].is_between(active['low'], active['high'])).sum()} it lies outside the middle 95% of its controls."
+    )
+
+
+def _each_edit_chart(rows: pl.DataFrame) -> Any:
+    def label(row: dict[str, Any]) -> str:
+        cut = "…" if len(row["prompt"]) > _PROMPT_CHARACTERS else ""
+        return f"{row['task']}: {cut}{row['prompt'][-_PROMPT_CHARACTERS:]} → {row['target']}"
+
+    colours = {"Feature edit": VERMILION, "Controls, middle 95%": GREY}
+    labelled = rows.with_columns(label=pl.Series([label(row) for row in rows.to_dicts()]))
+    y = row_axis("label").scale(domain=labelled["label"].to_list())
+    tested = alt.Chart(labelled.filter("active")).encode(y=y, color=coloured("series", colours))
+    edit, controls = (tested.transform_calculate(series=repr(name)) for name in colours)
+    title = "Change in the target's log probability (nats a token)"
+    band = controls.mark_bar(height=9, opacity=0.55).encode(x=alt.X("low:Q", title=title), x2="high:Q")
+    tooltip = ["prompt", "target", "token", alt.Tooltip("effect:Q", format=".4f")]
+    point = edit.mark_point(size=80, filled=True, opacity=1).encode(x="effect:Q", tooltip=tooltip)
+    idle = alt.Chart(labelled.filter(~pl.col("active"))).mark_text(align="left", dx=6, color=GREY)
+    return (
+        band + guide(x=0) + point + idle.encode(x=alt.datum(0), y=y, text=alt.value("inactive"))
+    ).properties(height=alt.Step(21))
+
+
+EACH_EDIT = Figure(
+    title="Each edit against its controls",
+    sql="""
+SELECT task, concept, prompt, target, layer, features[1] AS feature, token, active, activations[1] AS activation,
+       if(active, effect, NULL) AS effect, control_low AS low, control_high AS high, specificity, tail, n_controls, drift
+FROM edit_stats
+WHERE experiment = 'causal' AND own_target AND policy = $policy AND mode = $mode AND null_kind = $null_kind
+ORDER BY concept, try_cast(task AS INTEGER), task""",
+    says=_each_edit_says,
+    chart=_each_edit_chart,
+    caveat="Inactive means untested, not without effect. The token is chosen by activation, never by outcome. The "
+    "tail is at least 1/(controls + 1), and drift is numerical noise, not an effect.",
+    empty=NO_TASKS,
+    columns={
+        "task": "Task",
+        "concept": "Concept",
+        "layer": "Layer",
+        "feature": "Feature",
+        "token": "Edited token",
+        "activation": "Activation",
+        "target": "Target",
+        "effect": "Effect (nats)",
+        "specificity": "× controls",
+        "tail": "Tail",
+        "n_controls": "Controls",
+        "drift": "Drift",
+        "prompt": "Prompt",
+    },
+)
+
+ALL_COMPARISONS = Figure(
+    title="Over all tasks",
+    sql="""
+SELECT *, if(measure = 'js', 'Next-token divergence', 'Target, in magnitude') AS measured,
+       if(subset = 'all', 'All', 'Active only') AS tasks
+FROM causal_comparisons
+WHERE experiment = 'causal' AND policy = $policy AND null_kind = $null_kind AND concept IS NULL
+ORDER BY measure, subset DESC""",
+    says=_headline_says,
+    caveat="Evidence is supported if the ratio is at least 1.5, the interval lies above zero and p is below 0.05; "
+    "suggestive on the ratio alone; else modest. Leaving inactive tasks out cannot change the ratio.",
+    empty=NO_TASKS,
+    columns={"measured": "Measure", "tasks": "Over", **_COMPARISON},
+)

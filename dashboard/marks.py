@@ -1,0 +1,23 @@
+"""Keeping prompts and tokens as text on a page."""
+
+import re
+
+_VISIBLE = str.maketrans({" ": "␣", "\n": "↵", "\t": "⇥", "\r": "␍"})
+_WORD_JOINER = "\u2060"
+
+
+def escaped(text: str) -> str:
+    """Text for an element that renders Markdown, which would otherwise format it and fetch its images."""
+    # A backslash stops neither bare links nor arrows, so those are broken with an invisible character.
+    text = re.sub(r"(?i)(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)|(?<=[-<>])(?=[->=])", _WORD_JOINER, text)
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+
+
+def visible(token: str) -> str:
+    """A token or target with its white space shown: labels and cells would drop it."""
+    return token.translate(_VISIBLE) or "∅"
+
+
+def visible_edges(text: str) -> str:
+    """A prompt, with the white space at its ends and its line breaks shown."""
+    return re.sub(r"^\s+|\s+$|[\n\r\t]", lambda found: visible(found[0]), text)

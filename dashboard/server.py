@@ -1,0 +1,38 @@
+"""Starting Streamlit in this process, with telemetry off."""
+
+import os
+import socket
+from pathlib import Path
+
+from streamlit.web import cli
+
+from dashboard.palette import BLUE
+from store.errors import TwinLensError
+
+_OPTIONS = {
+    "server.headless": "true",
+    "server.fileWatcherType": "none",
+    "browser.gatherUsageStats": "false",
+    # On a public address, the welcome message asks an outside service for this machine's own.
+    "logger.hideWelcomeMessage": "true",
+    "client.toolbarMode": "viewer",
+    "runner.magicEnabled": "false",
+    "theme.light.primaryColor": BLUE,
+    "theme.dark.primaryColor": BLUE,
+}
+
+
+def start(store: Path, host: str, port: int) -> None:
+    """Serve until interrupted."""
+    try:
+        family, *_ = socket.getaddrinfo(host, port)[0]
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        raise TwinLensError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port or --host."
+        ) from error
+    os.environ["TWINLENS_STORE"] = str(store.absolute())
+    print(f"Serving {store} at http://{host}:{port} (Ctrl-C stops it)", flush=True)
+    options = _OPTIONS | {"server.address": host, "server.port": str(port)}
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    cli.main(["run", str(Path(__file__).with_name("app.py")), *flags], standalone_mode=False)

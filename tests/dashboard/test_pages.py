@@ -1,0 +1,73 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import twinlens
+from store.findings import answer
+from store.reader import Reader
+from tests.browser import serving, settle
+from tests.stores import analysed, edit_rows, make_run
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted(page.stem for page in (ROOT / "dashboard" / "app_pages").glob("*.py"))
+
+
+def test_every_page_and_every_summary_works_without_torch(tiny_store, tmp_path):
+    store = shutil.copytree(tiny_store, tmp_path / "store")
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.without_torch", store, *PAGES], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert f"rendered {len(PAGES)} pages" in done.stdout
+
+
+def test_an_empty_store_says_what_to_do(open_page, tmp_path):
+    app = open_page(tmp_path / "nothing", "causal")
+    assert app.title[0].value == "No results yet" and "twinlens run example" in app.code[0].value
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_run_without_rows_breaks_no_page(open_page, tmp_path, page):
+    make_run(tmp_path, {})
+    app = open_page(tmp_path, page)
+    assert app.title and not app.error
+
+
+def test_an_untested_feature_is_shown_as_such(open_page, tmp_path):
+    analysed(tmp_path, {"causal": {"effects": edit_rows(0.0, [0.0], active=False)}})
+    assert any("Untested" in text.value for text in open_page(tmp_path, "overview").markdown)
+    assert any("nothing was tested" in text.value for text in open_page(tmp_path, "causal").markdown)
+
+
+def test_the_url_chooses_what_the_causal_page_shows(open_page, tiny_store):
+    shown = open_page(tiny_store, "causal", mode="Double", policy="At the final token").dataframe[0].value
+    stored = twinlens.open(tiny_store).sql(
+        "SELECT effect FROM effects WHERE experiment = 'causal' AND condition = 'edit' AND active AND own_target "
+        "AND mode = 'scale' AND policy = 'final_token'"
+    )
+    assert sorted(shown["effect"].dropna()) == sorted(stored["effect"]) != []
+
+
+@pytest.mark.browser
+def test_a_reader_goes_from_the_answer_to_the_edits(browser, tiny_store, tmp_path):
+    store = shutil.copytree(tiny_store, tmp_path / "store")
+    hostile = "![x](http://127.0.0.1:9/x.png) **b** $x$ :red[r] www.example.org a->b"
+    analysed(store, {"causal": {"effects": edit_rows(1.0, [0.5], concept=hostile, prompt=hostile)}}, "odd")
+    (tmp_path / "store.py").write_text("raise SystemExit('the wrong module')")
+    requests = []
+    browser.on("request", lambda request: requests.append(request.url))
+    with serving(store, cwd=tmp_path) as url:
+        page, other = browser.new_page(), browser.new_page()
+        page.goto(f"{url}/?run=tiny")
+        other.goto(f"{url}/?run=odd")
+        expect(page.get_by_text(answer(Reader(store, "tiny")))).to_be_visible()
+        expect(other.locator("svg.marks").get_by_text(hostile)).to_be_attached()
+        page.get_by_role("link", name="Causal tests").click()
+        expect(page.locator("svg.marks").get_by_text("The dog sat on the → ␣mat")).to_be_attached()
+        settle(page)
+        assert "run=tiny" in page.url
+    assert [request for request in requests if not request.startswith(url)] == []

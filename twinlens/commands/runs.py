@@ -1,0 +1,66 @@
+"""`runs`, `verify` and `rm`: looking after the runs of a store."""
+
+from typing import Annotated
+
+import typer
+
+from twinlens.console import DEFAULT_STORE, StoreOption
+
+app = typer.Typer()
+
+
+@app.command()
+def runs(store: StoreOption = DEFAULT_STORE) -> None:
+    """List the runs in the store."""
+    from store.errors import TwinLensError
+    from store.runs import list_runs
+
+    found = list_runs(store)
+    if not found:
+        print(f"The store {store} has no runs. `twinlens run example` makes one.")
+    width = max((len(run.name) for run in found), default=0)
+    for run in found:
+        try:
+            manifest, unfinished = run.manifest(), run.unfinished()
+            state = f"unfinished: {', '.join(unfinished)}" if unfinished else "complete"
+            facts = f"{manifest.created}  {manifest.model_name}  {state}"
+        except TwinLensError as error:
+            facts = str(error)
+        print(f"{run.name:<{width}}  {facts}")
+
+
+@app.command()
+def verify(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="By default, every run.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Check schemas, hashes and keys, and summaries against their raw rows. Exits with 1 on a fault."""
+    from compute.summaries import unsupported
+    from store.errors import TwinLensError
+    from store.integrity import problems
+    from store.reader import Reader
+    from twinlens.api import existing_store
+
+    chosen, sound = Reader(existing_store(store), run).runs(), True
+    if not chosen:
+        print(f"The store {store} has no runs.")
+    for stored in chosen:
+        try:
+            stored.manifest()
+            faults = problems(stored) or unsupported(stored)
+        except TwinLensError as error:
+            faults = [str(error)]
+        sound &= not faults
+        for line in faults or [f"{len(stored.units())} units verified."]:
+            print(f"{stored.name}: {line}")
+    raise typer.Exit(0 if sound else 1)
+
+
+@app.command()
+def rm(run: Annotated[str, typer.Argument(metavar="RUN")], store: StoreOption = DEFAULT_STORE) -> None:
+    """Delete a run and all its rows."""
+    from store.runs import find_run
+    from store.writer import remove
+
+    remove(find_run(store, run))
+    print(f"Removed run {run} from {store}.")

@@ -1,0 +1,74 @@
+"""`init`, `check` and `run`: from a study file to rows in the store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from store.errors import TwinLensError
+from twinlens.console import DEFAULT_STORE, StoreOption
+
+app = typer.Typer()
+
+StudyArgument = Annotated[
+    str, typer.Argument(metavar="STUDY", help="A TOML file, or a built-in study's name.")
+]
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], store: StoreOption = DEFAULT_STORE) -> None:
+    """Write a starter study with sample files."""
+    import shlex
+    import shutil
+
+    from compute.builtin import DATA
+
+    sources = [*sorted((DATA / "starter").iterdir()), DATA / "example" / "dictionaries"]
+    if taken := [source.name for source in sources if (folder / source.name).exists()]:
+        raise TwinLensError(
+            f"{folder} already holds {', '.join(taken)}, which would be lost. Choose another folder."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in sources:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, folder / source.name)
+    study = shlex.quote(str(folder / "study.toml"))
+    print(f"Wrote {', '.join(source.name for source in sources)} to {folder}. Edit them, then:")
+    print(f"  twinlens check {study}\n  twinlens run {study}\n  twinlens serve")
+
+
+@app.command()
+def check(study: StudyArgument, store: StoreOption = DEFAULT_STORE) -> None:
+    """Validate a study, and show its token ids, planned work and memory. Loads no weights."""
+    from compute.study import load_study
+
+    loaded = load_study(study)
+
+    from compute.preview import preview
+
+    print("\n".join(preview(loaded)))
+
+
+@app.command()
+def run(
+    study: StudyArgument,
+    only: Annotated[
+        str | None, typer.Option(metavar="STAGE", help="Run one stage and what it needs.")
+    ] = None,
+    analysis_only: Annotated[
+        bool, typer.Option("--analysis-only", help="Rebuild the summaries from stored rows, without torch.")
+    ] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Run a study. Always resumes, and recomputes only what a changed setting affects."""
+    from store.findings import findings
+    from store.reader import Reader
+    from store.runs import Run
+    from twinlens.api import bring_up_to_date
+
+    name, computed = bring_up_to_date(study, store, only, analysis_only)
+    stored = Run(store, name)
+    done = f"computed {computed} of its {len(stored.units())} units" if computed else "nothing to compute"
+    print(f"Run {name} in {store}: {done}.")
+    if unfinished := stored.unfinished():
+        print(f"Stages not yet run: {', '.join(unfinished)}.")
+    print("", *findings(Reader(store, name)), sep="\n")

@@ -1,0 +1,40 @@
+"""What `twinlens.open` and `twinlens.run` return."""
+
+from pathlib import Path
+
+import duckdb
+import polars as pl
+
+from store.catalog import views
+from store.errors import TwinLensError
+from store.reader import Parameters, Reader
+from store.schema import tables
+
+
+class Results:
+    """A store's views as Polars frames. Each call reads the store as it is at that moment."""
+
+    def __init__(self, root: Path, run: str | None = None) -> None:
+        self._reader = Reader(root.absolute(), run)
+
+    def __repr__(self) -> str:
+        return f"<TwinLens results in {self._reader.root}: {', '.join(self.runs()) or 'no runs'}>"
+
+    def runs(self) -> list[str]:
+        return [run.name for run in self._reader.runs()]
+
+    def views(self) -> list[str]:
+        return sorted([*tables(), *views()])
+
+    def view(self, name: str) -> pl.DataFrame:
+        """All rows of one view, such as `effects` or `causal_summary`."""
+        if name not in self.views():
+            raise TwinLensError(f"There is no view {name!r}. Choose from {', '.join(self.views())}.")
+        return self._reader.query(f"FROM {name}")
+
+    def sql(self, query: str, parameters: Parameters = None) -> pl.DataFrame:
+        """Run DuckDB SQL over the views, with values for its `?` or `$name` marks. It runs with your rights."""
+        try:
+            return self._reader.query(query, parameters)
+        except duckdb.Error as error:
+            raise TwinLensError(f"The query failed: {error}") from error
