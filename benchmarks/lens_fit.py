@@ -1,6 +1,6 @@
 """One prompt's whole Jacobian: the fast path against plain batched autograd at its best batch size.
 
-python -m benchmarks.lens_fit [--model M] [--tokens N] [--dtype D]
+python -m benchmarks.lens_fit [--model M] [--tokens N] [--dtype D] [--target-layer N]
 """
 
 import argparse
@@ -31,7 +31,7 @@ def timed(work: Callable[[], Tensor]) -> tuple[Tensor, float]:
     return work(), time.perf_counter() - began
 
 
-def seconds_per_row(lm: LanguageModel, ids: Ids, batch: int) -> float:
+def seconds_per_row(lm: LanguageModel, ids: Ids, target: int, batch: int) -> float:
     """Of a few backward passes. The forward pass, which a whole Jacobian pays only once, is left out."""
     starts: list[float] = []
 
@@ -39,22 +39,22 @@ def seconds_per_row(lm: LanguageModel, ids: Ids, batch: int) -> float:
         residual.register_hook(lambda _: starts.append(time.perf_counter()))
 
     rows = [row % lm.d_model for row in range(4 * batch)]
-    with lm.tap(lm.n_layers - 1, note_backward_passes):
-        autograd_rows(lm, ids, lm.n_layers - 1, SKIP, rows, batch)
+    with lm.tap(target, note_backward_passes):
+        autograd_rows(lm, ids, target, SKIP, rows, batch)
     return torch.tensor(starts, dtype=torch.float64).diff().min().item() / batch
 
 
-def best_batch(lm: LanguageModel, ids: Ids) -> int:
-    """Double the batch until a doubling gains nothing."""
+def best_batch(lm: LanguageModel, ids: Ids, target: int) -> int:
+    """Double the batch until a doubling gains nothing, but at least to 8, lest noise end the search."""
     costs: dict[int, float] = {}
     batch = 1
     while batch <= lm.d_model:
         try:
-            costs[batch] = seconds_per_row(lm, ids, batch)
+            costs[batch] = seconds_per_row(lm, ids, target, batch)
         except torch.OutOfMemoryError:
             break
         print(f"autograd, batch {batch}: {costs[batch] * 1000:.1f} ms a row", flush=True)
-        if costs[batch] > min(costs.values()):
+        if batch >= 8 and costs[batch] > min(costs.values()):
             break
         batch *= 2
     return min(costs, key=costs.__getitem__)
@@ -73,9 +73,11 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--target-layer", type=int, help="by default the last block")
     args = parser.parse_args()
     lm = LanguageModel.load(ModelSource(args.model), args.dtype)
-    ids, target = lm.source.encode(TEXT * args.tokens, bos=False)[: args.tokens], lm.n_layers - 1
+    ids = lm.source.encode(TEXT * args.tokens, bos=False)[: args.tokens]
+    target = args.target_layer or lm.n_layers - 1
     print(f"{args.model}, {args.dtype}, {len(ids)} tokens, {lm.device}, {torch.get_num_threads()} threads")
 
     began = time.perf_counter()
@@ -86,7 +88,7 @@ def main() -> None:
     ours, fast = timed(lambda: prompt_jacobian(lm, ids, target, SKIP, method))
     print(f"fast path: {fast:.1f} s, peak memory {peak_gigabytes(lm.device):.2f} GB", flush=True)
 
-    batch = best_batch(lm, ids)
+    batch = best_batch(lm, ids, target)
     plain, slow = timed(lambda: autograd_rows(lm, ids, target, SKIP, range(lm.d_model), batch))
     print(f"autograd, batch {batch}: {slow:.1f} s, peak memory of the run {peak_gigabytes(lm.device):.2f} GB")
     error = relative_error(ours, plain)

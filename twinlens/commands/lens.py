@@ -111,7 +111,7 @@ def _notify_of_plan(plan: "FitPlan", bos: bool, done: int) -> None:
     if short := plan.too_short:
         numbers = ", ".join(map(str, short[:10])) + (", ..." if len(short) > 10 else "")
         _notify(
-            f"Prompts left out for having under {plan.skip_first + 2} tokens: {len(short)} (number {numbers})."
+            f"Prompts left out, with under {plan.skip_first + 2} tokens: {len(short)} (number {numbers})."
         )
     if bos and not plan.bos:
         _notify(f"{plan.source.name} has no BOS token, so none is added.")
