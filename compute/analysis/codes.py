@@ -11,7 +11,7 @@ Pooling = Literal["profile", "final_token"]
 
 _CODES = {
     "profile": "profiles",
-    "final_token": "(FROM activations SEMI JOIN (FROM token_stats WHERE is_final) USING (layer, source, text_id, position))",
+    "final_token": "(FROM activations JOIN token_stats USING (layer, source, text_id, position) WHERE is_final)",
 }
 
 
@@ -36,6 +36,7 @@ def layers(reader: Reader) -> list[Layer]:
 
 def code_matrix(reader: Reader, layer: int, n_prompts: int, pooling: Pooling = "profile") -> csr_array:
     """[prompts, features], as wide as the highest feature that fires."""
-    sql = f"SELECT text_id::INTEGER, feature, activation::DOUBLE FROM {_CODES[pooling]} WHERE source = 'prompt' AND layer = ?"
+    sql = f"""SELECT text_id::INTEGER, feature, activation::DOUBLE FROM {_CODES[pooling]}
+              WHERE source = 'prompt' AND layer = ?"""
     prompt, feature, value = (column.to_numpy() for column in reader.query(sql, [layer]))
     return csr_array((value, (prompt, feature)), shape=(n_prompts, feature.max(initial=0) + 1))
