@@ -29,7 +29,7 @@ def current_reader() -> Reader:
 def query(sql: str, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
     """Rows of the chosen run, or of `reader`. Values are bound to the `$name` marks, never pasted in."""
     reader = reader or current_reader()
-    return _cached_query(reader, reader.version(), sql, parameters)
+    return _cached_query(reader, reader.version(sql), sql, parameters)
 
 
 @st.cache_data(max_entries=256, show_spinner=False, hash_funcs={Reader: repr})

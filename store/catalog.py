@@ -13,6 +13,13 @@ from pathlib import Path
 
 from store.schema import tables
 
+LIVE_PREFIX = "live_"
+_WITH_LIVE_TWIN = ("activations", "edit_stats", "effects", "lens_ranks")
+_LIVE_NOTES = {
+    "job": "The live job that wrote the row.",
+    "stale": "Whether the run's model, dictionaries or lenses have changed since the job ran.",
+}
+
 
 @dataclass(frozen=True)
 class View:
@@ -31,6 +38,24 @@ def views() -> dict[str, View]:
     return {file.stem: _read_view(file) for file in sorted((Path(__file__).parent / "views").glob("*.sql"))}
 
 
+@cache
+def live_views() -> dict[str, str]:
+    """Each view over live jobs' rows, with the batch view whose columns it has."""
+    return {LIVE_PREFIX + name: name for name in _WITH_LIVE_TWIN if name in tables() or name in views()}
+
+
+def relations() -> list[str]:
+    """The name of everything that a query can read."""
+    return sorted([*tables(), *views(), *live_views()])
+
+
+def summary(relation: str) -> str:
+    """What one row of a table or view is."""
+    if relation in live_views():
+        return f"As `{live_views()[relation]}`, for live jobs. These rows never enter a run's own tables."
+    return (tables()[relation] if relation in tables() else views()[relation]).description
+
+
 def _read_view(file: Path) -> View:
     lines = file.read_text(encoding="utf-8").splitlines()
     header = [line.removeprefix("-- ") for line in takewhile(lambda line: line.startswith("--"), lines)]
@@ -42,7 +67,7 @@ def _read_view(file: Path) -> View:
 def names_in(sql: str) -> list[str]:
     """The tables and views that some SQL may read, in order of mention. It errs on the side of too many."""
     words = dict.fromkeys(re.findall(r"\w+", sql.lower()))
-    return [word for word in words if word in tables() or word in views()]
+    return [word for word in words if word in tables() or word in views() or word in live_views()]
 
 
 def with_sources(names: Iterable[str]) -> list[str]:
@@ -64,6 +89,8 @@ def with_sources(names: Iterable[str]) -> list[str]:
 
 def describe(relation: str, column: str) -> str | None:
     """A column's description, from the view itself or else from the nearest source that has it."""
+    if relation in live_views():
+        return _LIVE_NOTES.get(column) or describe(live_views()[relation], column)
     queue = [relation]
     for name in queue:
         if name in tables():

@@ -10,37 +10,49 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from store.catalog import describe, names_in, views, with_sources
+from store.catalog import LIVE_PREFIX, describe, live_views, names_in, relations, views, with_sources
 from store.errors import TwinLensError
+from store.jobs import weights_of
+from store.live import ended_job, ended_jobs, live_path
 from store.runs import Run, find_run, list_runs
 from store.schema import Column, Table, tables
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
+Files = dict[str, list[Path]]
 
 _OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection"}
+"""The parent's rows that a live job builds on."""
 
 
 @dataclass(frozen=True)
 class Reader:
-    """The views over one run, or over all. Each query has a connection of its own, so threads can share this."""
+    """The views over one run, or over all. Each query has a connection of its own, so threads can share this.
+
+    With `job`, the same views hold that live job's rows, beside only the labelled prompts of its run.
+    """
 
     root: Path
     run: str | None = None
+    job: str | None = None
 
     def runs(self) -> list[Run]:
         return list_runs(self.root) if self.run is None else [find_run(self.root, self.run)]
 
-    def version(self) -> tuple[tuple[str, int, int], ...]:
-        """Changes whenever the rows may have: a key for caches."""
-        stats = [(run.name, run.ledger_file.stat()) for run in self.runs() if run.ledger_file.exists()]
-        return tuple((name, stat.st_mtime_ns, stat.st_size) for name, stat in stats)
+    def version(self, sql: str = "") -> tuple[tuple[str, int, int], ...]:
+        """Changes whenever the rows may have: a key for caches. Live jobs count only for SQL that reads them."""
+        paths = [run.ledger_file for run in self.runs()]
+        if self.job or LIVE_PREFIX in sql:
+            paths += [path for run in self.runs() for path in (run.folder / "jobs", run.manifest_file)]
+        stats = [(path, path.stat()) for path in paths if path.exists()]
+        return tuple((str(path), stat.st_mtime_ns, stat.st_size) for path, stat in stats)
 
     def connect(self, names: Iterable[str] | None = None) -> duckdb.DuckDBPyConnection:
         """A connection with these tables and views, by default all. Making a view takes milliseconds."""
         files = self._files()
         connection = duckdb.connect(config=_OFFLINE)
-        for name in with_sources([*tables(), *views()] if names is None else names):
-            body = _scan(tables()[name], files[name]) if name in tables() else views()[name].sql
+        for name in with_sources(relations() if names is None else names):
+            body = self._live(live_views()[name]) if name in live_views() else _body(name, files, _RUN)
             connection.execute(f"CREATE VIEW {name} AS {body}")
         return connection
 
@@ -61,30 +73,62 @@ class Reader:
     def records(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:
         return self.query(sql, parameters).to_dicts()
 
-    def _files(self) -> dict[str, list[Path]]:
+    def _files(self) -> Files:
         files = defaultdict(list)
         for run in self.runs():
             run.manifest()  # refuses a newer format
             for unit in run.units():
-                for file in unit.files:
+                for file in unit.files if self.job is None or unit.stage in _CONCEPT_STAGES else ():
                     files[file.table].append(run.path_of(file))
+            if self.job and (job := ended_job(run, self.job)):
+                for file in job.files:
+                    files[file.table].append(live_path(run, file))
         return files
 
+    def _live(self, name: str) -> str:
+        """A view over every job's rows. Each job stands in as a run of its own, so the view's SQL is reused."""
+        files: Files = defaultdict(list)
+        stale = []
+        for run in self.runs():
+            weights = weights_of(run.manifest())
+            for job in ended_jobs(run):
+                stale += [job.id] * (job.weights != weights)
+                for file in job.files:
+                    files[file.table].append(live_path(run, file))
+        steps = ", ".join(f"{s} AS ({_body(s, files, _RUN_AND_JOB)})" for s in with_sources([name]))
+        return (
+            f"WITH {steps} SELECT * REPLACE (split_part(run, '/', 1) AS run), split_part(run, '/', 2) AS job, "
+            f"list_contains({_literal(stale)}::VARCHAR[], job) AS stale FROM {name}"
+        )
 
-def _scan(table: Table, files: list[Path]) -> str:
+
+_RUN = "run_in_path"
+_RUN_AND_JOB = "run_in_path || '/' || unit"
+
+
+def _body(name: str, files: Files, run: str) -> str:
+    return _scan(tables()[name], files[name], run) if name in tables() else views()[name].sql
+
+
+def _scan(table: Table, files: list[Path], run: str) -> str:
     """The declared columns of these files. One that a file from an earlier release lacks is null."""
     empty = "SELECT " + ", ".join(f'NULL::{c.type} AS "{c.name}"' for c in table.columns) + " WHERE false"
     if not files:
         return empty
-    paths = ", ".join("'" + glob.escape(str(file.absolute())).replace("'", "''") + "'" for file in files)
+    paths = _literal([glob.escape(str(file.absolute())) for file in files])
     # DuckDB's own hive reading would also obey a folder above the store, such as `sweep/layer=9/`.
-    from_path = "parse_path(filename)[-2][5:] AS run"
+    from_path = f"parse_path(filename)[{-3 if table.by_layer else -2}][5:] AS run_in_path, {run} AS run"
     if table.by_layer:
-        from_path = "parse_path(filename)[-3][5:] AS run, parse_path(filename)[-2][7:]::INTEGER AS layer"
+        from_path += ", parse_path(filename)[-2][7:]::INTEGER AS layer"
     options = "hive_partitioning = false, filename = true, union_by_name = true"
-    scan = f"SELECT *, {from_path} FROM read_parquet([{paths}], {options})"
+    scan = f"SELECT *, {from_path} FROM read_parquet({paths}, {options})"
     names = ", ".join(f'"{column.name}"' for column in table.columns)
     return f"SELECT {names} FROM (({empty}) UNION ALL BY NAME ({scan}))"
+
+
+def _literal(texts: list[str]) -> str:
+    """A list in SQL. A view cannot take bound values."""
+    return "[" + ", ".join("'" + text.replace("'", "''") + "'" for text in texts) + "]"
 
 
 def columns_of(connection: duckdb.DuckDBPyConnection, name: str) -> list[Column]:

@@ -1,0 +1,166 @@
+"""The durable queue of live jobs, and the record of those that have ended.
+
+An open job is a file in `STORE/jobs/`. A worker holds an operating-system lock on the job that it runs, so no two
+take the same one, and a dead worker's job is free again at once. An ended job is a file in its run's folder,
+which lists its Parquet files as the ledger does a unit's. Every change of state happens under one short lock.
+"""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from store.atomic import write_text
+from store.errors import TwinLensError
+from store.hashing import stable_hash
+from store.jobs import MAX_ATTEMPTS, MAX_QUEUED, Job, Request, weights_of
+from store.live import ended_job, ended_jobs, job_file, live_path, read_job
+from store.runs import Run, find_run
+from store.schema import Rows
+from store.writer import write_files
+
+HEARTBEAT_SECONDS = 2
+_DIED = "The worker stopped while it ran this job, twice. It was killed, or it ran out of memory."
+
+
+class Queue:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.folder = root / "jobs"
+
+    def submit(self, run_name: str, request: Request) -> Job:
+        """The job that answers a request: the one that is under way, the one that is done, or a new one."""
+        run = find_run(self.root, run_name)
+        manifest = run.manifest()
+        request.check_against(manifest)
+        identity = (run.name, request.model_dump(), manifest.study, manifest.provenance, version("twinlens"))
+        # The parent's labelled prompts feed some jobs, so an answer given before they were read is not reused.
+        identity += ("activations" in run.unfinished(),)
+        always_runs = request.recomputes is not None or request.kind == "lens_fit"
+        job_id = stable_hash(identity, time.time_ns() if always_runs else None)[:24]
+        with self._lock():
+            waiting = self.open_jobs()
+            for job in waiting:
+                if job.id == job_id or (always_runs and (job.run, job.request) == (run.name, request)):
+                    return job
+            if (known := ended_job(run, job_id)) and known.state == "done":
+                return known
+            if len(waiting) >= MAX_QUEUED:
+                raise TwinLensError(
+                    f"{MAX_QUEUED} jobs are waiting, which is the limit. Wait, or cancel some."
+                )
+            job_file(run, job_id).unlink(missing_ok=True)
+            return self._save(Job(id=job_id, run=run.name, request=request, weights=weights_of(manifest)))
+
+    def get(self, run: Run, job_id: str) -> Job | None:
+        # A job is recorded as ended before its open file goes, so in this order it is never missed.
+        still_open = read_job(self._file(job_id))
+        return ended_job(run, job_id) or (still_open if still_open and still_open.run == run.name else None)
+
+    def open_jobs(self) -> list[Job]:
+        """Oldest first."""
+        return sorted(filter(None, map(read_job, self.folder.glob("*.json"))), key=lambda job: job.submitted)
+
+    def jobs_of(self, run: Run) -> list[Job]:
+        """Newest first."""
+        jobs = {job.id: job for job in [*self.open_jobs(), *ended_jobs(run)] if job.run == run.name}
+        return sorted(jobs.values(), key=lambda job: -job.submitted)
+
+    def cancel(self, job: Job) -> None:
+        self._end(job, state="cancelled")
+
+    def fail(self, job: Job, cause: str, retry: bool = False) -> None:
+        """With `retry`, a job that has an attempt left stays open for the next claim."""
+        if not (retry and job.attempts < MAX_ATTEMPTS):
+            self._end(job, state="failed", error=cause)
+
+    def finish(self, job: Job, rows: Rows, seconds: float, environment: dict[str, str]) -> None:
+        files = write_files(self._staging(job), job.id, rows)
+        self._end(job, state="done", files=files, seconds=seconds, environment=environment)
+
+    def is_wanted(self, job: Job) -> bool:
+        """False once the job has been cancelled."""
+        return self._file(job.id).exists()
+
+    @contextmanager
+    def claim(self, only: str | None = None) -> Iterator[Job | None]:
+        """Hold the oldest job that no living worker holds, or the one named; None if there is none."""
+        for job_id in [job.id for job in self.open_jobs() if only in (None, job.id)]:
+            # The lock files are few and stay: deleting one that another process has open would split the lock.
+            holder = filelock.FileLock(self.folder / "locks" / job_id[:2])
+            try:
+                holder.acquire(timeout=0)
+            except filelock.Timeout:
+                continue
+            try:
+                if job := self._begin(job_id):
+                    yield job
+                    return
+            finally:
+                holder.release()
+        yield None
+
+    def beat(self, worker: str) -> None:
+        """Say that a worker is alive, to dashboards that may be on other machines."""
+        (self.folder / "workers").mkdir(parents=True, exist_ok=True)
+        (self.folder / "workers" / worker).touch()
+
+    def leave(self, worker: str) -> None:
+        (self.folder / "workers" / worker).unlink(missing_ok=True)
+
+    def has_worker(self) -> bool:
+        for file in self.folder.glob("workers/*"):
+            with suppress(FileNotFoundError):
+                if time.time() - file.stat().st_mtime < 5 * HEARTBEAT_SECONDS:
+                    return True
+        return False
+
+    def _begin(self, job_id: str) -> Job | None:
+        with self._lock():
+            if (job := read_job(self._file(job_id))) is None:
+                return None
+            run = Run(self.root, job.run)
+            if not run.exists() or ended_job(run, job.id):
+                self._file(job.id).unlink()
+            elif job.attempts >= MAX_ATTEMPTS:
+                self._record(job.model_copy(update={"state": "failed", "error": _DIED}))
+            else:
+                return self._save(job.model_copy(update={"state": "running", "attempts": job.attempts + 1}))
+        return None
+
+    def _end(self, job: Job, **changes: Any) -> None:
+        with self._lock():
+            run = Run(self.root, job.run)
+            if (current := read_job(self._file(job.id))) and run.exists() and not ended_job(run, job.id):
+                self._record(current.model_copy(update=changes))
+            self._file(job.id).unlink(missing_ok=True)
+
+    def _record(self, job: Job) -> None:
+        run = Run(self.root, job.run)
+        for stray in self.root.glob(f"live/*/run={run.name}/**/{job.id}.parquet"):  # of a killed attempt
+            stray.unlink()
+        for file in job.files:
+            live_path(run, file).parent.mkdir(parents=True, exist_ok=True)
+            (self._staging(job) / file.table / file.path).replace(live_path(run, file))
+        write_text(job_file(run, job.id), job.model_dump_json())
+        self._file(job.id).unlink()
+        if job.state != "cancelled":  # its worker may still be writing there
+            shutil.rmtree(self._staging(job), ignore_errors=True)
+
+    def _save(self, job: Job) -> Job:
+        write_text(self._file(job.id), job.model_dump_json())
+        return job
+
+    def _file(self, job_id: str) -> Path:
+        return self.folder / f"{job_id}.json"
+
+    def _staging(self, job: Job) -> Path:
+        return Run(self.root, job.run).cache / "live" / job.id
+
+    def _lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.folder / "locks" / "queue")
