@@ -42,6 +42,10 @@ class Manifest(BaseModel, frozen=True):
     provenance: dict[str, Any] = {}
     stages: dict[str, int] = {}
     """The number of units planned for each stage, in running order. The ledger says how many are done."""
+    as_published: list[str] = []
+    """The tables of an import that hold its source's own figures, because it has no raw rows for them."""
+    left_out: list[str] = []
+    """One sentence for each thing that this copy of the results lacks, and why."""
 
     @property
     def model_name(self) -> str:
@@ -86,6 +90,11 @@ class Run:
     def cache(self) -> Path:
         """Units that are being written, or that a changed setting has superseded."""
         return self.root / "cache" / f"run={self.name}"
+
+    @property
+    def weights(self) -> Path:
+        """The dictionaries and lenses that exist on no hub: live jobs read them from here."""
+        return self.root / "weights" / f"run={self.name}"
 
     def table_folders(self) -> list[Path]:
         return sorted(self.root.glob(f"tables/*/run={self.name}"))

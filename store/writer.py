@@ -145,7 +145,8 @@ def remove(run: Run) -> None:
         for folder in run.table_folders():
             shutil.rmtree(folder)
             _prune(folder.parent)
-        shutil.rmtree(run.cache, ignore_errors=True)
+        for folder in [run.cache, run.weights, *run.root.glob(f"live/*/run={run.name}")]:
+            shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(run.folder)
 
 
