@@ -9,6 +9,8 @@ from streamlit.web import cli
 from dashboard.palette import BLUE
 from store.errors import TwinLensError
 
+READ_ONLY_VARIABLE = "TWINLENS_READ_ONLY"
+
 _OPTIONS = {
     "server.headless": "true",
     "server.fileWatcherType": "none",
@@ -22,7 +24,7 @@ _OPTIONS = {
 }
 
 
-def start(store: Path, host: str, port: int) -> None:
+def start(store: Path, host: str, port: int, read_only: bool) -> None:
     """Serve until interrupted."""
     try:
         family, *_ = socket.getaddrinfo(host, port)[0]
@@ -32,6 +34,7 @@ def start(store: Path, host: str, port: int) -> None:
             f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port or --host."
         ) from error
     os.environ["TWINLENS_STORE"] = str(store.absolute())
+    os.environ[READ_ONLY_VARIABLE] = "1" if read_only else ""
     print(f"Serving {store} at http://{host}:{port} (Ctrl-C stops it)", flush=True)
     options = _OPTIONS | {"server.address": host, "server.port": str(port)}
     flags = [f"--{name}={value}" for name, value in options.items()]

@@ -106,6 +106,10 @@ class Request(BaseModel):
         edits = 3 if self.kind in ("sets", "screen") else 1
         return edits * len(self.targets) * (2 + self.controls)
 
+    @property
+    def seconds_allowed(self) -> int:
+        return MAX_FIT_SECONDS if self.kind == "lens_fit" else MAX_SECONDS
+
     def check_against(self, manifest: Manifest) -> None:
         """Refuse a layer or feature that the run does not have."""
         if self.kind.startswith("lens"):

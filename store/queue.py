@@ -66,6 +66,9 @@ class Queue:
         """Oldest first."""
         return sorted(filter(None, map(read_job, self.folder.glob("*.json"))), key=lambda job: job.submitted)
 
+    def is_empty(self) -> bool:
+        return not any(self.folder.glob("*.json"))
+
     def jobs_of(self, run: Run) -> list[Job]:
         """Newest first."""
         jobs = {job.id: job for job in [*self.open_jobs(), *ended_jobs(run)] if job.run == run.name}

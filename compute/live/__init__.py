@@ -1,0 +1,1 @@
+"""Live jobs: the batch's experiments, on one typed prompt."""

@@ -1,0 +1,70 @@
+"""Where a run's weights lie on this machine, and what stands in the way of running it live."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from store.atomic import write_text
+from store.hashing import file_sha256
+from store.runs import Run
+
+
+class LocalModel(BaseModel, frozen=True):
+    """A model that is a folder. It is recorded apart from the manifest, and never leaves in a bundle."""
+
+    folder: Path
+    stamps: dict[str, tuple[int, int]]
+    """Size and time of change of its weights and settings: hashing a large model would stall a page."""
+
+    @classmethod
+    def of(cls, folder: Path) -> "LocalModel":
+        files = [file for file in sorted(folder.glob("*.*")) if file.suffix in (".safetensors", ".bin")]
+        files += folder.glob("config.json")
+        return cls(folder=folder.absolute(), stamps={file.name: _stamp(file) for file in files})
+
+
+def remember_model(run: Run, folder: Path) -> None:
+    write_text(run.folder / "local.json", LocalModel.of(folder).model_dump_json())
+
+
+def local_model(run: Run) -> LocalModel | None:
+    file = run.folder / "local.json"
+    return LocalModel.model_validate_json(file.read_bytes()) if file.exists() else None
+
+
+def kept_dictionaries(run: Run) -> Path:
+    """A copy of the run's dictionaries, if they came from a folder."""
+    return run.weights / "dictionaries"
+
+
+def missing_weights(run: Run) -> str | None:
+    """Why the run's weights cannot be loaded here, and the remedy; None if they can, as far as files tell."""
+    provenance = run.manifest().provenance
+    model = provenance.get("model", {})
+    if not model.get("weights"):
+        return "This run was imported from published results, which name no exact weights. Run a study of your own."
+    if model["revision"] is None:
+        known = local_model(run)
+        if known is None or not known.folder.is_dir():
+            return f"The run's model, the folder {model['name']}, is not here. Run the study on a machine that has it."
+        if LocalModel.of(known.folder) != known:
+            return f"The files of the model {model['name']} have changed since the run. Run the study again."
+    for entry in provenance.get("dictionaries", []):
+        if entry["revision"] is None:
+            file, named = kept_dictionaries(run) / entry["file"], f"The dictionary for layer {entry['layer']}"
+            remedy = "Run the study again, or import a bundle that was exported --with-weights."
+            if not file.is_file():
+                return f"{named} is not in this store. {remedy}"
+            if _sha256(file, _stamp(file)) != entry["sha256"]:
+                return f"{named} in this store differs from the run's. {remedy}"
+    return None
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    return file.stat().st_size, file.stat().st_mtime_ns
+
+
+@lru_cache(maxsize=64)
+def _sha256(file: Path, stamp: tuple[int, int]) -> str:
+    return file_sha256(file)
