@@ -1,0 +1,1 @@
+"""Fetching and importing the results that others have published. No torch."""
