@@ -1,0 +1,19 @@
+"""The store's views over rows that are still in memory, so that a live job's steps can build on each other."""
+
+import duckdb
+import polars as pl
+
+from store.catalog import names_in, views, with_sources
+from store.schema import Rows, tables
+
+
+def query_unsaved(rows: Rows, sql: str) -> pl.DataFrame:
+    """Run SQL of our own as if these rows were all that one run holds."""
+    with duckdb.connect() as connection:
+        for name in with_sources(names_in(sql)):
+            if name in tables():
+                table = connection.from_arrow(tables()[name].conform(rows.get(name, ())))
+                table.select("'' AS run, *, '' AS unit").create_view(name)
+            else:
+                connection.execute(f"CREATE VIEW {name} AS {views()[name].sql}")
+        return connection.sql(sql).pl()
