@@ -42,11 +42,13 @@ class Edit:
     activations: tuple[float, ...] = ()
     controls: Mapping[str, Tensor] = field(default_factory=dict)
     """Kind of null -> directions [n, d_model], of any length: each is rescaled to the delta's."""
+    label: str | None = None
+    """Names a direction that is not an SAE's. Edits with one label and layer share controls and a verdict."""
 
     @property
     def subject(self) -> tuple[object, ...]:
-        """What is edited, and how. Controls are seeded from this, so control j is one direction on all tasks."""
-        return (self.layer, self.dictionary, sorted(self.features), self.mode)
+        """What is edited, and how. It seeds the controls, so control j is one direction on all tasks."""
+        return (self.layer, self.label or self.dictionary, sorted(self.features), self.mode)
 
     @property
     def id(self) -> str:
@@ -159,6 +161,7 @@ def _rows(
         "position": edit.position,
         "token": lab.setup.source.decode([case.ids[edit.position]]),
         "direction": edit.direction,
+        "label": edit.label,
         "dictionary": edit.dictionary,
         "features": edit.features,
         "activations": edit.activations,

@@ -1,5 +1,6 @@
 """Paired inference over tasks: do the edits move the target more than their controls do?"""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,31 +9,71 @@ from compute.analysis.resampling import bootstrap_interval, sign_flip_p
 from compute.stages import Analysis
 from store.hashing import stable_seed
 from store.reader import Reader
+from store.schema import Rows
 from store.tables.effects import PAIRED_TESTS
 
 _GROUPS = f"""
-SELECT {", ".join(PAIRED_TESTS.key)}, list(edit - control ORDER BY task) AS differences
+SELECT {", ".join(PAIRED_TESTS.key)},
+       list(edit - control ORDER BY task) FILTER (control IS NOT NULL) AS differences
 FROM paired_tasks
-WHERE experiment = ?
+WHERE experiment = ? AND list_contains(?, null_kind)
 GROUP BY ALL
 """
 
+_CLUSTERS = """
+WITH edited AS (
+    SELECT DISTINCT task, layer, features FROM effects WHERE experiment = 'causal' AND condition = 'edit'
+), clusters AS (
+    SELECT policy, null_kind, layer, features, sum(edit_abs - control_abs ORDER BY task) AS advantage
+    FROM task_effects JOIN edited USING (task)
+    WHERE experiment = 'causal' AND active AND control_abs IS NOT NULL AND null_kind = ?
+    GROUP BY ALL
+)
+SELECT policy, null_kind, list(advantage ORDER BY layer, features) AS advantages FROM clusters GROUP BY ALL
+"""
 
-def paired_tests(reader: Reader, seed: int, experiment: str) -> list[dict[str, Any]]:
+
+def paired_tests(
+    reader: Reader, seed: int, experiment: str, nulls: Sequence[str] = ("isotropic",)
+) -> list[dict[str, Any]]:
     """Rows of `paired_tests` for one experiment. Each is seeded from its key, not from its place."""
-    rows = reader.records(_GROUPS, [experiment])
+    rows = reader.records(_GROUPS, [experiment, list(nulls)])
     for row in rows:
-        differences = np.array(row.pop("differences"))
+        differences = np.array(row.pop("differences") or [])
         own_seed = stable_seed(seed, row)
         row["ci_low"], row["ci_high"] = bootstrap_interval(differences, own_seed)
-        row["p_value"] = sign_flip_p(differences, own_seed)
+        # The other active features are no random draws: they give a rank, not a p.
+        row["p_value"] = None if row["null_kind"] == "active_feature" else sign_flip_p(differences, own_seed)
     return rows
+
+
+def clustered_tests(reader: Reader, seed: int, null_kind: str) -> list[dict[str, Any]]:
+    """Rows of `clustered_tests`: all the tasks of a feature flip their sign together."""
+    rows = reader.records(_CLUSTERS, [null_kind])
+    for row in rows:
+        advantages = np.array(row.pop("advantages"))
+        row |= {"n_features": len(advantages), "clustered_p": sign_flip_p(advantages, stable_seed(seed, row))}
+    return rows
+
+
+def _test_against(*nulls: str) -> Callable[[Reader, int], Rows]:
+    return lambda reader, seed: {
+        "paired_tests": paired_tests(reader, seed, "causal", nulls),
+        "clustered_tests": clustered_tests(reader, seed, nulls[0]),
+    }
 
 
 CAUSAL_TESTS = Analysis(
     name="causal_tests",
-    summary="Test the edits against their controls over tasks",
-    version=1,
+    summary="Test the edits against isotropic controls, over tasks and over features",
+    version=2,
     needs=("causal",),
-    compute=lambda reader, seed: {"paired_tests": paired_tests(reader, seed, "causal")},
+    compute=_test_against("isotropic"),
+)
+NULLS_TESTS = Analysis(
+    name="nulls_tests",
+    summary="Test the edits against the harder nulls",
+    version=1,
+    needs=("causal", "nulls"),
+    compute=_test_against("covariance", "active_feature"),
 )

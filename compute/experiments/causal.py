@@ -23,6 +23,7 @@ def with_selected_feature(lab: Lab, cases: Sequence[Case]) -> list[tuple[Case, i
 
 
 def causal_edits(lab: Lab, cases: Sequence[Case], controls: int) -> list[Edit]:
+    """Every policy and mode, each with `controls` isotropic controls."""
     edits = []
     for case, layer, feature in with_selected_feature(lab, cases):
         for policy in POLICIES:

@@ -37,6 +37,7 @@ EFFECTS = Table(
         Column("norm", REAL, "The length of the delta."),
         Column("effect", REAL, "The change in mean log probability per target token, in nats."),
         Column("js", REAL, "Jensen-Shannon divergence from the reference at the last prompt token, in nats."),
+        Column("label", TEXT, "The name of a direction that is not an SAE's, such as a lens's token."),
         Column("token", TEXT, "The text of the edited token."),
         Column("activations", REALS, "The code of each of `features` at that token, before the edit."),
         Column("active", BOOL, "Whether any edited feature fires there. If not, an ablation tests nothing."),

@@ -7,17 +7,18 @@
 -- ratio: edit_mean / control_mean. It ignores the direction of effects. Null if no task is active.
 -- advantage: edit_mean − control_mean, in nats.
 -- strength: `supported` (ratio at least 1.5, interval above 0, p below 0.05), `suggestive` (the ratio alone),
---   `modest`, or `untested`.
+--   `modest`, or `untested`. Null against `active_feature`, which gives a rank and no test.
 WITH means AS (
     SELECT run, experiment, policy, set_size, null_kind, measure, subset, concept,
            count(*) AS n_tasks, count(*) FILTER (active) AS n_active, n_active / n_tasks AS coverage,
-           avg(edit) AS edit_mean, avg(control) AS control_mean,
+           avg(edit) FILTER (control IS NOT NULL) AS edit_mean, avg(control) AS control_mean,
            edit_mean / nullif(control_mean, 0) AS ratio, edit_mean - control_mean AS advantage
     FROM paired_tasks
     GROUP BY run, experiment, policy, set_size, null_kind, measure, subset, concept
 )
 SELECT m.*, t.ci_low, t.ci_high, t.p_value,
        CASE WHEN ratio IS NULL THEN 'untested'
+            WHEN m.null_kind = 'active_feature' THEN NULL
             WHEN ratio >= 1.5 AND ci_low > 0 AND p_value < 0.05 THEN 'supported'
             WHEN ratio >= 1.5 THEN 'suggestive'
             ELSE 'modest' END AS strength

@@ -9,7 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from compute.model.language_model import LanguageModel
+from compute.plan import plan
 from compute.runner import run_study
+from compute.setup import Setup
 from compute.study import load_study
 from compute.summaries import unsupported
 from store.errors import TwinLensError
@@ -42,8 +44,15 @@ def test_a_second_run_computes_nothing_and_loads_no_model(run, tiny_study, monke
     assert_glob_equals_views(run.root)
 
 
-def test_changing_controls_recomputes_only_the_causal_stage(run, tiny_study):
-    assert redone(run, tiny_study(causal={"controls": 4})) == {"causal", "causal_tests"}
+def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_study):
+    study = tiny_study(causal={"controls": 4})
+    stages = redone(run, study)
+    using = {"causal", "nulls", "baselines", "confirmation"}
+    for entry in plan(Setup(load_study(study))):
+        if using & set(entry.step.needs):
+            using.add(entry.step.name)
+    assert {"causal", "nulls", "causal_tests"} <= stages <= using
+    assert not stages & {"activations", "selection", "directions", "estimates", "dictionary_screen"}
     last = "SELECT max(control_index) FROM effects WHERE experiment = 'causal' AND null_kind = 'isotropic'"
     assert Reader(run.root).query(last).item() == 3
     assert_glob_equals_views(run.root)
@@ -58,7 +67,7 @@ def test_changing_one_task_keeps_the_other_units(run, tiny_study):
         ["prompt", "target", "concept"],
         [*TASKS[:-1], ("Der Hund", " und", "german")],
     )
-    assert redone(run, study, "causal") == {"causal", "causal_tests"}
+    assert redone(run, study, "causal") >= {"causal", "causal_tests"}
     assert len(before & {unit.name for unit in run.units()}) == 1
 
 

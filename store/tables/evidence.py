@@ -1,0 +1,32 @@
+"""Resampling statistics that respect the direction of effects, and the clustering of tasks by feature."""
+
+from store.schema import INT, REAL, TEXT, Column, Table
+from store.tables.effects import EXPERIMENT, NULL_KIND, POLICY
+
+SIGNED_TESTS = Table(
+    "signed_tests",
+    "Resampling over active tasks of the signed effect. Read it through `signed_summary`. An experiment gets "
+    "verdicts once it has rows here.",
+    ("experiment", "policy", "mode"),
+    (
+        EXPERIMENT,
+        POLICY,
+        Column("mode", TEXT, "`ablate`, `scale` or `inject`."),
+        Column("ci_low", REAL, "Lower end of the signed mean's 95% percentile bootstrap interval."),
+        Column("ci_high", REAL, "Upper end of that interval."),
+    ),
+)
+
+CLUSTERED_TESTS = Table(
+    "clustered_tests",
+    "The causal test with features as units. Read it through `causal_robustness`.",
+    ("policy", "null_kind"),
+    (
+        POLICY,
+        NULL_KIND,
+        Column("n_features", INT, "The number of selected features that are active on some task."),
+        Column(
+            "clustered_p", REAL, "Two-sided sign-flip test of the advantage; a feature's tasks flip together."
+        ),
+    ),
+)
