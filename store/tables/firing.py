@@ -1,7 +1,14 @@
 """Where features fire: the contrast batch, the cues and the corpus."""
 
-from store.schema import CONCEPT, INT, Column, Table
-from store.tables.texts import PROMPT_ID
+from store.schema import BOOL, CONCEPT, DICTIONARY, FEATURE, INT, LAYER, TEXT, Column, Table
+from store.tables.texts import ACTIVATION, POSITION, PROMPT, PROMPT_ID, TOKEN_IDS, TOKENS
+
+STEM = Column("stem", TEXT, "The context that the cue follows.")
+CUE = Column("cue", TEXT, "The word or sign that ends the prompt.")
+PASSAGE = Column("passage", INT, "The passage's zero-based place in the corpus.")
+FIRST_PASSAGE = Column(
+    "first_passage", INT, "The first of the consecutive passages that were counted together."
+)
 
 CONTRAST_PROMPTS = Table(
     "contrast_prompts",
@@ -12,4 +19,75 @@ CONTRAST_PROMPTS = Table(
         CONCEPT,
         Column("place", INT, "The pair's zero-based place within its concept, in file order."),
     ),
+)
+
+CUE_READS = Table(
+    "cue_reads",
+    "Each stem followed by each cue, as read at each layer.",
+    ("layer", "stem", "cue"),
+    (
+        LAYER,
+        DICTIONARY,
+        STEM,
+        CUE,
+        PROMPT,
+        TOKEN_IDS,
+        Column("token", TEXT, "The text of the last token, which is the one that is read."),
+        Column("masked", BOOL, "Whether that token is a masked attention sink, so that nothing was read."),
+    ),
+)
+
+CUE_ACTIVATIONS = Table(
+    "cue_activations",
+    "Each active feature at the last token of a stem and a cue. Zeros and masked tokens have no row.",
+    ("layer", "feature", "stem", "cue"),
+    (LAYER, DICTIONARY, FEATURE, STEM, CUE, ACTIVATION),
+)
+
+CORPUS_PASSAGES = Table(
+    "corpus_passages",
+    "The corpus as submitted. A passage is a document or, if that is past the model's limit, one window of it.",
+    ("passage",),
+    (
+        PASSAGE,
+        Column("document", INT, "The zero-based place among the documents with text."),
+        TOKEN_IDS,
+        TOKENS,
+    ),
+)
+
+CORPUS_TOTALS = Table(
+    "corpus_totals",
+    "How many tokens of a part of the corpus were read. The view `corpus_rates` merges the parts.",
+    ("layer", "first_passage"),
+    (
+        LAYER,
+        DICTIONARY,
+        FIRST_PASSAGE,
+        Column("n_read", INT, "The number of corpus tokens that count: all but the masked sinks."),
+        Column("n_masked", INT, "The number of masked sinks."),
+    ),
+)
+
+CORPUS_BINS = Table(
+    "corpus_bins",
+    "Each feature's activations in a part of the corpus, counted by size. `corpus_histogram` merges the parts.",
+    ("layer", "feature", "first_passage", "bin"),
+    (
+        LAYER,
+        DICTIONARY,
+        FEATURE,
+        FIRST_PASSAGE,
+        Column("bin", INT, "floor(4 log2(activation)): four bins to each doubling."),
+        Column("n_tokens", INT, "The number of corpus tokens with an activation in the bin."),
+    ),
+    by_layer=True,
+)
+
+CORPUS_PEAKS = Table(
+    "corpus_peaks",
+    "Each feature's first peak in its eight strongest passages of each part of the corpus. See `corpus_contexts`.",
+    ("layer", "feature", "passage"),
+    (LAYER, DICTIONARY, FEATURE, PASSAGE, POSITION, ACTIVATION),
+    by_layer=True,
 )

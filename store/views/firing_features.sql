@@ -1,0 +1,4 @@
+-- The features that fire on any labelled prompt, task, cue or corpus token. Any other is zero on all of them.
+SELECT run, layer, dictionary, feature FROM activations
+UNION SELECT run, layer, dictionary, feature FROM cue_activations
+UNION SELECT run, layer, dictionary, feature FROM corpus_peaks
