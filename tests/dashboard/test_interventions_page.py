@@ -1,0 +1,52 @@
+import pytest
+
+from store.reader import Reader
+from tests.stores import analysed, edit_rows, make_run
+
+STORED = {
+    "Dose": ("effect", "effect FROM dose_response WHERE"),
+    "Edits": ("effect", "effect FROM edit_outcomes WHERE"),
+    "Sets": ("effect", "effect FROM set_effects WHERE experiment = 'active_set' AND"),
+    "Non-additivity": ("effect", "unnest(single_effects || [expected, joint]) FROM non_additivity WHERE"),
+    "Geometry": ("cosine", "unnest([cosine, cosine]) FROM decoder_pairs WHERE"),
+    "Preference": ("shift", "shift FROM preference_shifts WHERE measure = 'total' AND"),
+}
+
+
+def test_each_experiment_shows_the_stored_rows_of_the_task_in_the_url(open_page, tiny_store):
+    app = open_page(tiny_store, "interventions", task="1")
+    for experiment, (column, stored) in STORED.items():
+        app.radio(key="experiment").set_value(experiment).run()
+        assert not (app.exception or app.info or app.error), experiment
+        expected = Reader(tiny_store, "tiny").query(f"SELECT {stored} task = '1'").to_series()
+        assert sorted(app.dataframe[0].value[column]) == pytest.approx(sorted(expected)) != []
+        assert any("features?" in table.value.to_csv() for table in app.dataframe)
+
+
+def test_a_feature_that_never_fires_reads_as_untested(open_page, tmp_path):
+    idle = {"active": False, "token": " a", "activations": [0.0], "logprob": -1.0}
+    rows = [
+        *edit_rows(0.0, experiment="dose", **idle),
+        *edit_rows(0.0, [0.0], experiment="edit", **idle),
+        *edit_rows(0.0, [0.0], experiment="top_set", **idle),
+        *(
+            row
+            for f in ([7], [8], [7, 8])
+            for row in edit_rows(0.0, experiment="additivity", features=f, **idle)
+        ),
+        *edit_rows(0.0, [0.0], experiment="preference", **idle),
+        *edit_rows(0.0, [0.0], experiment="preference", target=" b", own_target=False, **idle),
+    ]
+    pair = {"task": "0", "layer": 1, "features": [7, 8], "feature_a": 7, "feature_b": 8, "cosine": 0.5}
+    analysed(tmp_path, {"top_set": {"effects": rows, "decoder_pairs": [pair | {"norm_a": 0, "norm_b": 0}]}})
+    app = open_page(tmp_path, "interventions")
+    for experiment in STORED:
+        app.radio(key="experiment").set_value(experiment).run()
+        sentences = [text.value.lower() for text in app.main.markdown]
+        assert not app.exception and sentences and all("untested" in text for text in sentences), experiment
+
+
+def test_an_import_opens_on_its_sets_and_says_what_it_lacks(open_page, tmp_path):
+    make_run(tmp_path, {}, origin="import")
+    assert open_page(tmp_path, "interventions").radio[0].value == "Sets"
+    assert "imported" in open_page(tmp_path, "interventions", experiment="Dose").info[0].value
