@@ -1,0 +1,52 @@
+"""Association against cause: over the whole study, at one task's token, and each concept's shortlists."""
+
+import streamlit as st
+
+from dashboard.context import query
+from dashboard.figures.association import ASSOCIATION, CORRELATIONS
+from dashboard.figures.concordance import AGREEMENT, CONTROLLED_SCREEN, PATTERNS, RANK_SHIFT
+from dashboard.figures.shortlists import CONCEPT_SHORTLIST, MODES, SELECTION_STABILITY, TASK_SHORTLIST
+from dashboard.task_choice import choose_searched_task
+from dashboard.widgets import choose, say_why_empty, show
+
+
+def whole_study() -> None:
+    if not show(ASSOCIATION).is_empty():
+        show(CORRELATIONS)
+    if not show(AGREEMENT).is_empty():
+        show(PATTERNS)
+
+
+def one_task() -> None:
+    if (task := choose_searched_task()) is None:
+        return
+    if not show(RANK_SHIFT, task=task).is_empty():
+        show(CONTROLLED_SCREEN, task=task)
+    show(TASK_SHORTLIST, task=task, mode=choose("Shortlist by", list(MODES), "score", MODES.__getitem__))
+
+
+def one_concept() -> None:
+    lists = query(
+        "SELECT concept, layer FROM shortlists UNION SELECT concept, layer FROM selection_stability"
+    )
+    if lists.is_empty():
+        say_why_empty("This run has no shortlists: its study needs [sae] and [concepts] sections.")
+        return
+    left, middle, right = st.columns(3)
+    with left:
+        concept = choose("Concept", sorted(set(lists["concept"])), "concept")
+    with middle:
+        layer = choose("Layer", sorted(set(lists["layer"])), "layer")
+    with right:
+        mode = choose("Shortlist by", ["balanced", "raw"], "concept_score", MODES.__getitem__)
+    show(CONCEPT_SHORTLIST, concept=concept, layer=layer, mode=mode)
+    show(SELECTION_STABILITY, concept=concept, layer=layer)
+
+
+VIEWS = {"Whole study": whole_study, "One task": one_task, "One concept": one_concept}
+
+st.title("Concordance")
+view = st.radio(
+    "Show", list(VIEWS), horizontal=True, key="view", bind="query-params", label_visibility="collapsed"
+)
+VIEWS[view]()

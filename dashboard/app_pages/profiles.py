@@ -1,0 +1,14 @@
+"""Whether an ablation moves the task's own target, or any target."""
+
+import streamlit as st
+
+from dashboard.figures.profiles import ALL_PROFILES, HEAT_MAP, PAIRWISE_SHIFTS, TASK_PROFILES
+from dashboard.task_choice import choose_searched_task
+from dashboard.widgets import show
+
+st.title("Cross-target profiles")
+if (task := choose_searched_task()) is not None:
+    if not show(HEAT_MAP, task=task).is_empty():
+        show(TASK_PROFILES, task=task)
+        show(PAIRWISE_SHIFTS, task=task)
+    show(ALL_PROFILES)

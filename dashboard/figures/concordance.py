@@ -1,0 +1,224 @@
+"""Figures on whether the candidates that discovery ranks first are those whose ablation does most."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figure import Figure, span
+from dashboard.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
+
+NO_CANDIDATES = "No candidate for the concept fires at the token, so there was nothing to ablate."
+NO_CHAIN = "No candidate was ablated: that needs [sae], [concepts] and [causal], and a candidate that fires."
+TASK_ORDER = "concept, try_cast(task AS INTEGER), task"
+
+_RATIOS = (
+    "Ratios to a handful of controls are no significance test, and these features were partly chosen for their "
+    "large effects."
+)
+_ORDERS = {"discovery_rank": "Discovery", "effect_rank": "Effect on the target", "js_rank": "Divergence"}
+_SPECIFICITIES = {"specificity": "Effect on the target", "js_specificity": "Next-token divergence"}
+_PATTERNS = {
+    "broad": BLUE,
+    "target-weighted": GREEN,
+    "distribution-shift dominant": PURPLE,
+    "distribution-shift weighted": ORANGE,
+    "weak/mixed": GREY,
+}
+
+
+def rho_text(rho: float | None) -> str:
+    return "undefined" if rho is None else f"{rho:+.2f}"
+
+
+def tally(patterns: pl.Series) -> str:
+    """How often each value occurs, the commonest first."""
+    counts = sorted(patterns.value_counts().rows(), key=lambda pair: (-pair[1], pair[0]))
+    return "; ".join(f"{count} {name}" for name, count in counts)
+
+
+def _with_correlations(view: str, experiment: str, outcome: str, js_outcome: str) -> str:
+    return f"""
+SELECT * FROM {view} LEFT JOIN (
+    SELECT task, max(rho) FILTER (outcome = '{outcome}') AS rho, max(rho) FILTER (outcome = '{js_outcome}') AS js_rho
+    FROM rank_correlations WHERE experiment = '{experiment}' GROUP BY task
+) USING (task)"""
+
+
+_TRIAGED = _with_correlations("concordance", "triage", "effect", "js")
+_SCREENED = _with_correlations("controlled_screen", "screen", "specificity", "js_specificity")
+
+
+def _rank_shift_says(rows: pl.DataFrame) -> str:
+    tested = rows.filter("active")
+    if tested.is_empty():
+        return "No candidate is active at the token, so all are untested."
+    best = tested.sort("effect_rank").row(0, named=True)
+    return (
+        f"Feature {best['feature']} moves the target most ({best['effect']:+.3g} nats a token); discovery ranks it "
+        f"{best['discovery_rank']} of {len(rows)}. Spearman's ρ of the discovery score is {rho_text(best['rho'])} "
+        f"with the effect's size and {rho_text(best['js_rho'])} with the divergence."
+    )
+
+
+def _rank_shift_chart(rows: pl.DataFrame) -> Any:
+    named = rows.with_columns(label=pl.format("Feature {}", "feature")).rename(_ORDERS)
+    orders = list(_ORDERS.values())
+    return (
+        alt.Chart(named.unpivot(orders, index="label", variable_name="order", value_name="rank").drop_nulls())
+        .mark_line(point=alt.OverlayMarkDef(size=110), strokeWidth=2.5)
+        .encode(
+            x=alt.X("order:N", sort=orders, title="Ranked by", axis=alt.Axis(labelAngle=0, labelLimit=0)),
+            y=alt.Y("rank:O", title="Rank"),
+            color=coloured("label", dict(zip(named["label"], SERIES, strict=False))),
+            tooltip=[alt.Tooltip("label", title="Candidate"), "rank"],
+        )
+        .properties(height=alt.Step(40))
+    )
+
+
+RANK_SHIFT = Figure(
+    title="Discovery rank against causal rank",
+    sql=f"{_TRIAGED} WHERE task = $task ORDER BY discovery_rank",
+    says=_rank_shift_says,
+    chart=_rank_shift_chart,
+    caveat="Descriptive: there are few candidates and no controls, so nothing here shows specificity. A positive "
+    "shift means that a feature does more than discovery suggests.",
+    empty=NO_CANDIDATES,
+    columns={
+        "feature": "Feature",
+        "discovery_rank": "Discovery rank",
+        "effect_rank": "Effect rank",
+        "js_rank": "Divergence rank",
+        "rank_shift": "Shift",
+        "activation": "Activation",
+        "norm": "Edit length",
+        "effect": "Effect (nats)",
+        "total_effect": "Whole target",
+        "js": "Divergence",
+    },
+)
+
+
+def _screen_says(rows: pl.DataFrame) -> str:
+    tested = rows.drop_nulls("specificity")
+    if tested.is_empty():
+        return "No screened feature has a control that moves the target, so all are untested on it."
+    best = tested.row(0, named=True)
+    return (
+        f"At best, feature {best['feature']} moves the target {best['specificity']:.2f} times as much as its "
+        f"{best['n_controls']} random directions (pattern: {best['pattern']}). Spearman's ρ of the discovery score "
+        f"is {rho_text(best['rho'])} with that ratio and {rho_text(best['js_rho'])} with the divergence's."
+    )
+
+
+def _screen_chart(rows: pl.DataFrame) -> Any:
+    colours = dict(zip(_SPECIFICITIES.values(), (BLUE, ORANGE), strict=True))
+    named = rows.with_columns(label=pl.format("Feature {}: {}", "feature", "pattern")).rename(_SPECIFICITIES)
+    bars = alt.Chart(named.unpivot(list(colours), index="label", variable_name="series")).mark_bar()
+    encoded = bars.encode(
+        x=alt.X("value:Q", title="Times the mean of random directions of the same length"),
+        y=row_axis("label"),
+        yOffset="series:N",
+        color=coloured("series", colours),
+        tooltip=["series", alt.Tooltip("value:Q", title="times", format=".2f")],
+    )
+    return (encoded + guide(x=1)).properties(height=alt.Step(20))
+
+
+_AGAINST_CONTROLS = {
+    "feature": "Feature",
+    "pattern": "Pattern",
+    "effect": "Effect (nats)",
+    "specificity": "× controls",
+    "tail": "Tail",
+    "js_specificity": "Divergence × controls",
+}
+
+CONTROLLED_SCREEN = Figure(
+    title="Controlled screen",
+    sql=f"{_SCREENED} WHERE task = $task ORDER BY specificity_rank, feature",
+    says=_screen_says,
+    chart=_screen_chart,
+    caveat=f"{_RATIOS} Ranks are among the screened features.",
+    empty=NO_CANDIDATES,
+    columns={
+        **_AGAINST_CONTROLS,
+        "discovery_rank": "Discovery rank",
+        "effect_rank": "Effect rank",
+        "specificity_rank": "Ratio rank",
+        "js_specificity_rank": "Divergence ratio rank",
+        "rank_shift": "Shift",
+    },
+)
+
+
+def _patterns_chart(rows: pl.DataFrame) -> Any:
+    scale, axis = alt.Scale(type="sqrt", nice=True), alt.Axis(tickCount=8)
+    points = alt.Chart(rows.drop_nulls(list(_SPECIFICITIES))).mark_point(size=70, filled=True, opacity=0.85)
+    encoded = points.encode(
+        x=alt.X("specificity:Q", title="Effect on the target (× controls)", scale=scale, axis=axis),
+        y=alt.Y("js_specificity:Q", title="Next-token divergence (× controls)", scale=scale, axis=axis),
+        color=coloured("pattern", _PATTERNS),
+        tooltip=["task", "layer", "feature", "pattern"],
+    )
+    return (encoded + guide(x=1) + guide(y=1)).properties(height=360)
+
+
+PATTERNS = Figure(
+    title="Evidence patterns",
+    sql=f"FROM controlled_screen ORDER BY {TASK_ORDER}, specificity_rank",
+    says=lambda rows: f"Of {len(rows)} screened ablations: {tally(rows['pattern'])}.",
+    chart=_patterns_chart,
+    caveat=f"A pattern says which ratios reach 1.5; the dashed lines mark 1. {_RATIOS}",
+    empty=NO_CHAIN,
+    columns={"task": "Task", "concept": "Concept", "layer": "Layer", **_AGAINST_CONTROLS},
+)
+
+
+def _agreement_says(rows: pl.DataFrame) -> str:
+    compared = rows.filter(pl.col("n_tried") > 1)
+    if compared.is_empty():
+        return "No task has two active candidates, so there are no ranks to compare."
+    return (
+        f"Discovery's first choice has the largest effect in {(compared['effect_rank'] == 1).sum()} of the "
+        f"{len(compared)} tasks with a choice ({span(compared['n_tried'], 'd')} candidates). Spearman's ρ is "
+        f"positive in {(compared['rho'] > 0).sum()} and negative in {(compared['rho'] < 0).sum()}."
+    )
+
+
+def _agreement_chart(rows: pl.DataFrame) -> Any:
+    ranks = list(range(1, max(rows["n_tried"]) + 1))
+    return (
+        alt.Chart(rows.filter(pl.col("n_tried") > 1))
+        .mark_bar(color=BLUE)
+        .encode(
+            x=alt.X("count():Q", title="Tasks", axis=alt.Axis(tickMinStep=1, format="d")),
+            y=alt.Y("effect_rank:O", title="Its rank by effect", scale=alt.Scale(domain=ranks)),
+        )
+        .properties(height=alt.Step(28))
+    )
+
+
+AGREEMENT = Figure(
+    title="Does discovery's first choice do most?",
+    sql=f"""
+SELECT *, count(effect) OVER (PARTITION BY task) AS n_tried FROM ({_TRIAGED})
+QUALIFY discovery_rank = 1 ORDER BY {TASK_ORDER}""",
+    says=_agreement_says,
+    chart=_agreement_chart,
+    caveat="Descriptive, and without controls. The causal-ready score grows with the activation, and so does the "
+    "length of an ablation: some agreement follows from that alone.",
+    empty=NO_CHAIN,
+    columns={
+        "task": "Task",
+        "concept": "Concept",
+        "layer": "Layer",
+        "token": "Edited token",
+        "feature": "First choice",
+        "effect_rank": "Effect rank",
+        "n_tried": "Candidates",
+        "rho": "ρ with effect",
+        "js_rho": "ρ with divergence",
+    },
+)

@@ -1,0 +1,111 @@
+"""Figures on candidate features for a concept, and on how much each list depends on the prompts drawn."""
+
+from dataclasses import replace
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figure import Figure
+from dashboard.palette import BLUE, GREY, SKY, coloured, row_axis
+
+MODES = {"causal_ready": "Causal-ready", "balanced": "Balanced", "raw": "Raw"}
+HIGH_SUPPORT = 0.75
+
+_STEADY, _UNSTEADY = f"In at least {HIGH_SUPPORT:.0%} of resampled lists", "In fewer"
+_COLOURS = {_STEADY: BLUE, _UNSTEADY: SKY, "Not resampled": GREY}
+_SENSITIVITY = "Support shows sensitivity to the sample; it is not a confidence interval."
+_STABILITY = {"support": "Support", "median_rank": "Median resampled rank"}
+_COLUMNS = {
+    "rank": "Rank",
+    "feature": "Feature",
+    "score": "Score",
+    **_STABILITY,
+    "selectivity": "Selectivity",
+    "mean_inside": "Mean inside",
+    "mean_outside": "Mean outside",
+    "rate_inside": "Rate inside",
+    "rate_outside": "Rate outside",
+}
+_LISTED = """
+SELECT c.*, token, n_shared, jaccard
+FROM candidates c JOIN shortlists s USING (concept, layer, mode)
+WHERE c.task IS NOT DISTINCT FROM s.task AND mode = $mode AND {}
+ORDER BY rank"""
+
+
+def _chart(rows: pl.DataFrame) -> Any:
+    support = pl.col("support")
+    labelled = rows.with_columns(
+        label=pl.format("Feature {}", "feature"),
+        series=pl.when(support >= HIGH_SUPPORT)
+        .then(pl.lit(_STEADY))
+        .when(support.is_not_null())
+        .then(pl.lit(_UNSTEADY))
+        .otherwise(pl.lit("Not resampled")),
+    )
+    colours = {name: colour for name, colour in _COLOURS.items() if name in labelled["series"]}
+    return (
+        alt.Chart(labelled)
+        .mark_bar()
+        .encode(
+            x=alt.X("score:Q", title="Discovery score"),
+            y=row_axis("label"),
+            color=coloured("series", colours),
+            tooltip=["feature", alt.Tooltip("score:Q", format=".3f"), alt.Tooltip("support:Q", format=".0%")],
+        )
+        .properties(height=alt.Step(20))
+    )
+
+
+def _steadiness(rows: pl.DataFrame) -> str:
+    steady = (rows["support"] >= HIGH_SUPPORT).sum()
+    return f"Listed in at least {HIGH_SUPPORT:.0%} of resamples: {steady} of {len(rows)}."
+
+
+def _shortlist_says(rows: pl.DataFrame) -> str:
+    first = rows.row(0, named=True)
+    where = "" if first["token"] is None else f", token {first['position']} ({first['token']})"
+    text = f"Feature {first['feature']} leads for {first['concept']} at layer {first['layer']}{where}."
+    if first["support"] is None:
+        return f"{text} Stability is unknown: it needs two or more pairs of each concept."
+    if first["jaccard"] is None:
+        return f"{text} {_steadiness(rows)} One half of the batch alone lists nothing."
+    return (
+        f"{text} {_steadiness(rows)} The lists from the two halves of the batch have {first['n_shared']} in "
+        f"common (Jaccard {first['jaccard']:.2f})."
+    )
+
+
+CONCEPT_SHORTLIST = Figure(
+    title="Shortlist",
+    sql=_LISTED.format("c.task IS NULL AND concept = $concept AND layer = $layer"),
+    says=_shortlist_says,
+    chart=_chart,
+    caveat=f"A screening of a few prompts, not a held-out label. {_SENSITIVITY}",
+    empty="No feature of this layer is stronger on the concept's prompts in the contrast batch than on the others.",
+    columns=_COLUMNS,
+)
+TASK_SHORTLIST = replace(
+    CONCEPT_SHORTLIST,
+    sql=_LISTED.format("c.task = $task"),
+    empty="No feature is eligible. A candidate must be stronger on the concept's prompts than on the others, and a "
+    "causal-ready one must also fire at the token.",
+    columns={**_COLUMNS, "activation": "At the token", "prompt_max": "Prompt maximum"},
+)
+
+SELECTION_STABILITY = Figure(
+    title="The top 20 over all labelled prompts",
+    sql="FROM selection_stability WHERE concept = $concept AND layer = $layer AND rank <= 20 ORDER BY rank",
+    says=lambda rows: f"Feature {rows['feature'][0]} has the best balanced score. {_steadiness(rows)}",
+    chart=_chart,
+    caveat=f"The held-out prompts are included, and this order does not choose the selected feature. {_SENSITIVITY}",
+    empty="No feature of this layer is stronger on the concept's prompts than on the others.",
+    columns={
+        "rank": "Rank",
+        "feature": "Feature",
+        "score": "Balanced score",
+        **_STABILITY,
+        "mean_rank": "Mean resampled rank",
+    },
+)

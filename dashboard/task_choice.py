@@ -1,0 +1,22 @@
+"""Choosing one of the tasks that discovery has searched."""
+
+import streamlit as st
+
+from dashboard.context import query
+from dashboard.figures.causal import NO_TASKS
+from dashboard.figures.concordance import TASK_ORDER
+from dashboard.marks import visible, visible_edges
+from dashboard.widgets import choose, say_why_empty
+
+
+def choose_searched_task() -> str | None:
+    """A selector with the task's text below it. If there is no task, it says why."""
+    tasks = query(
+        f"SELECT task, prompt, target FROM tasks SEMI JOIN shortlists USING (task) ORDER BY {TASK_ORDER}"
+    )
+    if (task := choose("Task", tasks["task"].to_list(), "task")) is None:
+        say_why_empty(NO_TASKS)
+        return None
+    _, prompt, target = tasks.filter(task=task).row(0)
+    st.text(f"{visible_edges(prompt)} → {visible(target)}")
+    return task
