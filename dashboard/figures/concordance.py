@@ -17,7 +17,7 @@ _RATIOS = (
     "large effects."
 )
 _ORDERS = {"discovery_rank": "Discovery", "effect_rank": "Effect on the target", "js_rank": "Divergence"}
-_SPECIFICITIES = {"specificity": "Effect on the target", "js_specificity": "Next-token divergence"}
+_SPECIFICITIES = {"specificity": "Effect on the target", "js_specificity": "Next-token divergence (JS)"}
 _PATTERNS = {
     "broad": BLUE,
     "target-weighted": GREEN,
@@ -132,7 +132,7 @@ _AGAINST_CONTROLS = {
     "effect": "Effect (nats)",
     "specificity": "× controls",
     "tail": "Tail",
-    "js_specificity": "Divergence × controls",
+    "js_specificity": "JS × controls",
 }
 
 CONTROLLED_SCREEN = Figure(
@@ -146,8 +146,8 @@ CONTROLLED_SCREEN = Figure(
         **_AGAINST_CONTROLS,
         "discovery_rank": "Discovery rank",
         "effect_rank": "Effect rank",
-        "specificity_rank": "Ratio rank",
-        "js_specificity_rank": "Divergence ratio rank",
+        "specificity_rank": "× rank",
+        "js_specificity_rank": "JS × rank",
         "rank_shift": "Shift",
     },
 )
@@ -158,7 +158,7 @@ def _patterns_chart(rows: pl.DataFrame) -> Any:
     points = alt.Chart(rows.drop_nulls(list(_SPECIFICITIES))).mark_point(size=70, filled=True, opacity=0.85)
     encoded = points.encode(
         x=alt.X("specificity:Q", title="Effect on the target (× controls)", scale=scale, axis=axis),
-        y=alt.Y("js_specificity:Q", title="Next-token divergence (× controls)", scale=scale, axis=axis),
+        y=alt.Y("js_specificity:Q", title="Next-token divergence, JS (× controls)", scale=scale, axis=axis),
         color=coloured("pattern", _PATTERNS),
         tooltip=["task", "layer", "feature", "pattern"],
     )

@@ -15,7 +15,7 @@ HIGH_SUPPORT = 0.75
 _STEADY, _UNSTEADY = f"In at least {HIGH_SUPPORT:.0%} of resampled lists", "In fewer"
 _COLOURS = {_STEADY: BLUE, _UNSTEADY: SKY, "Not resampled": GREY}
 _SENSITIVITY = "Support shows sensitivity to the sample; it is not a confidence interval."
-_STABILITY = {"support": "Support", "median_rank": "Median resampled rank"}
+_STABILITY = {"support": "Support", "median_rank": "Median rank"}
 _COLUMNS = {
     "rank": "Rank",
     "feature": "Feature",
@@ -89,9 +89,10 @@ CONCEPT_SHORTLIST = Figure(
 TASK_SHORTLIST = replace(
     CONCEPT_SHORTLIST,
     sql=_LISTED.format("c.task = $task"),
+    caveat=f"{CONCEPT_SHORTLIST.caveat} It comes easily where fewer than 12 features are eligible.",
     empty="No feature is eligible. A candidate must be stronger on the concept's prompts than on the others, and a "
     "causal-ready one must also fire at the token.",
-    columns={**_COLUMNS, "activation": "At the token", "prompt_max": "Prompt maximum"},
+    columns={**_COLUMNS, "activation": "At token", "prompt_max": "Prompt max"},
 )
 
 SELECTION_STABILITY = Figure(
@@ -106,6 +107,6 @@ SELECTION_STABILITY = Figure(
         "feature": "Feature",
         "score": "Balanced score",
         **_STABILITY,
-        "mean_rank": "Mean resampled rank",
+        "mean_rank": "Mean rank",
     },
 )

@@ -1,0 +1,65 @@
+from store.reader import Reader
+from tests.stores import analysed, edit_rows, make_run
+
+
+def text_of(app):
+    return " ".join(element.value for element in (*app.markdown, *app.info)).replace("\\", "")
+
+
+def test_the_url_chooses_the_task_and_the_concept(open_page, tiny_store):
+    reader = Reader(tiny_store, "tiny")
+    task = reader.query("SELECT max(task) FROM cross_target_profiles").item()
+
+    def stored(sql):
+        return reader.query(sql, [task]).to_series().to_list()
+
+    ranks, screen, shortlist = open_page(
+        tiny_store, "concordance", view="One task", task=task, score="Raw"
+    ).dataframe
+    assert list(ranks.value["effect"]) == stored(
+        "SELECT effect FROM concordance WHERE task = ? ORDER BY score DESC"
+    )
+    assert list(screen.value["specificity"]) == stored(
+        "SELECT specificity FROM controlled_screen WHERE task = ? ORDER BY 1 DESC"
+    )
+    assert list(shortlist.value["score"]) == stored(
+        "SELECT score FROM candidates WHERE task = ? AND mode = 'raw' ORDER BY rank"
+    )
+    heat = open_page(tiny_store, "profiles", task=task).dataframe[0]
+    assert sorted(heat.value["effect"]) == stored(
+        "SELECT effect FROM cross_target_effects WHERE task = ? ORDER BY 1"
+    )
+    app = open_page(tiny_store, "concordance", view="One concept", concept="german", layer=2)
+    assert "leads for german at layer 2." in text_of(app) and len(app.dataframe) == 2
+
+
+def test_a_concept_whose_feature_never_fires_is_named_as_untested(open_page, tmp_path):
+    scores, effects = [], []
+    for concept, auroc, effect in (("a", 0.7, 3.0), ("b", 0.8, 2.0), ("c", 0.9, 1.0), ("silent", 1.0, 0.0)):
+        scores.append({"layer": 1, "concept": concept, "feature": 7, "train_auroc": 1.0, "test_auroc": auroc})
+        effects += edit_rows(effect, [float(effect > 0)], task=concept, concept=concept, active=effect > 0)
+    analysed(tmp_path, {"selection": {"feature_scores": scores}, "causal": {"effects": effects}})
+    text = text_of(open_page(tmp_path, "concordance"))
+    assert "Over 3 concepts" in text and "is -1.00. Untested, and left out: silent." in text
+
+
+def test_inactive_features_and_empty_shortlists_say_so(open_page, tmp_path):
+    site = {"task": "0", "concept": "c", "layer": 1, "position": 1, "mode": "causal_ready"}
+    effects = [
+        *edit_rows(0.0, experiment="triage", active=False),
+        *edit_rows(0.0, [0.0], experiment="screen", active=False),
+        *edit_rows(0.0, experiment="cross_target", active=False),
+        *edit_rows(0.0, experiment="cross_target", active=False, target=" u", own_target=False),
+    ]
+    rows = {
+        "tasks": [{"task": task, "concept": "c", "prompt": "p", "target": " t"} for task in "01"],
+        "shortlists": [site, site | {"task": "1"}],
+        "candidates": [site | {"feature": 7, "rank": 1, "score": 1.0}],
+        "effects": effects,
+    }
+    make_run(tmp_path, {"all": rows})
+    assert "1 untested" in text_of(open_page(tmp_path, "concordance"))
+    assert text_of(open_page(tmp_path, "concordance", view="One task")).count("all are untested") == 2
+    assert "No feature is eligible" in text_of(open_page(tmp_path, "concordance", view="One task", task=1))
+    assert text_of(open_page(tmp_path, "profiles")).count("so they are untested") == 2
+    assert "No feature was profiled" in text_of(open_page(tmp_path, "profiles", task=1))
