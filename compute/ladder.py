@@ -1,8 +1,9 @@
 """The ladder of nulls: harder and harder controls for an edit, each scaled to its norm and scored like it."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,7 +16,9 @@ from compute.lab import Lab
 from compute.model.capture import capture, sink_mask
 from compute.model.source import Ids
 from compute.setup import Setup
+from compute.stages import TASKS_PER_UNIT, Work, chunks
 from store.hashing import stable_seed
+from store.schema import Rows
 
 POOL_PROMPTS, POOL_TOKENS = 64, 64
 """Covariance controls are drawn from the first tokens of at most this many prompts."""
@@ -130,3 +133,16 @@ def other_targets(setup: Setup) -> dict[Case, tuple[Target, ...]]:
 def on_other_targets(edit: Edit, targets: Sequence[Target]) -> list[Edit]:
     """The same edit scored on other targets, without controls; nothing if it has nothing to show there."""
     return [replace(edit, targets=tuple(targets), controls={})] if targets and edit.active else []
+
+
+def plan_on_ladder(setup: Setup, run: Callable[..., Rows], edits_per_task: int) -> list[Work]:
+    """Units of a few causal tasks each. `run` gets the lab, the ladder, and each case with its other targets."""
+    ladder, others = Ladder.for_tasks(setup), other_targets(setup)
+    return [
+        Work(
+            ([(case.key, others[case]) for case in cases], ladder.key, setup.sae_key),
+            partial(run, ladder=ladder, others={case: others[case] for case in cases}),
+            sum(edits_per_task * ladder.rows + 2 * len(others[case]) for case in cases),
+        )
+        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+    ]

@@ -14,9 +14,14 @@ from store.reader import Reader
 from store.schema import Rows
 
 
+def logistic() -> LogisticRegression:
+    """The classifier of every probe and baseline."""
+    return LogisticRegression(C=1, class_weight="balanced", max_iter=2500)
+
+
 def probe(x: np.ndarray, concepts: np.ndarray, train: np.ndarray) -> list[dict[str, Any]]:
     """Held-out scores of a multinomial logistic regression on x [prompts, d]: by concept, then their mean."""
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=1, class_weight="balanced", max_iter=2500))
+    model = make_pipeline(StandardScaler(), logistic())
     model.fit(x[train], concepts[train])
     truth, predicted, probabilities = (
         concepts[~train],

@@ -5,23 +5,22 @@ It is a stage of its own so that the first results need not wait for it.
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from compute.cases import Case, Target
 from compute.edits import MAX_ACTIVATION, score_edits
 from compute.experiments.causal import POLICIES, causal_edits
 from compute.lab import Lab
-from compute.ladder import Ladder, on_other_targets, other_targets
+from compute.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.setup import Setup
-from compute.stages import TASKS_PER_UNIT, Stage, Work, chunks
+from compute.stages import Stage, Work
 from store.schema import Rows
 
 log = logging.getLogger(__name__)
 
 
-def _run(lab: Lab, cases: Sequence[Case], ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+def _run(lab: Lab, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
     edits = []
-    for edit in causal_edits(lab, cases, controls=0):
+    for edit in causal_edits(lab, list(others), controls=0):
         edits.append(ladder.with_harder_nulls(lab, edit))
         if (edit.policy, edit.mode) == (MAX_ACTIVATION, "ablate"):
             edits += on_other_targets(edit, others[edit.case])
@@ -31,22 +30,12 @@ def _run(lab: Lab, cases: Sequence[Case], ladder: Ladder, others: Mapping[Case, 
 
 
 def _plan(setup: Setup) -> list[Work]:
-    if not setup.cases:
-        return []
-    ladder, others = Ladder.for_tasks(setup), other_targets(setup)
-    if not ladder.prompts:
+    if not Ladder.for_tasks(setup).prompts:
         log.warning(
             "Every labelled prompt overlaps a task's prompt, so the covariance null has nothing to draw on "
             "and is left out. Add labelled prompts that are not tasks."
         )
-    return [
-        Work(
-            ([(case.key, others[case]) for case in cases], ladder.key, setup.sae_key),
-            partial(_run, cases=cases, ladder=ladder, others=others),
-            len(cases) * len(POLICIES) * ladder.rows,
-        )
-        for cases in chunks(setup.cases, TASKS_PER_UNIT)
-    ]
+    return plan_on_ladder(setup, _run, len(POLICIES))
 
 
 NULLS = Stage(

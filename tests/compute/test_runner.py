@@ -52,7 +52,7 @@ def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_stud
         if using & set(entry.step.needs):
             using.add(entry.step.name)
     assert {"causal", "nulls", "causal_tests"} <= stages <= using
-    assert not stages & {"activations", "selection", "directions", "estimates", "dictionary_screen"}
+    assert not stages & {"activations", "selection", "baseline_reads", "dictionary_screen", "winners"}
     last = "SELECT max(control_index) FROM effects WHERE experiment = 'causal' AND null_kind = 'isotropic'"
     assert Reader(run.root).query(last).item() == 3
     assert_glob_equals_views(run.root)

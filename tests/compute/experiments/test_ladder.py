@@ -78,5 +78,4 @@ def test_an_edit_drawn_from_the_null_passes_at_the_nominal_rate(lab, tmp_path, n
     rows = {"effects": score_edits(lab, edits), "signed_tests": [{"experiment": "x", "mode": "ablate"}]}
     p = make_run(tmp_path, {"x": rows}).query("SELECT p_value FROM verdict_tests").to_series()
     low, high = stats.binom.interval(0.99, draws, 0.05)
-    print(f"{null}: {(p <= 0.05).sum()} of {draws}")
     assert len(p) == draws and low <= (p <= 0.05).sum() <= high

@@ -1,0 +1,26 @@
+"""The gradient of a target's log probability with respect to the residual stream."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+
+
+@torch.enable_grad()
+def target_gradients(lm: LanguageModel, prompt: Ids, target: Ids, layers: Sequence[int]) -> dict[int, Tensor]:
+    """∂(mean log probability per target token)/∂h, from one pass: layer -> fp32 [prompt tokens, d_model]."""
+    ids = torch.tensor([prompt + target[:-1]], device=lm.device)
+    shape = (ids.shape[1], lm.d_model)
+    nudges = [torch.zeros(shape, dtype=lm.dtype, device=lm.device, requires_grad=True) for _ in layers]
+    with ExitStack() as hooks:
+        for layer, nudge in zip(layers, nudges, strict=True):
+            hooks.enter_context(lm.tap(layer, partial(torch.add, nudge)))
+        logits = lm.hf(input_ids=ids, use_cache=False).logits[0, -len(target) :]
+    logprob = logits.float().log_softmax(-1)[list(range(len(target))), list(target)].mean()
+    found = torch.autograd.grad(logprob, nudges)
+    return {layer: g[: len(prompt)].float() for layer, g in zip(layers, found, strict=True)}
