@@ -7,14 +7,20 @@ from importlib.metadata import version
 import torch
 from torch import Tensor
 
+from compute.lens.declared import GivenLens
+from compute.lens.files import load_lens
+from compute.lens.kept import weights_file
+from compute.lens.lens import Lens
 from compute.model.capture import Residuals, capture, sink_mask
 from compute.model.engine import Engine
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
+from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Codes, Dictionary
 from compute.setup import Setup
 from store.errors import TwinLensError
 from store.reader import Reader
+from store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -50,10 +56,11 @@ class Reading:
 class Lab:
     """Weights load when first needed, so a run with nothing left to do loads none."""
 
-    def __init__(self, setup: Setup, reader: Reader) -> None:
+    def __init__(self, setup: Setup, reader: Reader, progress: Progress = SILENT) -> None:
         self.setup = setup
         self.study = setup.study
         self.reader = reader
+        self.progress = progress
         self.read = lru_cache(maxsize=32)(self._read)
 
     @cached_property
@@ -67,6 +74,21 @@ class Lab:
     @cached_property
     def dictionaries(self) -> dict[int, Dictionary]:
         return {layer: file.load(self.lm.device) for layer, file in self.setup.dictionaries.items()}
+
+    @property
+    def run(self) -> Run:
+        return Run(self.reader.root, str(self.reader.run))
+
+    @cached_property
+    def lenses(self) -> dict[str, Lens]:
+        """The study's lenses, once their stage has run. A fitted one is read from its file, as others will."""
+        hashes = dict(self.reader.query("SELECT lens, sha256 FROM lenses").rows())
+        return {
+            name: declared.lens
+            if isinstance(declared, GivenLens)
+            else load_lens(weights_file(self.run, declared.entry()), hashes[name])
+            for name, declared in self.setup.lenses.items()
+        }
 
     def dictionary_id(self, layer: int) -> str:
         return self.setup.dictionaries[layer].id

@@ -53,7 +53,7 @@ def plan(setup: "Setup") -> list[Planned]:
     if not planned:
         raise TwinLensError(
             f"The study {setup.study.name!r} switches no stage on. Features need [sae] and [concepts], "
-            "and causal tests need [causal] as well."
+            "causal tests need [causal] as well, and lenses need [[lens]] or [readout]."
         )
     return list(planned.values())
 
@@ -76,6 +76,15 @@ def name_units(planned: Sequence[Planned], model: Any) -> dict[str, list[str]]:
     return units
 
 
+def dependants(planned: Sequence[Planned], name: str) -> set[str]:
+    """The stages that build on this one, directly or not."""
+    found = {name}
+    for entry in planned:
+        if found.intersection(entry.step.needs):
+            found.add(entry.step.name)
+    return found - {name}
+
+
 def only(planned: Sequence[Planned], name: str) -> list[Planned]:
     """One stage, what it needs, and the analyses that those allow."""
     if name not in (names := [entry.step.name for entry in planned]):
@@ -84,6 +93,7 @@ def only(planned: Sequence[Planned], name: str) -> list[Planned]:
     for entry in reversed(planned):
         if entry.step.name in wanted:
             wanted.update(entry.step.needs)
+    wanted.update(*(entry.step.goes_with for entry in planned if entry.step.name in wanted))
     for entry in planned:
         if isinstance(entry.step, Analysis) and wanted >= set(entry.step.needs):
             wanted.add(entry.step.name)

@@ -27,7 +27,8 @@ def preview(study: Study) -> Iterator[str]:
     yield f"Model: {source.name}, {source.n_layers} blocks of width {source.d_model}, {study.model.dtype}, {bos} a BOS."
     for layer, file in setup.dictionaries.items():
         facts = file.provenance
-        yield f"Dictionary {file.id}: layer {layer}, {file.width:,} features, {facts['architecture']}, {facts['format']} format."
+        kind = f"{facts['architecture']}, {facts['format']} format"
+        yield f"Dictionary {file.id}: layer {layer}, {file.width:,} features, {kind}."
     yield from _work(planned)
     yield _memory(setup)
     yield f"The study {study.name} is valid."
@@ -37,7 +38,8 @@ def _work(planned: Sequence[Planned]) -> Iterator[str]:
     yield f"\n{'Stage':<20}{'Units':>6}{'Sequences':>11}"
     for entry in planned:
         sequences = sum(work.sequences for work in entry.work)
-        yield f"{entry.step.name:<20}{len(entry.work):>6}{f'{sequences:,}' if sequences else '':>11}  {entry.step.summary}"
+        count = f"{sequences:,}" if sequences else ""
+        yield f"{entry.step.name:<20}{len(entry.work):>6}{count:>11}  {entry.step.summary}"
     yield "Sequences are upper bounds: the edits of an inactive feature are not run.\n"
 
 
@@ -46,5 +48,9 @@ def _memory(setup: Setup) -> str:
         shell = AutoModelForCausalLM.from_config(setup.source.config)
     model = sum(p.numel() for p in shell.parameters()) * DTYPES[setup.study.model.dtype].itemsize
     dictionaries = sum(2 * file.width * file.d_model * 4 for file in setup.dictionaries.values())
-    total = model + dictionaries + _WORKING_BYTES
-    return f"Memory: about {total / 1e9:.1f} GB, with {model / 1e9:.2f} for the model and {dictionaries / 1e9:.2f} for dictionaries."
+    lenses = len(setup.lenses) * (setup.source.n_layers - 1) * setup.source.d_model**2 * 2
+    total = model + dictionaries + lenses + _WORKING_BYTES
+    return (
+        f"Memory: about {total / 1e9:.1f} GB, with {model / 1e9:.2f} for the model, {dictionaries / 1e9:.2f} for "
+        f"dictionaries and {lenses / 1e9:.2f} for lenses."
+    )

@@ -1,5 +1,6 @@
 """Running a study: plan, retire what no longer belongs, then do each unit that is not finished."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,6 +9,7 @@ from typing import Any
 
 from compute import plan as planning
 from compute.lab import Lab
+from compute.lens.declared import GivenLens
 from compute.progress import SILENT, Progress
 from compute.setup import Setup
 from compute.stages import Stage
@@ -15,7 +17,7 @@ from compute.study import Study
 from compute.summaries import analysis_environment
 from store.errors import TwinLensError
 from store.reader import Reader
-from store.runs import Manifest, Run
+from store.runs import Manifest, Run, Unit
 from store.writer import Writer, writing
 
 
@@ -32,14 +34,47 @@ def run_study(study: Study, root: Path, only: str | None = None, progress: Progr
     chosen = planned if only is None else planning.only(planned, only)
     units = planning.name_units(planned, (setup.source.identity, study.model.dtype))
     wanted = {name for names in units.values() for name in names}
-    lab = Lab(setup, Reader(root, run.name))
+    lab = Lab(setup, Reader(root, run.name), progress)
     if not run.exists() or not {unit.name for unit in run.units()} >= wanted:
-        _ = lab.dictionaries, lab.lm  # weights that do not load must leave the store as it was
+        # Weights that do not load must leave the store as it was.
+        _ = (
+            lab.dictionaries,
+            [each.lens for each in setup.lenses.values() if isinstance(each, GivenLens)],
+            lab.lm,
+        )
 
     with writing(run) as writer:
         writer.retire(writer.units.keys() - wanted)
+        _forget_lost(planned, chosen, units, lab, writer)
         writer.set_manifest(_manifest(run, setup, units))
         return sum(_run_stage(entry, units[entry.step.name], lab, writer, progress) for entry in chosen)
+
+
+def _forget_lost(
+    planned: Sequence[planning.Planned],
+    chosen: Sequence[planning.Planned],
+    units: dict[str, list[str]],
+    lab: Lab,
+    writer: Writer,
+) -> None:
+    """If work that is left needs a file that is gone, drop all that came from it: its remake must not mix in."""
+    unfinished = {
+        entry.step.name
+        for entry in chosen
+        if isinstance(entry.step, Stage) and not writer.units.keys() >= set(units[entry.step.name])
+    }
+    for entry in chosen:
+        stage, later = entry.step.name, planning.dependants(planned, entry.step.name)
+        if not unfinished & {stage, *later}:
+            continue
+        if lost := {
+            name for name, work in zip(units[stage], entry.work, strict=True) if work.lost and work.lost(lab)
+        }:
+            writer.retire(lost.union(*(units[name] for name in later)))
+            for receipt in writer.run.cache.glob("*/unit.json"):
+                unit = Unit.model_validate_json(receipt.read_bytes())
+                if unit.name in lost or unit.stage in later:
+                    shutil.rmtree(receipt.parent)
 
 
 def _run_stage(
@@ -47,6 +82,8 @@ def _run_stage(
 ) -> int:
     named = dict(zip(names, entry.work, strict=True))
     pending = [name for name in named if name not in writer.units and not writer.restore(name)]
+    if isinstance(entry.step, Stage) and entry.step.reports_progress:
+        progress = SILENT
     if pending:
         progress.start(entry.step.name, len(pending))
     for name in pending:
@@ -85,5 +122,6 @@ def _provenance(setup: Setup) -> dict[str, Any]:
             {"layer": layer, "id": file.id, "width": file.width, **file.provenance}
             for layer, file in setup.dictionaries.items()
         ],
+        "lenses": [declared.entry() for declared in setup.lenses.values()],
         "inputs": setup.input_hashes,
     }

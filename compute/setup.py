@@ -9,7 +9,10 @@ from typing import Any
 from compute.cases import Case, Target
 from compute.inputs.files import shown
 from compute.inputs.prompts import Prompt, read_prompts
+from compute.inputs.remote import fetched, is_url
 from compute.inputs.tasks import Task, read_tasks
+from compute.lens.declared import FittedLens, GivenLens, declare
+from compute.lens.item_sets import ItemSets, read_item_sets
 from compute.model.language_model import resolve_device
 from compute.model.source import Ids, ModelSource
 from compute.sae.file import DictionaryFile
@@ -32,14 +35,22 @@ class Setup:
         self.input_hashes: dict[str, str] = {}
         resolve_device(study.model.device)
 
-    def input_file(self, written: str) -> Path:
-        """The path of a file that the study names. Its hash goes into the run's provenance."""
+    def input_file(self, written: str, sha256: str | None = None) -> Path:
+        """The path of a file that the study names, downloaded if need be. Its hash goes into the provenance."""
+        if is_url(written):
+            path, self.input_hashes[written] = fetched(written, sha256)
+            return path
         path = self.study.path(written)
         if not path.is_file():
             raise TwinLensError(
                 f"The study names {written!r}, but {path} is not a file. Paths are relative to the study file."
             )
-        self.input_hashes[path.name if Path(written).is_absolute() else written] = file_sha256(path)
+        found = file_sha256(path)
+        if sha256 and found != sha256.lower():
+            raise TwinLensError(
+                f"{written} has the SHA-256 {found}, not the study's {sha256}. Restore the file, or correct the hash."
+            )
+        self.input_hashes[path.name if Path(written).is_absolute() else written] = found
         return path
 
     @cached_property
@@ -106,6 +117,14 @@ class Setup:
         self._warn_of_missing_spaces(tasks)
         pool = list({targets[task.target].ids: targets[task.target] for task in tasks}.values())
         return [self._case(task, targets, pool) for task in tasks]
+
+    @cached_property
+    def lenses(self) -> dict[str, GivenLens | FittedLens]:
+        return {section.name: declare(self, section) for section in self.study.lens}
+
+    @cached_property
+    def item_sets(self) -> ItemSets | None:
+        return read_item_sets(self, self.study.readout) if self.study.readout else None
 
     def encode(self, text: str, where: str, reserve: int = 0) -> Ids:
         """A prompt's ids under the study's BOS policy, with room for `reserve` more. It is never cut."""

@@ -26,6 +26,8 @@ class Work:
     run: Callable[["Lab"], Rows]
     sequences: int = 0
     """At most how many sequences go through the model. For `check` only."""
+    lost: Callable[["Lab"], bool] | None = None
+    """Whether a file that the unit makes for later stages is absent. Made again, it would differ."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class Step:
     """Raise it when the method changes, so that stored rows are recomputed."""
     needs: tuple[str, ...] = ()
     """The stages whose rows it reads. It is off unless all of them are on."""
+    goes_with: tuple[str, ...] = ()
+    """Stages that `--only` runs beside it: they do not affect its rows, but the views join the two."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,8 @@ class Stage(Step):
     preview: Callable[["Setup"], Iterable[str]] | None = None
     """Lines for `check`, such as the token ids that the stage will submit."""
     uses_model: bool = True
+    reports_progress: bool = False
+    """Its units are long, and tell `Lab.progress` of their own steps."""
     priority: int = 50
     """Among stages that are ready, the lowest runs first."""
 

@@ -1,16 +1,28 @@
 """The study file: frozen, validated, and documented field by field."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 
 from compute.builtin import DATA
+from compute.inputs.arithmetic import DEFAULT_SEED
 from compute.inputs.files import read_text
 from store.errors import TwinLensError
 from store.runs import check_name
+from store.tables.lens import LOGIT_LENS
 
 MAX_CONTROLS = 9_999
 _STARTER = "starter"
@@ -22,8 +34,16 @@ def _distinct(values: list[Any]) -> list[Any]:
     return values
 
 
+def _public(written: str) -> str:
+    if re.match(r"(?i)https?://([^/]*@|.*\?)", written):
+        raise ValueError("an address is stored with the results, so it may hold no password and no query")
+    return written
+
+
 Distinct = AfterValidator(_distinct)
 Text = Annotated[str, Field(min_length=1)]
+Place = Annotated[Text, AfterValidator(_public)]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 
 
 class Section(BaseModel):
@@ -87,6 +107,80 @@ class CausalSection(Section):
     """Isotropic draws, in the exploratory experiments."""
 
 
+class LensSection(Section):
+    name: Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
+    """The lens's name in the results. `logit` is taken: the logit lens is always read."""
+    source: Place | None = None
+    """A lens file, its address, or a hub repository. Give this or `prompts`."""
+    file: Text | None = None
+    """The lens's path within the hub repository `source`."""
+    revision: Text | None = None
+    """A branch, tag or commit of that repository."""
+    sha256: Sha256 | None = None
+    """The hash that the lens file, or the file of `prompts`, must have."""
+    prompts: Place | None = None
+    """A file or address to fit on: one prompt a line, or JSON or JSON Lines with `text` or `input_ids`."""
+    min_tokens: Annotated[int, Field(ge=0)] = 0
+    """Pass over prompts that are shorter than this."""
+    n_prompts: Annotated[int, Field(ge=1)] | None = None
+    """Fit on the first so many of the others. By default on all."""
+    max_tokens: int = 128
+    """Cut each prompt to this length."""
+    skip_first: int = 16
+    """Leading positions to leave out of the fit."""
+    target_layer: int | None = None
+    """The block to carry residuals to. By default the last."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.name == LOGIT_LENS:
+            raise ValueError("the logit lens has this name, and is always read. Choose another")
+        if (self.source is None) == (self.prompts is None):
+            raise ValueError("give either source, a lens file, or prompts to fit one on")
+        fitting = {"min_tokens", "n_prompts", "max_tokens", "skip_first", "target_layer"}
+        if idle := sorted(self.model_fields_set & (fitting if self.source else {"file", "revision"})):
+            raise ValueError(f"{idle[0]} goes with {'prompts' if self.source else 'source'}. Delete it")
+        if self.revision and not self.file:
+            raise ValueError("revision is for a hub repository. Add file, the lens's path within it")
+        return self
+
+
+class ItemsFile(Section):
+    source: Place
+    """A file of items, or its address."""
+    name: Text | None = None
+    """The set's name. By default the file's, without its ending."""
+    sha256: Sha256 | None = None
+    """The hash that the file must have."""
+
+
+def _as_items_file(written: Any) -> Any:
+    return {"source": written} if isinstance(written, str) else written
+
+
+class ReadoutSection(Section):
+    items: list[Annotated[ItemsFile, BeforeValidator(_as_items_file)]] = []
+    """Files of items, each a set: a path or address, or a table with `source`, `name` and `sha256`."""
+    generate: bool = False
+    """Add the set `arithmetic`: up to 50 order-of-operations items, drawn for this tokenizer."""
+    generate_seed: Annotated[int, Field(ge=0)] = DEFAULT_SEED
+    """Decides that draw."""
+    gate: bool = True
+    """Sample ten continuations of each arithmetic item. Without them the gate is null."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.items or self.generate):
+            raise ValueError("there is nothing to read. Name files in items, or set generate = true")
+        return self
+
+
+def _named_once(lenses: list[LensSection]) -> list[LensSection]:
+    if len({lens.name for lens in lenses}) < len(lenses):
+        raise ValueError("two lenses have the same name. Rename one")
+    return lenses
+
+
 class Study(Section):
     name: str
     """The run's name in the store."""
@@ -96,6 +190,8 @@ class Study(Section):
     sae: SaeSection | None = None
     concepts: ConceptsSection | None = None
     causal: CausalSection | None = None
+    lens: Annotated[list[LensSection], AfterValidator(_named_once)] = []
+    readout: ReadoutSection | None = None
 
     _folder: Path = PrivateAttr()
 
@@ -158,6 +254,8 @@ def _explain(error: ValidationError) -> str:
         close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The fields here are {', '.join(known)}."
         return f"unknown field {field}. {hint}"
+    if fault["loc"] == ("lens",) and isinstance(fault["input"], dict):
+        return "a study may have several lenses, so each section is written [[lens]], with two brackets."
     return f"{field} = {fault['input']!r:.80} is not allowed: {fault['msg'].removeprefix('Value error, ')}."
 
 

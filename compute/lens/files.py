@@ -18,14 +18,14 @@ from store.hashing import file_sha256
 CAPTURE_POINT = "block_output"
 
 
-def fetch_lens(repo: str, file: str, revision: str | None = None, repo_type: str = "model") -> Path:
-    """A file of a hub repository (`model` or `dataset`), downloaded if need be. `load_lens` hashes it."""
+def fetch_lens(repo: str, file: str, revision: str | None = None) -> Path:
+    """A file of a hub repository, downloaded if need be. `load_lens` hashes it."""
     try:
-        return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision, repo_type=repo_type))
+        return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision))
     except (OSError, EntryNotFoundError, HFValidationError) as error:
         at = f" at revision {revision!r}" if revision else ""
         raise TwinLensError(
-            f"Lens {file!r} of the {repo_type} repository {repo!r}{at} could not be fetched from the Hugging "
+            f"Lens {file!r} of the repository {repo!r}{at} could not be fetched from the Hugging "
             f"Face hub ({type(error).__name__}). Check the names, your connection and, if gated, HF_TOKEN."
         ) from error
 

@@ -128,13 +128,12 @@ def test_incompatible_lenses_are_not_merged(change):
         merge([constant(1), constant(1, **settings), constant(1, **settings | change)])
 
 
-@pytest.mark.parametrize("repo_type", ["model", "dataset"])
-def test_a_pinned_lens_comes_from_the_hub_cache(tmp_path, monkeypatch, repo_type):
+def test_a_pinned_lens_comes_from_the_hub_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    folder = tmp_path / f"{repo_type}s--lab--lenses" / "snapshots" / ("a" * 40) / "fits"
+    folder = tmp_path / "models--lab--lenses" / "snapshots" / ("a" * 40) / "fits"
     folder.mkdir(parents=True)
     torch.save(UPSTREAM, folder / "lens.pt")
-    assert load_lens(fetch_lens("lab/lenses", "fits/lens.pt", "a" * 40, repo_type)).n_prompts == 5
+    assert load_lens(fetch_lens("lab/lenses", "fits/lens.pt", "a" * 40)).n_prompts == 5
     with pytest.raises(TwinLensError, match="could not be fetched"):
-        fetch_lens("lab/lenses", "fits/lens.pt", "b" * 40, repo_type)
+        fetch_lens("lab/lenses", "fits/lens.pt", "b" * 40)

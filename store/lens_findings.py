@@ -1,0 +1,114 @@
+"""A run's lens results in plain sentences, the same in the terminal and on the pages."""
+
+from typing import Any
+
+from store.findings import p_text
+from store.reader import Reader
+from store.tables.lens import LOGIT_LENS
+
+RIVAL_WORDS = {
+    LOGIT_LENS: "the logit lens",
+    "chance": "other items' intermediates",
+    "baseline": "uninvolved digits",
+    "matched_baseline": "uninvolved digits in all spellings",
+    "decoy": "the decoy",
+}
+_LEVEL = 0.05
+
+_HEADLINES = f"""
+WITH tests AS (
+    SELECT lens, source, item_set, variant, rank_kind, list(struct_pack(rival, wins, losses, p_value)) AS tests
+    FROM lens_tests WHERE subset = 'all' AND digits IS NULL AND scope = 'all' GROUP BY ALL
+), own AS (
+    FROM lens_summary WHERE subset = 'all' AND variant <> 'nospace'
+    QUALIFY rank_kind = min(rank_kind) OVER (PARTITION BY lens, source, item_set)
+)
+SELECT own.*, tests, plain.pass1 AS logit1
+FROM own
+LEFT JOIN tests USING (lens, source, item_set, variant, rank_kind)
+LEFT JOIN (FROM own WHERE lens = '{LOGIT_LENS}') plain USING (source, item_set, variant, rank_kind)
+QUALIFY own.lens <> '{LOGIT_LENS}' OR bool_and(own.lens = '{LOGIT_LENS}') OVER ()
+ORDER BY own.item_set, own.lens, own.source
+"""
+
+
+def lens_words(lens: str, source: str = "local") -> str:
+    return (
+        "the logit lens" if lens == LOGIT_LENS else f"the lens {lens}" + " (hosted API)" * (source == "api")
+    )
+
+
+def verdict(test: dict[str, Any]) -> str:
+    """A sign test in words. Its direction is said, since a small p can also mean mostly losses."""
+    clear = test["p_value"] < _LEVEL
+    how = (
+        "not clearly unlike"
+        if not clear
+        else "better than"
+        if test["wins"] > test["losses"]
+        else "worse than"
+    )
+    counts = f"{test['wins']} wins, {test['losses']} losses, {p_text(test['p_value'])}"
+    return f"{how} {RIVAL_WORDS[test['rival']]} ({counts})"
+
+
+def sentences(reader: Reader) -> list[str]:
+    """One for each lens and set of items."""
+    return [_sentence(row) for row in reader.records(_HEADLINES)]
+
+
+def warnings(reader: Reader) -> list[str]:
+    return [*_foreign_lenses(reader), *_unanswered(reader), *_unreachable(reader), *_shortfalls(reader)]
+
+
+def _sentence(row: dict[str, Any]) -> str:
+    beside = {"logit lens": row["logit1"] if row["lens"] != LOGIT_LENS else None, "chance": row["chance1"]}
+    levels = ", ".join(f"{name} {value:.2f}" for name, value in beside.items() if value is not None)
+    tests = {test["rival"]: test for test in row["tests"] or []}
+    digits = "matched_baseline" if "matched_baseline" in tests else "baseline"
+    verdicts = "; ".join(verdict(tests[rival]) for rival in (LOGIT_LENS, "chance", digits) if rival in tests)
+    return (
+        f"On the {row['n']} items of {row['item_set']}, {lens_words(row['lens'], row['source'])} reads the "
+        f"intermediate with pass@1 {row['pass1']:.2f}{f' ({levels})' if levels else ''}."
+        + (f" By rank it is {verdicts}." if verdicts else "")
+    )
+
+
+def _foreign_lenses(reader: Reader) -> list[str]:
+    """A file that records no hashes is judged by the name of the model that it states."""
+    [model] = [run.manifest().model_name for run in reader.runs()]
+
+    def short(name: str) -> str:
+        return name.rpartition("/")[2].lower()
+
+    return [
+        f"The lens {row['lens']} was fitted on {row['fitted_on'] or 'another model'}, whose files are not this "
+        f"run's {model}. Its reads may mean nothing here."
+        for row in reader.records("FROM lenses WHERE same_model IS NOT true ORDER BY lens")
+        if row["same_model"] is False or (row["fitted_on"] and short(row["fitted_on"]) != short(model))
+    ]
+
+
+def _unanswered(reader: Reader) -> list[str]:
+    sql = """SELECT item_set, count(*) FILTER (correct) AS answered, count(correct) AS n FROM lens_gate
+             GROUP BY item_set HAVING 2 * answered < n ORDER BY item_set"""
+    return [
+        f"The model answers only {row['answered']} of the {row['n']} items of {row['item_set']} correctly, so it "
+        "may never compute their intermediates. A null there says little about the lens."
+        for row in reader.records(sql)
+    ]
+
+
+def _unreachable(reader: Reader) -> list[str]:
+    sql = """SELECT item_set, max(n_unreachable) AS lacking FROM lens_summary
+             GROUP BY item_set HAVING lacking > 0 ORDER BY item_set"""
+    return [
+        f"No single token spells {row['lacking']} of the intermediates of {row['item_set']}. They count as misses."
+        for row in reader.records(sql)
+    ]
+
+
+def _shortfalls(reader: Reader) -> list[str]:
+    return reader.query("SELECT shortfall FROM lens_generated WHERE shortfall IS NOT NULL")[
+        "shortfall"
+    ].to_list()
