@@ -1,0 +1,22 @@
+"""A searchable list of features, or, for `?layer=L&feature=F`, all that the run holds on one."""
+
+import streamlit as st
+
+from dashboard.feature_choice import feature_in_url, fires, introduce, search_features
+from dashboard.figures.features import FEATURE_EFFECTS
+from dashboard.figures.firing import CONCEPT_CONTRAST, CONTEXTS, CUES, HISTOGRAM, TOKEN_TRACE
+from dashboard.highlight import show_highlighted
+from dashboard.widgets import show
+
+if (chosen := feature_in_url()) is None:
+    st.title("Features")
+    search_features()
+else:
+    introduce(chosen)
+    if fires(chosen):
+        show_highlighted(TOKEN_TRACE, **chosen)
+        if not show_highlighted(CONTEXTS, **chosen).is_empty():
+            show(HISTOGRAM, **chosen)
+        show(CONCEPT_CONTRAST, **chosen)
+        show(CUES, **chosen)
+    show(FEATURE_EFFECTS, **chosen)

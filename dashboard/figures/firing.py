@@ -1,0 +1,202 @@
+"""Figures on where one feature fires. Each takes `$layer` and `$feature`."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figure import Figure
+from dashboard.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, row_axis
+
+THIS_FEATURE = "layer = $layer AND feature = $feature"
+_NO_CORPUS = "The feature fires at no token of the corpus, or the study sets no concepts.corpus."
+_NOT_READ = "The feature fires nowhere in this run, or the study has no [concepts] section."
+
+
+def _trace_says(rows: pl.DataFrame) -> str:
+    top, n_tasks = rows.row(0, named=True), (rows["source"] == "task").sum()
+    return (
+        f"It fires in {len(rows) - n_tasks} of the labelled prompts and {n_tasks} of the tasks, most strongly on "
+        f"{top['peak_token']} ({top['peak']:.3g})."
+    )
+
+
+TOKEN_TRACE = Figure(
+    title="Token trace",
+    sql=f"""
+SELECT source, concept, prompt, n_tokens_active,
+       if(source = 'task', 'Task ' || text_id, concept) AS heading,
+       if(source = 'task', 'Task ', 'Prompt ') || text_id AS text,
+       list(token ORDER BY position) AS pieces, list(activation ORDER BY position) AS activations,
+       max(activation) AS peak, any_value(token) FILTER (is_peak) AS peak_token,
+       any_value(position) FILTER (is_peak) AS peak_position
+FROM token_trace
+WHERE {THIS_FEATURE}
+GROUP BY source, text_id, concept, prompt, n_tokens_active
+ORDER BY peak DESC, source, text_id""",
+    says=_trace_says,
+    caveat="The strongest texts are shown. Zero means outside the dictionary's active set, not that the direction "
+    "is absent. Dotted tokens are masked attention sinks.",
+    empty="The feature fires in no labelled prompt and in no task.",
+    columns={
+        "text": "Text",
+        "concept": "Concept",
+        "peak": "Peak activation",
+        "peak_token": "Peak token",
+        "peak_position": "Position",
+        "n_tokens_active": "Active tokens",
+        "prompt": "Prompt",
+    },
+)
+
+CONTEXTS = Figure(
+    title="Strongest contexts in the corpus",
+    sql=f"""
+SELECT 'corpus' AS source, rank, document, position, token AS peak_token, activation AS peak,
+       'Document ' || document AS heading, [before, token, after] AS pieces, [0, activation, 0] AS activations
+FROM corpus_contexts
+WHERE {THIS_FEATURE}
+ORDER BY rank""",
+    says=lambda rows: (
+        f"In its {len(rows)} strongest passage(s) it peaks on {', '.join(rows['peak_token'].unique(maintain_order=True))}."
+    ),
+    caveat="Only each passage's peak is marked, and the text after it plays no part. The strongest contexts may be "
+    "unlike those where it fires weakly.",
+    empty=_NO_CORPUS,
+    columns={},
+)
+
+
+def _histogram_says(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    return f"It fires at {row['n_fired']:,} of {row['n_read']:,} corpus tokens ({100 * row['firing_rate']:.3g}%)."
+
+
+def _histogram_chart(rows: pl.DataFrame) -> Any:
+    edges = [alt.Tooltip(f"{edge}:Q", title=title, format=".3g") for edge, title in _EDGES.items()]
+    return (
+        alt.Chart(rows)
+        .mark_rect(color=BLUE, x2Offset=-1)
+        .encode(
+            x=alt.X("low:Q", title="Activation (log scale)", scale=alt.Scale(type="log", base=2)),
+            x2="high:Q",
+            y=alt.Y("n_tokens:Q", title="Corpus tokens", axis=alt.Axis(tickMinStep=1, format="d")),
+            y2=alt.datum(0),
+            tooltip=[*edges, alt.Tooltip("n_tokens:Q", title="Tokens")],
+        )
+        .properties(height=220)
+    )
+
+
+_EDGES = {"low": "From", "high": "Up to"}
+HISTOGRAM = Figure(
+    title="Firing rate and activations",
+    sql=f"""
+FROM corpus_histogram JOIN corpus_rates USING (run, layer, dictionary, feature)
+WHERE {THIS_FEATURE}
+ORDER BY low""",
+    says=_histogram_says,
+    chart=_histogram_chart,
+    caveat="True of this corpus only. Masked attention sinks are not counted.",
+    empty=_NO_CORPUS,
+    columns={**_EDGES, "n_tokens": "Tokens"},
+)
+
+
+def _contrast_says(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    if row["leader"] is None:
+        return f"It is inactive on all {rows['n_prompts'].sum()} prompts of the contrast batch, so no concept leads."
+    if row["ratio"] is None:
+        return f"In the contrast batch it fires on {row['leader']} and on no other concept."
+    return f"In the contrast batch {row['leader']} leads, with {row['ratio']:.2f} times the mean of {row['runner_up']}."
+
+
+def _contrast_chart(rows: pl.DataFrame) -> Any:
+    colours = {"Mean": BLUE, "Maximum": ORANGE}
+    base = alt.Chart(rows).encode(y=row_axis("concept"), color=coloured("series", colours))
+    mean, maximum = (base.transform_calculate(series=repr(name)) for name in colours)
+    scale = alt.Scale(domain=[0, rows["maximum"].max() or 1], nice=True)
+    bars = mean.mark_bar().encode(x=alt.X("mean:Q", title="A prompt's peak activation", scale=scale))
+    ticks = maximum.transform_filter("datum.maximum > 0").mark_tick(thickness=3).encode(x="maximum:Q")
+    return (bars + ticks).properties(height=alt.Step(26))
+
+
+CONCEPT_CONTRAST = Figure(
+    title="Concept contrast",
+    sql=f"""
+FROM concept_contrast JOIN contrast_leaders USING (run, layer, dictionary, feature)
+WHERE {THIS_FEATURE}
+ORDER BY mean DESC, active_rate DESC, maximum DESC, concept""",
+    says=_contrast_says,
+    chart=_contrast_chart,
+    caveat="Exploratory: a few prompts for each concept, held-out ones among them. It never sets a hint.",
+    empty=_NOT_READ,
+    columns={
+        "concept": "Concept",
+        "n_prompts": "Prompts",
+        "mean": "Mean",
+        "median": "Median",
+        "active_rate": "Share active",
+        "mean_active": "Mean when active",
+        "maximum": "Maximum",
+    },
+)
+
+
+def _cues_say(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    if row["pattern"] is None:
+        return "Every cue is a masked attention sink, so nothing was read."
+    if row["pattern"] == "inactive":
+        return f"Inactive: it fires on none of the {len(rows)} cues, after any stem."
+    top = rows.filter(cue=row["strongest_cue"]).row(0, named=True)
+    return (
+        f"{row['pattern'].capitalize()}: it fires on {row['n_active_cues']} of {len(rows)} cues, most on "
+        f"“{top['cue']}” (after {top['n_active_stems']} of {top['n_stems']} stems)."
+    )
+
+
+def _cues_chart(rows: pl.DataFrame) -> Any:
+    cells = rows.select("cue", "stem", "activation").explode("stem", "activation")
+    top = cells.select(pl.col("activation").max()).item() or 1
+    labels = ["masked" if z is None else f"{z:.3g}" for z in cells["activation"]]
+    base = alt.Chart(cells.with_columns(label=pl.Series(labels))).encode(
+        x=alt.X("cue:N", sort=None, title="Cue", axis=alt.Axis(labelAngle=0, labelLimit=0)),
+        y=row_axis("stem"),
+    )
+    shade = alt.Color("activation:Q", title="Activation", scale=alt.Scale(scheme=SEQUENTIAL, domain=[0, top]))
+    ink = (
+        alt.when(alt.datum.activation > top / 2)
+        .then(alt.value("white"))
+        .when(alt.datum.activation > 0)
+        .then(alt.value("black"))
+        .otherwise(alt.value(GREY))
+    )
+    fired = base.mark_rect().encode(
+        color=shade, opacity=alt.condition("datum.activation > 0", alt.value(1), alt.value(0.15))
+    )
+    return (fired + base.mark_text().encode(text="label:N", color=ink)).properties(height=alt.Step(34))
+
+
+CUES = Figure(
+    title="Cues by context",
+    sql=f"""
+FROM (
+    SELECT cue, list(stem ORDER BY stem) AS stem, list(activation ORDER BY stem) AS activation
+    FROM cue_scan WHERE {THIS_FEATURE} GROUP BY cue
+)
+JOIN (FROM cue_summary JOIN cue_patterns USING (run, layer, dictionary, feature) WHERE {THIS_FEATURE}) USING (cue)
+ORDER BY n_active_stems DESC, mean DESC, cue""",
+    says=_cues_say,
+    chart=_cues_chart,
+    caveat="Read at the last token of each stem followed by each cue. It hints at what the feature answers to, "
+    "proves no meaning, and is true of these stems and cues only.",
+    empty="The feature fires nowhere in this run, or the study's concepts.cues or concepts.stems is empty.",
+    columns={
+        "cue": "Cue",
+        "n_active_stems": "Active stems",
+        "n_stems": "Stems read",
+        "mean": "Mean activation",
+    },
+)

@@ -1,0 +1,167 @@
+"""The Features page, over rows whose answers are worked out on paper."""
+
+import re
+from html import unescape
+
+import pytest
+from playwright.sync_api import expect
+
+from store.reader import Reader
+from tests.browser import serving, settle
+from tests.store.test_firing import SITE, prompt_rows
+from tests.stores import edit_rows, make_run
+
+ODD = "<img src=http://127.0.0.1:9/x> **b** &amp; $x$"
+
+
+def words(app):
+    """All that the page says, with Markdown's escapes taken out."""
+    return "\n".join(part.value for kind in (app.markdown, app.info, app.warning) for part in kind).replace(
+        "\\", ""
+    )
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    root, own = tmp_path_factory.mktemp("features"), SITE | {"feature": 7}
+    rows = prompt_rows({(7, 0, 1): 2.0, (7, 0, 3): 8.0, (7, 1, 2): 4.0, (8, 2, 1): 1.0}, "abc")
+    rows["prompts"][0]["tokens"] = ["A", ODD, "\n", "  d"]
+    rows["contrast_prompts"].pop()
+    in_a_set = {"experiment": "active_set", "direction": "set"}
+    rows |= {
+        "feature_scores": [own | {"concept": "Music", "train_auroc": 0.9, "test_auroc": 0.75}],
+        "corpus_passages": [{"passage": 0, "document": 0, "tokens": ["x", " Peak", " z"]}],
+        "corpus_totals": [SITE | {"first_passage": 0, "n_read": 200}],
+        "corpus_bins": [own | {"first_passage": 0, "bin": 4, "n_tokens": 3}],
+        "corpus_peaks": [own | {"passage": 0, "position": 1, "activation": 2.1}],
+        "cue_reads": [SITE | {"stem": s, "cue": c, "masked": False} for s in "st" for c in ("is", ":")],
+        "cue_activations": [own | {"stem": stem, "cue": "is", "activation": 1.0} for stem in "st"],
+        "effects": [
+            *edit_rows(-0.4, [0.1, -0.3], activations=[8.0]),
+            *edit_rows(-0.4, [0.8], activations=[8.0], null_kind="covariance")[1:],
+            *edit_rows(0.0, [0.0], task="1", active=False, activations=[0.0]),
+            *edit_rows(
+                0.7, experiment="edit", mode="inject", coefficient=5.0, active=False, activations=[0.0]
+            ),
+            *edit_rows(0.2, features=[8, 7], activations=[1.0, 8.0], **in_a_set),
+            *edit_rows(0.3, features=[8, 7], activations=[1.0, 0.0], task="1", **in_a_set),
+            *edit_rows(0.6, experiment="yet_unnamed", own_target=False, activations=[8.0]),
+            *edit_rows(9.0, layer=2),
+        ],
+    }
+    make_run(root, {"all": rows})
+    return root
+
+
+def test_a_features_page_says_what_the_rows_hold(open_page, store):
+    said = words(open_page(store, "features", layer=1, feature=7))
+    for sentence in (
+        "Its hint is Music (training AUROC 0.90, held-out 0.75). It is the selected feature of Music.",
+        "It fires in 2 of the labelled prompts and 0 of the tasks, most strongly on ␣␣d (8).",
+        "it peaks on ␣Peak.",
+        "It fires at 3 of 200 corpus tokens (1.5%).",
+        "a leads, with 2.00 times the mean of b.",
+        "Cue-dominant: it fires on 1 of 2 cues, most on “is” (after 2 of 2 stems).",
+        "4 effect(s) were measured in 4 experiment(s); in 2 more it is inactive at the edited token. Ablated alone in "
+        "1 task(s), it moves the task's target by -0.4 nats a token.",
+    ):
+        assert sentence in said.replace("\u2060", "")
+
+
+def test_each_effect_is_listed_once_and_an_idle_feature_has_none(open_page, store):
+    table = open_page(store, "features", layer=1, feature=7).dataframe[-1].value
+    assert table[["experiment", "edit", "effect", "specificity"]].fillna(99).values.tolist() == [
+        ["Causal test", "Ablate", -0.4, 2.0],
+        ["Causal test", "Ablate", 99, 99],
+        ["Edits", "Inject 5", 0.7, 99],
+        ["Most active set", "Ablate 2 features", 0.2, 99],
+        ["Most active set", "Ablate 2 features", 99, 99],
+        ["Yet unnamed", "Ablate", 0.6, 99],
+    ]
+
+
+def test_tokens_stay_text_and_are_shaded_by_activation(open_page, store):
+    trace = open_page(store, "features", layer=1, feature=7).get("html")[0].proto.body
+    marks = re.findall(r"<mark[^>]*background:#\w{6}(\w\w)[^>]*>([^<]*)</mark>", trace)
+    assert (
+        [unescape(text) for _, text in marks] == [ODD, "  d", " c"] and "<img" not in trace and "↵" in trace
+    )
+    assert marks[0][0] < marks[2][0] < marks[1][0]
+
+
+def test_nulls_are_said_plainly(open_page, store):
+    said = words(open_page(store, "features", layer=1, feature=8))
+    for part in ("Unlabelled", "no token of the corpus", "so no concept leads", "Inactive: it fires on none"):
+        assert part in said.replace("\u2060", "")
+    said = words(open_page(store, "features", layer=1, feature=9))
+    assert "fires at no token" in said and "No experiment edited this feature" in said
+
+
+@pytest.mark.parametrize(
+    ("parameters", "found"),
+    [
+        ({}, [(1, 7), (1, 8)]),
+        ({"search": "8"}, [(1, 8)]),
+        ({"search": "mus"}, [(1, 7)]),
+        ({"search": " peak"}, [(1, 7)]),
+        ({"search": "%' OR ''='"}, []),
+        ({"in_layer": 2}, []),
+    ],
+)
+def test_the_list_is_searched_by_number_hint_and_token(open_page, store, parameters, found):
+    app = open_page(store, "features", **parameters)
+    links = [link for table in app.dataframe for link in table.value["feature"]]
+    assert links == [f"features?run=hand&layer={layer}&feature={feature}" for layer, feature in found]
+    assert found or "No feature has" in words(app)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "warning"),
+    [
+        ({"layer": 0, "feature": 64}, "features 0 to 63"),
+        ({"layer": 1, "feature": 0}, "no features at layer 1"),
+        ({"layer": 0, "feature": "9" * 30}, "whole numbers"),
+        ({"feature": 3}, "whole numbers"),
+    ],
+)
+def test_an_unknown_feature_gives_a_warning_and_the_list(open_page, tiny_store, parameters, warning):
+    app = open_page(tiny_store, "features", **parameters)
+    assert warning in app.warning[0].value and app.title[0].value == "Features" and app.dataframe
+
+
+def test_an_import_without_activations_shows_its_effects(open_page, tmp_path):
+    scores = [SITE | {"feature": 7, "concept": "c", "train_auroc": 0.9}]
+    make_run(
+        tmp_path, {"all": {"feature_scores": scores, "effects": edit_rows(-0.5, [0.1])}}, origin="import"
+    )
+    app = open_page(tmp_path, "features", layer=1, feature=7)
+    assert (
+        len(app.info) == 1 and "imported" in words(app) and list(app.dataframe[0].value["effect"]) == [-0.5]
+    )
+    assert len(open_page(tmp_path, "features").dataframe[0].value) == 1
+
+
+def test_a_selected_feature_of_a_real_run_has_all_its_effects(open_page, tiny_store):
+    reader = Reader(tiny_store)
+    (chosen,) = reader.records("SELECT layer, feature FROM selected_features ORDER BY concept LIMIT 1")
+    stored = reader.query(
+        "FROM effects WHERE condition = 'edit' AND layer = $layer AND list_contains(features, $feature)",
+        chosen,
+    )
+    table = open_page(tiny_store, "features", **chosen).dataframe[-1].value
+    assert len(table) == len(stored) and table["experiment"].nunique() == stored["experiment"].n_unique() > 3
+
+
+@pytest.mark.browser
+def test_a_feature_is_drawn_and_leads_back_to_the_list(browser, store):
+    requests = []
+    browser.on("request", lambda request: requests.append(request.url))
+    with serving(store) as url:
+        page = browser.new_page()
+        page.goto(f"{url}/features?layer=1&feature=7")
+        expect(page.locator("mark").first).to_have_text(ODD)
+        settle(page)
+        expect(page.locator("svg.marks")).to_have_count(4)
+        page.get_by_role("link", name="All features").click()
+        expect(page.get_by_label("Search by number, hint or token")).to_be_visible()
+    assert [request for request in requests if not request.startswith(url)] == []
