@@ -118,11 +118,14 @@ WITH own AS (
            list_position({list(_EXPERIMENTS)}, experiment) AS place
     FROM edit_stats
     WHERE layer = $layer AND list_contains(features, $feature)
-    QUALIFY row_number() OVER (PARTITION BY experiment, edit_id, target ORDER BY null_kind != 'isotropic', null_kind) = 1
+    QUALIFY row_number() OVER (
+        PARTITION BY experiment, edit_id, target ORDER BY null_kind != 'isotropic', null_kind) = 1
 )
-SELECT coalesce({list(_EXPERIMENTS.values())}[place], upper(experiment[1]) || replace(experiment[2:], '_', ' ')) AS experiment,
+SELECT coalesce({list(_EXPERIMENTS.values())}[place],
+                upper(experiment[1]) || replace(experiment[2:], '_', ' ')) AS experiment,
        edit_id, task, prompt, target, position, token, activation, tested, mode, null_kind, n_controls,
-       CASE mode WHEN 'scale' THEN format('Scale × {{:g}}', coefficient) WHEN 'inject' THEN format('Inject {{:g}}', coefficient)
+       CASE mode WHEN 'scale' THEN format('Scale × {{:g}}', coefficient)
+            WHEN 'inject' THEN format('Inject {{:g}}', coefficient)
             ELSE if(len(features) > 1, format('Ablate {{}} features', len(features)), 'Ablate') END AS edit,
        CASE WHEN len(features) > 1 THEN '{_IN_A_SET}' WHEN own_target THEN $${_OWN}$$ ELSE '{_OTHER}' END AS scope,
        if(tested, COLUMNS('^(effect|js|specificity|tail)$'), NULL) AS "\\0"

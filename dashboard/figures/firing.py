@@ -58,7 +58,8 @@ FROM corpus_contexts
 WHERE {THIS_FEATURE}
 ORDER BY rank""",
     says=lambda rows: (
-        f"In its {len(rows)} strongest passage(s) it peaks on {', '.join(rows['peak_token'].unique(maintain_order=True))}."
+        f"In its {len(rows)} strongest passage(s) it peaks on "
+        f"{', '.join(rows['peak_token'].unique(maintain_order=True))}."
     ),
     caveat="Only each passage's peak is marked, and the text after it plays no part. The strongest contexts may be "
     "unlike those where it fires weakly.",
