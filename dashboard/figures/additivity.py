@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
+from dashboard.figure import Figure
 from dashboard.figures.edit_parts import BY_TASK, EFFECT_TITLE, labelled_rows, untested_marks, untested_note
 from dashboard.palette import BLUE, GREY, VERMILION, coloured, guide
 
@@ -19,7 +19,7 @@ def _one_says(rows: pl.DataFrame) -> str:
     if row["excess"] is None:
         return f"Untested: {TOO_FEW}."
     text = (
-        f"Ablated together at {row['token']}, the features change the target by {row['joint']:+.3g} nats a token, "
+        f"Ablated together at “{row['token']}”, the features change the target by {row['joint']:+.3g} nats a token, "
         f"against {row['expected']:+.3g} for the sum of each alone: an excess of {row['excess']:+.3g}"
     )
     share = row["normalised_excess"]
@@ -74,7 +74,8 @@ def _all_says(rows: pl.DataFrame) -> str:
     if shares.is_empty():
         return f"Untested in all {len(rows)} tasks: {TOO_FEW}, or none moves the target alone."
     return (
-        f"Over {len(shares)} tasks, the excess is {span(shares, '+.0%')} of the single effects' summed magnitudes."
+        f"The joint effect lies below the sum in {(shares < 0).sum()} of {len(shares)} tasks and above it in "
+        f"{(shares > 0).sum()}. In {(shares.abs() > 1).sum()} the excess outweighs all the single effects."
         + untested_note(rows["excess"].null_count(), TOO_FEW)
     )
 

@@ -8,16 +8,18 @@ import polars as pl
 from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.edit_parts import BY_TASK, untested_note
-from dashboard.palette import BLUE, guide
+from dashboard.palette import BLUE, GREY, guide
 
 _CAVEAT = "A curve need not be monotonic. There are no controls, so it says nothing of specificity."
 _SELECT = """
-SELECT task, concept, target, layer, feature, token, activation, active, monotonic, dose, norm,
+SELECT task, concept, target, layer, feature, token, activation, active, monotonic, dose, norm, drift,
        if(active, effect, NULL) AS effect, if(active, total_effect, NULL) AS total_effect, if(active, js, NULL) AS js
 FROM dose_response"""
 
 
 def _curves(rows: pl.DataFrame, opacity: float) -> Any:
+    if not rows["active"].any():
+        return alt.Chart(rows.head(1)).mark_text(text="No curve to draw", color=GREY).properties(height=40)
     doses = rows["dose"].unique().sort().to_list()
     axis, scale = alt.Axis(values=doses, format="~g"), alt.Scale(domain=[doses[0], doses[-1]])
     lines = (
@@ -30,15 +32,15 @@ def _curves(rows: pl.DataFrame, opacity: float) -> Any:
             tooltip=["task", "target", "dose", alt.Tooltip("effect:Q", title="nats", format=".4f")],
         )
     )
-    return (guide(y=0) + lines).properties(height=280 if rows["active"].any() else 90)
+    return (guide(y=0) + lines).properties(height=320)
 
 
 def _one_says(rows: pl.DataFrame) -> str:
     low, high = rows.row(0, named=True), rows.row(-1, named=True)
     if not low["active"]:
-        return f"Untested: feature {low['feature']} does not fire at {low['token']}, so no dose changes anything."
+        return f"Untested: feature {low['feature']} does not fire at “{low['token']}”, so no dose changes anything."
     return (
-        f"At {low['token']}, ablating feature {low['feature']} changes the target by {low['effect']:+.3g} nats a "
+        f"At “{low['token']}”, ablating feature {low['feature']} changes the target by {low['effect']:+.3g} nats a "
         f"token, and a dose of {high['dose']:g}× by {high['effect']:+.3g}. The curve "
         f"{'is monotonic' if low['monotonic'] else 'turns'}."
     )
@@ -49,7 +51,7 @@ DOSE_CURVE = Figure(
     sql=f"{_SELECT} WHERE task = $task ORDER BY dose",
     says=_one_says,
     chart=lambda rows: _curves(rows, 1),
-    caveat=_CAVEAT,
+    caveat=f"{_CAVEAT} Drift is numerical noise.",
     empty=NO_TASKS,
     columns={
         "dose": "Dose (×)",
@@ -59,7 +61,8 @@ DOSE_CURVE = Figure(
         "norm": "Edit's length",
         "effect": "Effect (nats a token)",
         "total_effect": "Whole target (nats)",
-        "js": "Divergence (nats)",
+        "js": "Divergence",
+        "drift": "Drift",
     },
 )
 

@@ -15,7 +15,7 @@ CONTROL_COLUMNS = {"specificity": "× controls", "tail": "Tail", "n_controls": "
 
 def untested_note(count: int, why: str = "the feature does not fire") -> str:
     """A sentence to append, or nothing if every task was tested."""
-    return f" {count} more {'task is' if count == 1 else 'tasks are'} untested: {why}." if count else ""
+    return f" Untested in {count} more: {why}." if count else ""
 
 
 def untested_marks(rows: pl.DataFrame, field: str, y: alt.Y, at: float = 0) -> Any:

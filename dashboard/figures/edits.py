@@ -30,10 +30,10 @@ _STEERING = "Inactive means untested, and injection is steering, not the feature
 
 
 def _one_says(rows: pl.DataFrame) -> str:
-    return " ".join(
+    return f"Edited at “{rows['token'][0]}”. " + " ".join(
         f"{row['label']}: {row['effect']:+.3g} nats a token{times_controls(row)}."
         if row["tested"]
-        else f"{row['label']}: untested, as nothing edited fires at {row['token']}."
+        else f"{row['label']}: untested, as inactive."
         for row in rows.to_dicts()
     )
 
@@ -49,12 +49,11 @@ EDITS = Figure(
         "label": "Edit",
         "layer": "Layer",
         "feature": "Feature",
-        "token": "Token",
         "norm": "Length",
         "effect": "Effect (nats)",
         **CONTROL_COLUMNS,
         "js": "Divergence",
-        "probability_before": "First token: p",
+        "probability_before": "p(first token)",
         "probability_after": "p after",
         "rank_before": "Rank",
         "rank_after": "Rank after",
@@ -66,7 +65,7 @@ def _text_says(rows: pl.DataFrame) -> str:
     tested = rows["text_changed"].drop_nulls()
     if tested.is_empty():
         return "Untested: nothing edited fires at the token, so the text is the model's own."
-    return f"The greedy text changes under {tested.sum()} of the {len(tested)} edits tested."
+    return f"Tested edits that change the greedy text: {tested.sum()} of {len(tested)}."
 
 
 GREEDY_TEXT = Figure(

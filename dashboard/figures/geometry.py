@@ -24,7 +24,7 @@ def _one_says(rows: pl.DataFrame) -> str:
     if row["norm_ratio"] is None:
         return f"The joint length is untested: {TOO_FEW}.{cosines}"
     return (
-        f"The ablations at {row['token']} are {row['geometry']}: together they are {row['norm_ratio']:.2f} times as "
+        f"The ablations at “{row['token']}” are {row['geometry']}: together they are {row['norm_ratio']:.2f} times as "
         f"long as orthogonal ones would be.{cosines}"
     )
 

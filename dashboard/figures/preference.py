@@ -35,7 +35,7 @@ def _chart(rows: pl.DataFrame, label: pl.Expr) -> Any:
 
 def _one_says(rows: pl.DataFrame) -> str:
     if not rows["tested"].any():
-        return f"Untested: nothing edited fires at {rows['token'][0]}."
+        return f"Untested: nothing edited fires at “{rows['token'][0]}”."
     row = max(rows.to_dicts(), key=lambda row: abs(row["shift"]))
     return (
         f"The largest shift is for {row['target']} over {row['other_target']}: the edit takes that preference from "

@@ -26,7 +26,7 @@ _NONE_ACTIVE = "No feature fires at the token, or the run has no causal test."
 def _active_says(rows: pl.DataFrame) -> str:
     row = rows.row(-1, named=True)
     return (
-        f"Ablating the {row['label']} at {row['token']} changes the target by {row['effect']:+.3g} nats a "
+        f"Ablating the {row['label']} at “{row['token']}” changes the target by {row['effect']:+.3g} nats a "
         f"token{times_controls(row)}."
     )
 

@@ -7,7 +7,7 @@
 WITH steps AS (
     SELECT run, edit_id, task, concept, prompt, target, layer, dictionary, position, token, features[1] AS feature,
            activations[1] AS activation, active, coefficient AS dose, norm,
-           effect, effect * n_target_tokens AS total_effect, js,
+           effect, effect * n_target_tokens AS total_effect, js, drift,
            effect - lag(effect) OVER (PARTITION BY run, task, layer, position, features, target ORDER BY coefficient) AS step
     FROM effects
     WHERE experiment = 'dose' AND condition = 'edit'
