@@ -23,8 +23,10 @@ def _says(rows: pl.DataFrame) -> str:
 
 def _chart(rows: pl.DataFrame) -> Any:
     """Bars in the order of AUROC: in a scatter, labels would collide where it is near 1."""
-    labelled = rows.with_columns(label=pl.format("{} (AUROC {})", "concept", "auroc_text"))
-    y = row_axis("label", "Best predicted first").scale(domain=labelled["label"].to_list())
+    labelled = rows.with_columns(
+        label=pl.format("{}: AUROC {}, active in {} of {}", "concept", "auroc_text", "n_active", "n_tasks")
+    )
+    y = row_axis("label").scale(domain=labelled["label"].to_list())
     tested = alt.Chart(labelled.drop_nulls("specificity")).mark_bar(color=BLUE)
     bars = tested.encode(
         x=alt.X("specificity:Q", title="Effect on the target (times that of random directions)"),
@@ -48,8 +50,8 @@ WHERE n_tasks > 0 AND experiment = 'causal' AND predictor = 'test_auroc' AND out
 ORDER BY round(test_auroc, 12) DESC, concept""",
     says=_says,
     chart=_chart,
-    caveat="One point a concept, so this is descriptive. Each selected feature is edited where it fires most; one "
-    "that never fires on its tasks is untested, not a zero.",
+    caveat="One value a concept, so this is descriptive. A feature is edited where it fires most (final: at the final "
+    "token); one that never fires on its tasks is untested, not a zero.",
     empty=NO_TASKS,
     columns={
         "concept": "Concept",
@@ -58,13 +60,12 @@ ORDER BY round(test_auroc, 12) DESC, concept""",
         "test_auroc": "AUROC",
         "test_f1": "F1",
         "support": "Support",
-        "jaccard": "Paraphrase Jaccard",
-        "n_active": "Active tasks",
-        "n_tasks": "Tasks",
+        "jaccard": "Paraphrase overlap",
+        "n_active": "Active",
         "specificity": "× controls",
-        "js_specificity": "Divergence ×",
-        "final_n_active": "Active at final",
-        "final_specificity": "× at final",
+        "js_specificity": "JS ×",
+        "final_n_active": "Active, final",
+        "final_specificity": "×, final",
     },
 )
 

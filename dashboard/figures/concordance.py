@@ -182,8 +182,8 @@ def _agreement_says(rows: pl.DataFrame) -> str:
         return "No task has two active candidates, so there are no ranks to compare."
     return (
         f"Discovery's first choice has the largest effect in {(compared['effect_rank'] == 1).sum()} of the "
-        f"{len(compared)} tasks with a choice ({span(compared['n_tried'], 'd')} candidates). Spearman's ρ is "
-        f"positive in {(compared['rho'] > 0).sum()} and negative in {(compared['rho'] < 0).sum()}."
+        f"{len(compared)} tasks with a choice ({span(compared['n_tried'], 'd')} candidates). Spearman's ρ of score "
+        f"with effect size is positive in {(compared['rho'] > 0).sum()} and negative in {(compared['rho'] < 0).sum()}."
     )
 
 

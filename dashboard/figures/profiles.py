@@ -23,10 +23,10 @@ _PROFILE = {
     "feature": "Feature",
     "pattern": "Pattern",
     "strongest_target": "Strongest target",
-    "strongest_effect": "Its effect (nats)",
+    "strongest_effect": "Its effect",
     "profile_ratio": "× the others",
     "concentration": "Concentration",
-    "bias": "Signed bias",
+    "bias": "Bias",
 }
 
 
@@ -53,13 +53,18 @@ def _heat_chart(rows: pl.DataFrame) -> Any:
         text=pl.Series(["untested" if effect is None else f"{effect:+.3g}" for effect in rows["effect"]]),
     )
     grid = alt.Chart(cells).encode(
-        x=alt.X("column:N", sort=None, title="Target", axis=alt.Axis(labelAngle=0, labelLimit=220)),
+        x=alt.X(
+            "column:N",
+            sort=None,
+            title="Target",
+            axis=alt.Axis(labelAngle=0, labelFlush=False, labelLimit=220),
+        ),
         y=row_axis("label"),
         tooltip=["feature", "target", alt.Tooltip("effect:Q", format=".4f")],
     )
     colour = alt.Color(
         "effect:Q",
-        scale=alt.Scale(scheme=DIVERGING, domain=[-reach, reach]),
+        scale=alt.Scale(scheme={"name": DIVERGING}, domain=[-reach, reach]),
         legend=alt.Legend(title="Effect (nats a token)", orient="top", gradientLength=260, titleLimit=0),
     )
     ink = alt.expr(
@@ -75,8 +80,7 @@ HEAT_MAP = Figure(
     sql="FROM cross_target_effects WHERE task = $task ORDER BY feature, own_target DESC, target",
     says=_heat_says,
     chart=_heat_chart,
-    caveat="There are no controls. Effects are means over a target's tokens; the divergence is the same for all "
-    "targets, since it is taken before them.",
+    caveat="There are no controls. An unlikely target's log probability moves more easily than a near-certain one's.",
     empty=_EMPTY,
     columns={
         "feature": "Feature",
@@ -172,5 +176,5 @@ ALL_PROFILES = Figure(
     chart=_all_chart,
     caveat=f"These features were partly chosen for their effect on the own target. {_CAVEAT}",
     empty=_EMPTY,
-    columns={"task": "Task", "layer": "Layer", **_PROFILE, "strongest_is_own": "Own target strongest"},
+    columns={"task": "Task", "layer": "Layer", **_PROFILE, "strongest_is_own": "Is own"},
 )

@@ -13,7 +13,7 @@ MODES = {"causal_ready": "Causal-ready", "balanced": "Balanced", "raw": "Raw"}
 HIGH_SUPPORT = 0.75
 
 _STEADY, _UNSTEADY = f"In at least {HIGH_SUPPORT:.0%} of resampled lists", "In fewer"
-_COLOURS = {_STEADY: BLUE, _UNSTEADY: SKY, "Not resampled": GREY}
+_COLOURS = {_STEADY: BLUE, _UNSTEADY: GREY, "Not resampled": SKY}
 _SENSITIVITY = "Support shows sensitivity to the sample; it is not a confidence interval."
 _STABILITY = {"support": "Support", "median_rank": "Median rank"}
 _COLUMNS = {
@@ -60,7 +60,7 @@ def _chart(rows: pl.DataFrame) -> Any:
 
 def _steadiness(rows: pl.DataFrame) -> str:
     steady = (rows["support"] >= HIGH_SUPPORT).sum()
-    return f"Listed in at least {HIGH_SUPPORT:.0%} of resamples: {steady} of {len(rows)}."
+    return f"Resampling the prompts keeps {steady} of the {len(rows)} listed at least {HIGH_SUPPORT:.0%} of the time."
 
 
 def _shortlist_says(rows: pl.DataFrame) -> str:

@@ -32,6 +32,7 @@ WITH pairs AS (
 SELECT run, experiment, task, predictor, outcome, count(*) FILTER (known) AS n,
        CASE WHEN n >= if(experiment = 'causal', 3, 2)
              AND count(DISTINCT x) FILTER (known) > 1 AND count(DISTINCT y) FILTER (known) > 1
-            THEN corr(x_rank, y_rank) FILTER (known) END AS rho
+            -- Rounded, so that rounding error cannot give a zero a sign.
+            THEN round(corr(x_rank, y_rank) FILTER (known), 12) + 0 END AS rho
 FROM ranked
 GROUP BY run, experiment, task, predictor, outcome
