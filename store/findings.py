@@ -2,26 +2,27 @@
 
 from typing import Any
 
+from store import evidence_findings, feature_warnings
 from store.reader import Reader
-
-PRIMARY_POLICY = "max_feature_activation"
-POLICY_WORDS = {PRIMARY_POLICY: "where it fires most", "final_token": "at the final token"}
+from store.words import POLICY_WORDS as POLICY_WORDS
+from store.words import PRIMARY_POLICY as PRIMARY_POLICY
+from store.words import p_text as p_text
 
 _ANSWERS = {
-    "supported": "Yes, in size: editing the features that best predict each concept moves the targets more than "
+    "supported": "Taken together, and ignoring direction, edits of these features move the targets more than "
     "random directions do.",
     "suggestive": "Not shown: the edits move the targets more than random directions on average, but the "
     "evidence over tasks is too weak to rely on.",
-    "modest": "No clear sign of it: editing the features that best predict each concept does not move the "
-    "targets much more than random directions do.",
+    "modest": "No clear sign that edits of these features, taken together, move the targets much more than "
+    "random directions do.",
     "untested": "Untested: the features that best predict each concept never fire on the tasks, so no edit "
     "changed anything.",
 }
-_BELOW_RANDOM = "No: editing the features that best predict each concept moves the targets less than random directions do."
+_BELOW_RANDOM = "Taken together, edits of these features move the targets less than random directions do."
 
 
 def answer(reader: Reader) -> str | None:
-    """Do the features that predict a concept also drive behaviour here? None before the causal test."""
+    """Do the selected features, pooled, move the targets more than chance? None before the causal test."""
     for row in _headlines(reader):
         if row["policy"] == PRIMARY_POLICY:
             below = row["ci_high"] is not None and row["ci_high"] < 0 and row["p_value"] < 0.05
@@ -37,7 +38,7 @@ def prediction(reader: Reader) -> str | None:
     )
     if not row["n"]:
         return None
-    probe = "" if row["probe"] is None else f"; a dense probe at the same layers reaches {row['probe']:.2f}"
+    probe = "" if row["probe"] is None else f"; a dense probe on the final token reaches {row['probe']:.2f}"
     return (
         f"The best feature for each of {row['n']} concepts predicts it with a mean held-out AUROC of "
         f"{row['mean']:.2f} (lowest {row['lowest']:.2f}){probe}."
@@ -49,12 +50,25 @@ def causal_effects(reader: Reader) -> list[str]:
 
 
 def findings(reader: Reader) -> list[str]:
-    """All that can be said of one run so far."""
-    return [text for text in (answer(reader), prediction(reader), *causal_effects(reader)) if text]
+    """All that can be said of one run so far, the verdicts first."""
+    from store import lens_findings  # it imports this module
+
+    leading = (evidence_findings.verdicts(reader), answer(reader), prediction(reader))
+    rest = (*causal_effects(reader), *evidence_findings.sentences(reader), *lens_findings.sentences(reader))
+    return [text for text in (*leading, *rest) if text]
 
 
-def p_text(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+def warnings(reader: Reader) -> list[str]:
+    """What to check before concluding anything from one run."""
+    from store import lens_findings
+
+    return [
+        *feature_warnings.poor_dictionaries(reader),
+        *feature_warnings.silent_features(reader),
+        *feature_warnings.unlikely_targets(reader),
+        *feature_warnings.effects_within_drift(reader),
+        *lens_findings.warnings(reader),
+    ]
 
 
 def _headlines(reader: Reader) -> list[dict[str, Any]]:

@@ -2,19 +2,31 @@
 
 import streamlit as st
 
+from dashboard.context import query
 from dashboard.figures.causal import ALL_COMPARISONS, BY_CONCEPT, EACH_EDIT
+from dashboard.notices import warn
 from dashboard.widgets import choose, show
-from store.findings import POLICY_WORDS
+from store.feature_warnings import effects_within_drift, silent_features, unlikely_targets
+from store.words import NULL_WORDS, POLICY_WORDS
 
 MODES = {"ablate": "Ablate", "scale": "Double"}
 
 st.title("Causal tests")
-left, right = st.columns(2)
+st.markdown(
+    "Each concept's selected feature is removed (ablated) or doubled at one token of a task's prompt. The effect "
+    "is the change in the target's log probability. Controls are other directions of the same length."
+)
+warn(silent_features, unlikely_targets, effects_within_drift)
+finished = query("SELECT null_kind FROM causal_summary")["null_kind"]
+nulls = [kind for kind in NULL_WORDS if kind == "isotropic" or kind in finished]
+left, middle, right = st.columns(3)
 with left:
     mode = choose("Edit", list(MODES), "mode", MODES.__getitem__)
-with right:
+with middle:
     policy = choose("Token", list(POLICY_WORDS), "policy", lambda name: POLICY_WORDS[name].capitalize())
-scope = {"policy": policy, "null_kind": "isotropic"}
+with right:
+    null_kind = choose("Controls", nulls, "controls", lambda name: NULL_WORDS[name].capitalize())
+scope = {"policy": policy, "null_kind": null_kind}
 if not show(EACH_EDIT, mode=mode, **scope).is_empty():
     show(ALL_COMPARISONS, **scope)
     show(BY_CONCEPT, **scope)

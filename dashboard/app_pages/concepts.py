@@ -3,11 +3,18 @@
 import streamlit as st
 
 from dashboard.figures.concepts import CATALOGUE, PARAPHRASES, PREDICTION, RECONSTRUCTION
+from dashboard.notices import warn
 from dashboard.widgets import choose, show
+from store.feature_warnings import poor_dictionaries
 
 POOLINGS = {"profile": "Maximum over tokens", "final_token": "Final token"}
 
 st.title("Concepts")
+st.markdown(
+    "For each concept, the feature that best tells its prompts from the others' is selected on training prompts, "
+    "and scored on held-out ones."
+)
+warn(poor_dictionaries)
 selected = show(PREDICTION)
 if concept := choose("Concept", selected["concept"].to_list(), "concept"):
     show(CATALOGUE, concept=concept)

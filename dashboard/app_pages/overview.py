@@ -1,22 +1,37 @@
-"""The run's answer to the one question, and the evidence in brief."""
+"""The run's verdicts, what to check before trusting them, and the evidence in brief."""
 
 import streamlit as st
 
-from dashboard.context import current_reader
-from dashboard.figures.causal import BY_CONCEPT, HEADLINE, NO_TASKS
+from dashboard.figures.causal import HEADLINE
+from dashboard.figures.verdicts import VERDICTS
 from dashboard.marks import escaped
+from dashboard.notices import said, warn
 from dashboard.widgets import say_why_empty, show
-from store.findings import PRIMARY_POLICY, answer, prediction
+from store import evidence_findings, lens_findings
+from store.findings import answer, prediction, warnings
 
 st.title("Overview")
-st.header("Do the features that predict a concept also drive behaviour here?", anchor=False)
-reader = current_reader()
-if verdict := answer(reader):
-    st.container(border=True).markdown(f"**{escaped(verdict)}**")
-else:
-    say_why_empty(NO_TASKS)
-if predicted := prediction(reader):
-    st.markdown(escaped(predicted))
-if verdict:
+verdicts, pooled, predicted = said(evidence_findings.verdicts), said(answer), said(prediction)
+lens_results = said(lens_findings.sentences)
+
+if verdicts or pooled or predicted:
+    st.header("Do the features that predict a concept also drive behaviour?", anchor=False)
+    if verdicts:
+        st.container(border=True).markdown(f"**{escaped(verdicts)}**")
+    elif not pooled:
+        say_why_empty("Nothing has been edited. The causal test needs a [causal] section in the study.")
+    st.markdown(escaped(" ".join(text for text in (pooled, predicted) if text)))
+if lens_results:
+    st.header("Does the lens show what the model works out on the way?", anchor=False)
+    st.container(border=True).markdown("\n\n".join(map(escaped, lens_results)))
+if not (verdicts or pooled or predicted or lens_results):
+    say_why_empty("This run has no results on features, and none on a lens's items.")
+warn(warnings)
+
+if verdicts:
+    show(VERDICTS)
+if pooled:
     show(HEADLINE)
-    show(BY_CONCEPT, policy=PRIMARY_POLICY, null_kind="isotropic")
+    st.page_link(
+        "app_pages/evidence.py", label="Evidence: harder nulls, baselines and the whole dictionary →"
+    )

@@ -6,12 +6,13 @@ import altair as alt
 import polars as pl
 
 from dashboard.figure import Figure
-from dashboard.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
-from store.findings import POLICY_WORDS, p_text
+from dashboard.palette import GREY, VERMILION, coloured, guide, row_axis
+from store.words import NULL_WORDS, POLICY_WORDS, p_text
 
 NO_TASKS = "This run has no causal test: its study needs [sae], [concepts] and [causal] sections."
 _SIZE_ONLY = "Magnitudes ignore direction, and a task where the feature is inactive counts as zero."
-_SERIES = {"Feature edits": BLUE, "Random directions": GREY}
+EFFECT_AXIS = "Change in the target's log probability (nats a token)"
+_SERIES = {"Feature edits": VERMILION, "Controls": GREY}
 _PROMPT_CHARACTERS = 34
 
 _COMPARISON = {
@@ -24,6 +25,14 @@ _COMPARISON = {
     "p_value": "p",
     "strength": "Evidence",
 }
+
+
+def with_words(column: str) -> str:
+    """SQL that spells out a column of policies or of nulls."""
+    cases = (
+        f"WHEN '{name}' THEN '{text.capitalize()}'" for name, text in (POLICY_WORDS | NULL_WORDS).items()
+    )
+    return f"CASE {column} {' '.join(cases)} END"
 
 
 def _coverage(row: dict[str, Any]) -> str:
@@ -41,7 +50,7 @@ def _paired_bars(rows: pl.DataFrame, labels: list[str]) -> Any:
         .encode(
             x=alt.X("value:Q", title="Mean absolute change in the target's log probability (nats a token)"),
             y=row_axis("label"),
-            yOffset="series:N",
+            yOffset=alt.YOffset("series:N", sort=list(_SERIES)),
             color=coloured("series", _SERIES),
             tooltip=["series", alt.Tooltip("value:Q", title="nats", format=".4f")],
         )
@@ -53,16 +62,18 @@ def _headline_says(rows: pl.DataFrame) -> str:
     row = rows.row(0, named=True)
     if row["ratio"] is None:
         return f"The selected features are active in none of the {row['n_tasks']} tasks."
+    p = "" if row["p_value"] is None else f", {p_text(row['p_value'])}"
     return (
-        f"Edited {POLICY_WORDS[row['policy']]}, a selected feature moves the target {row['ratio']:.2f} times as much as "
-        f"random directions (active in {row['n_active']} of {row['n_tasks']} tasks, {p_text(row['p_value'])})."
+        f"Ablated and doubled {POLICY_WORDS[row['policy']]}, a selected feature moves the target "
+        f"{row['ratio']:.2f} times as much as {NULL_WORDS[row['null_kind']]} (active in {row['n_active']} of "
+        f"{row['n_tasks']} tasks{p})."
     )
 
 
 HEADLINE = Figure(
-    title="Feature edits against random directions",
+    title="All features together, by size of effect",
     sql=f"""
-SELECT *, CASE policy {" ".join(f"WHEN '{name}' THEN '{words.capitalize()}'" for name, words in POLICY_WORDS.items())} END AS site
+SELECT *, {with_words("policy")} AS site
 FROM causal_comparisons
 WHERE experiment = 'causal' AND null_kind = 'isotropic' AND measure = 'effect' AND subset = 'all' AND concept IS NULL
 ORDER BY policy DESC""",
@@ -83,7 +94,7 @@ def _by_concept_says(rows: pl.DataFrame) -> str:
 
 
 BY_CONCEPT = Figure(
-    title="By concept",
+    title="By concept, both edits together",
     sql="""
 SELECT c.*, layer, feature, test_auroc
 FROM causal_comparisons c LEFT JOIN selected_features USING (concept)
@@ -111,7 +122,8 @@ def _each_edit_says(rows: pl.DataFrame) -> str:
     return (
         f"The feature is active in {len(active)} of {len(rows)} tasks. The edit lowers the target in "
         f"{(active['effect'] < 0).sum()} and raises it in {(active['effect'] > 0).sum()}; in "
-        f"{(~active['effect'].is_between(active['low'], active['high'])).sum()} it lies outside the middle 95% of its controls."
+        f"{(~active['effect'].is_between(active['low'], active['high'])).sum()} it lies outside the "
+        "middle 95% of its controls."
     )
 
 
@@ -125,8 +137,7 @@ def _each_edit_chart(rows: pl.DataFrame) -> Any:
     y = row_axis("label").scale(domain=labelled["label"].to_list())
     tested = alt.Chart(labelled.filter("active")).encode(y=y, color=coloured("series", colours))
     edit, controls = (tested.transform_calculate(series=repr(name)) for name in colours)
-    title = "Change in the target's log probability (nats a token)"
-    band = controls.mark_bar(height=9, opacity=0.55).encode(x=alt.X("low:Q", title=title), x2="high:Q")
+    band = controls.mark_bar(height=9, opacity=0.55).encode(x=alt.X("low:Q", title=EFFECT_AXIS), x2="high:Q")
     tooltip = ["prompt", "target", "token", alt.Tooltip("effect:Q", format=".4f")]
     point = edit.mark_point(size=80, filled=True, opacity=1).encode(x="effect:Q", tooltip=tooltip)
     idle = alt.Chart(labelled.filter(~pl.col("active"))).mark_text(align="left", dx=6, color=GREY)
@@ -139,9 +150,12 @@ EACH_EDIT = Figure(
     title="Each edit against its controls",
     sql="""
 SELECT task, concept, prompt, target, layer, features[1] AS feature, token, active, activations[1] AS activation,
-       if(active, effect, NULL) AS effect, control_low AS low, control_high AS high, specificity, tail, n_controls, drift
+       if(active, effect, NULL) AS effect, control_low AS low, control_high AS high,
+       specificity, tail, n_controls, drift
 FROM edit_stats
-WHERE experiment = 'causal' AND own_target AND policy = $policy AND mode = $mode AND null_kind = $null_kind
+WHERE experiment = 'causal' AND own_target AND policy = $policy AND mode = $mode
+  AND (null_kind = $null_kind OR NOT active)
+QUALIFY row_number() OVER (PARTITION BY task ORDER BY null_kind <> $null_kind) = 1
 ORDER BY concept, try_cast(task AS INTEGER), task""",
     says=_each_edit_says,
     chart=_each_edit_chart,
@@ -166,7 +180,7 @@ ORDER BY concept, try_cast(task AS INTEGER), task""",
 )
 
 ALL_COMPARISONS = Figure(
-    title="Over all tasks",
+    title="Over all tasks, both edits together",
     sql="""
 SELECT *, if(measure = 'js', 'Next-token divergence', 'Target, in magnitude') AS measured,
        if(subset = 'all', 'All', 'Active only') AS tasks

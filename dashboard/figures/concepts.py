@@ -1,15 +1,16 @@
 """Figures on how well the concepts can be read."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import altair as alt
 import polars as pl
 
 from dashboard.figure import Figure, span
-from dashboard.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
+from dashboard.palette import BLUE, GREY, ORANGE, SERIES, coloured, guide, row_axis
 
-_NO_CONCEPTS = "This run has no features for concepts: its study needs an [sae] and a [concepts] section."
-_READERS = {"Selected feature": BLUE, "Dense probe, same layer": ORANGE}
+NO_CONCEPTS = "This run has no features for concepts: its study needs an [sae] and a [concepts] section."
+_READERS = {"test_auroc": "Selected feature", "probe_auroc": "Dense probe on the final token, same layer"}
 
 
 def _prediction_says(rows: pl.DataFrame) -> str:
@@ -20,17 +21,25 @@ def _prediction_says(rows: pl.DataFrame) -> str:
     return f"{text}; the dense probe does better on {ahead} of {len(rows)} concepts."
 
 
-def _prediction_chart(rows: pl.DataFrame) -> Any:
-    named = rows.rename(dict(zip(("test_auroc", "probe_auroc"), _READERS, strict=True)))
-    points = alt.Chart(named.unpivot(list(_READERS), index="concept", variable_name="reader").drop_nulls())
-    marks = points.mark_point(size=110, filled=True, opacity=0.85).encode(
-        x=alt.X("value:Q", title="Held-out AUROC (0.5 is chance)", scale=alt.Scale(zero=False, domainMax=1)),
-        y=row_axis("concept"),
-        color=coloured("reader", _READERS),
-        shape=alt.Shape("reader:N", scale=alt.Scale(domain=list(_READERS), range=["circle", "diamond"])),
-        tooltip=["concept", "reader", alt.Tooltip("value:Q", title="AUROC", format=".3f")],
+def auroc_chart(rows: pl.DataFrame, readers: Mapping[str, str]) -> Any:
+    """Each concept's AUROC in the columns that `readers` names. Offsets keep equal scores apart."""
+    scores = rows.select("concept", *readers).rename(readers).unpivot(index="concept", variable_name="reader")
+    names, shapes = list(readers.values()), ["circle", "diamond", "square", "triangle"]
+    marks = (
+        alt.Chart(scores.drop_nulls())
+        .mark_point(size=90, filled=True, opacity=0.9)
+        .encode(
+            x=alt.X(
+                "value:Q", title="Held-out AUROC (0.5 is chance)", scale=alt.Scale(zero=False, domainMax=1)
+            ),
+            y=row_axis("concept").scale(paddingInner=0.35).axis(grid=True, tickBand="extent", labelLimit=0),
+            yOffset=alt.YOffset("reader:N", sort=names),
+            color=coloured("reader", dict(zip(names, SERIES, strict=False))),
+            shape=alt.Shape("reader:N", scale=alt.Scale(domain=names, range=shapes)),
+            tooltip=["concept", "reader", alt.Tooltip("value:Q", title="AUROC", format=".3f")],
+        )
     )
-    return (marks + guide(x=0.5)).properties(height=alt.Step(30))
+    return (marks + guide(x=0.5)).properties(height=110 + 40 * len(rows))
 
 
 PREDICTION = Figure(
@@ -42,10 +51,11 @@ LEFT JOIN (SELECT layer, concept, test_auroc AS probe_auroc, test_f1 AS probe_f1
     USING (layer, concept)
 ORDER BY concept""",
     says=_prediction_says,
-    chart=_prediction_chart,
+    chart=lambda rows: auroc_chart(rows, _READERS),
     caveat="Correlation only. A strong probe beside a weak feature suggests a distributed code, but the two pool "
-    "differently: the feature takes its maximum over tokens, the probe reads the final token.",
-    empty=_NO_CONCEPTS,
+    "differently: the feature takes its maximum over tokens, the probe reads the final token. The Evidence "
+    "page has baselines on equal terms.",
+    empty=NO_CONCEPTS,
     columns={
         "concept": "Concept",
         "layer": "Layer",
@@ -97,7 +107,7 @@ ORDER BY layer""",
     chart=_reconstruction_chart,
     caveat="Reconstruction varies by layer and is no causal evidence. Columns other than variance explained and "
     "the counts are measured at final tokens.",
-    empty=_NO_CONCEPTS,
+    empty=NO_CONCEPTS,
     columns={
         "layer": "Layer",
         "variance_explained": "Variance explained",
@@ -118,7 +128,7 @@ def _paraphrases_say(rows: pl.DataFrame) -> str:
         return "No two prompts share a pair_id, so there are only unrelated prompts to compare."
     text = f"By layer, paraphrases' codes have a mean cosine of {span(cosines['Paraphrases'], '.2f')}"
     if "Unrelated" not in cosines:
-        return f"{text}. The source has no unrelated pairs, so it cannot be told how much of that any two prompts share."
+        return f"{text}. The source has no unrelated pairs to show how much of that any two prompts share."
     return f"{text}, against {span(cosines['Unrelated'], '.2f')} for unrelated prompts."
 
 
@@ -149,7 +159,7 @@ ORDER BY layer, kind""",
     says=_paraphrases_say,
     chart=_paraphrases_chart,
     caveat="This describes the whole dictionary, not one feature. Two prompts' final tokens may play different roles.",
-    empty=_NO_CONCEPTS,
+    empty=NO_CONCEPTS,
     columns={
         "layer": "Layer",
         "kind": "Pairs",
@@ -166,7 +176,7 @@ CATALOGUE = Figure(
         f"The {len(rows)} best predictors of {rows['concept'][0]}; the first is the selected feature."
     ),
     caveat="Ordered on the training prompts alone. Held-out scores never affect the choice.",
-    empty=_NO_CONCEPTS,
+    empty=NO_CONCEPTS,
     columns={
         "overall_rank": "Rank",
         "layer": "Layer",

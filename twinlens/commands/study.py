@@ -60,7 +60,7 @@ def run(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a study. Always resumes, and recomputes only what a changed setting affects."""
-    from store.findings import findings
+    from store.findings import findings, warnings
     from store.reader import Reader
     from store.runs import Run
     from twinlens.api import bring_up_to_date
@@ -71,4 +71,5 @@ def run(
     print(f"Run {name} in {store}: {done}.")
     if unfinished := stored.unfinished():
         print(f"Stages not yet run: {', '.join(unfinished)}.")
-    print("", *findings(Reader(store, name)), sep="\n")
+    reader = Reader(store, name)
+    print("", *findings(reader), *(f"Warning: {text}" for text in warnings(reader)), sep="\n")

@@ -65,10 +65,10 @@ def test_an_inactive_task_counts_as_zero_and_lowers_coverage(tmp_path):
 @pytest.mark.parametrize(
     ("effects", "strength", "begins"),
     [
-        ([2.0] * 8, "supported", "Yes"),
+        ([2.0] * 8, "supported", "Taken together, and ignoring direction"),
         ([2.0] * 4, "suggestive", "Not shown"),
         ([1.2] * 8, "modest", "No clear"),
-        ([0.4] * 8, "modest", "No:"),
+        ([0.4] * 8, "modest", "Taken together, edits of these features move the targets less"),
     ],
 )
 def test_the_answer_follows_the_evidence(tmp_path, effects, strength, begins):

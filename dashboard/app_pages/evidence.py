@@ -1,0 +1,30 @@
+"""Whether the results hold up: harder nulls, signs, baselines, and the whole dictionary."""
+
+import streamlit as st
+
+from dashboard.context import query
+from dashboard.figures.baselines import CAUSAL_BASELINE, DETECTION
+from dashboard.figures.dictionary_screen import AUROC_AGAINST_EFFECT, CONFIRMATIONS, SCREEN_ERROR
+from dashboard.figures.verdicts import EACH_NULL, ROBUSTNESS, SIGNS
+from dashboard.notices import warn
+from dashboard.widgets import choose, show
+from store.feature_warnings import effects_within_drift, poor_dictionaries, silent_features, unlikely_targets
+
+st.title("Evidence")
+warn(poor_dictionaries, silent_features, unlikely_targets, effects_within_drift)
+
+st.header("Do the selected features hold up?", anchor="nulls")
+if not show(EACH_NULL).is_empty():
+    show(SIGNS)
+    show(ROBUSTNESS)
+
+st.header("Does the dictionary beat simpler methods?", anchor="baselines")
+show(DETECTION)
+show(CAUSAL_BASELINE)
+
+st.header("Which features of the whole dictionary matter?", anchor="dictionary")
+concepts = query("SELECT concept FROM dictionary_correlations ORDER BY concept")["concept"].to_list()
+if concept := choose("Concept", concepts, "concept"):
+    show(AUROC_AGAINST_EFFECT, concept=concept)
+    show(CONFIRMATIONS)
+show(SCREEN_ERROR)

@@ -1,0 +1,30 @@
+"""A run's sentences and warnings on a page."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from dashboard.context import current_reader
+from dashboard.marks import escaped
+from store.reader import Reader
+
+T = TypeVar("T")
+
+
+def said(find: Callable[[Reader], T]) -> T:
+    """What a function of `store` finds in the chosen run. It is cached until the run changes."""
+    reader = current_reader()
+    found: T = _cached(reader, reader.version(), f"{find.__module__}.{find.__name__}", find)
+    return found
+
+
+@st.cache_data(max_entries=128, show_spinner=False, hash_funcs={Reader: repr})
+def _cached(reader: Reader, version: object, name: str, _find: Callable[[Reader], Any]) -> Any:
+    return _find(reader)
+
+
+def warn(*checks: Callable[[Reader], list[str]]) -> None:
+    for check in checks:
+        for text in said(check):
+            st.warning(escaped(text))

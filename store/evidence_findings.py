@@ -1,0 +1,145 @@
+"""Verdicts, baselines and the dictionary screen in plain sentences. Each takes the rows of one view."""
+
+import polars as pl
+
+from store.reader import Reader
+from store.words import NULL_WORDS, PRIMARY_POLICY, listed, p_text
+
+_VERDICT_WORDS = {
+    "supports": "supports its targets",
+    "opposes": "opposes its targets",
+    "no better than chance": "does no better than chance",
+}
+_UNTESTED_WORDS = {
+    "never active": "it never fires on the tasks",
+    "too few controls": "there are too few controls: set controls = {needed} or more",
+    "controls differ by task": "the source drew other controls for each task; a run of your own needs {needed}",
+}
+_BASELINE_WORDS = {
+    "means_auroc": "the difference of means",
+    "probe_auroc": "a dense probe on tokens",
+    "words_auroc": "bag-of-words",
+}
+
+
+def verdicts_say(rows: pl.DataFrame, subject: str = "The best-predicting feature") -> str:
+    """Rows of `verdicts`, one a concept."""
+    groups = [(words, rows.filter(verdict=verdict), "") for verdict, words in _VERDICT_WORDS.items()]
+    groups += [
+        ("is untested", rows.filter(untested_because=reason), f", since {words}")
+        for reason, words in _UNTESTED_WORDS.items()
+    ]
+    clauses = [
+        f"{words} for {len(part)} of {len(rows)} concepts ({listed(part['concept'])})"
+        + why.format(needed=part["controls_needed"].max())
+        for words, part, why in groups
+        if len(part)
+    ]
+    return f"{subject} {'. It '.join(clauses)}."
+
+
+def climb_says(rows: pl.DataFrame) -> str:
+    """Rows of `verdicts`."""
+    tested = rows.filter(pl.col("verdict") != "untested")
+    if tested.is_empty():
+        return f"None of the {len(rows)} features could be given a verdict."
+    passed = tested["last_null_beaten"].drop_nulls()
+    text = f"Random directions are beaten by {len(passed)} of the {len(tested)} tested features"
+    if tested["covariance_q"].null_count() or passed.is_empty():
+        return f"{text}."
+    return f"{text}, and covariance-matched directions too by {(passed == 'covariance').sum()}."
+
+
+def signs_say(rows: pl.DataFrame) -> str:
+    """Rows of `signed_summary`, the ablation under the primary policy first."""
+    row = rows.row(0, named=True)
+    if not row["n_active"]:
+        return "No edit changed anything, so there is no direction to report."
+    interval = (
+        "" if row["ci_low"] is None else f", 95% interval {row['ci_low']:+.3g} to {row['ci_high']:+.3g}"
+    )
+    return (
+        f"Ablation lowers the target in {row['n_lowered']} of {row['n_active']} active tasks and raises it in "
+        f"{row['n_raised']}: a signed mean of {row['mean_effect']:+.3g} nats a token{interval}."
+    )
+
+
+def robustness_says(rows: pl.DataFrame) -> str:
+    """Rows of `causal_robustness` for one policy, the isotropic null first."""
+    first, *harder = rows.to_dicts()
+    if first["ratio"] is None:
+        return "No edit changed anything, so there is no ratio to report."
+    text = f"Against random directions the ratio of sizes is {first['ratio']:.2f}"
+    if first["ratio_without_largest"] is not None:
+        text += f", or {first['ratio_without_largest']:.2f} without the task that adds most"
+    if first["clustered_p"] is not None:
+        text += f"; with the {first['n_features']} features as units, {p_text(first['clustered_p'])}"
+    others = [
+        f"{r['ratio']:.2f} against {NULL_WORDS[r['null_kind']]}" for r in harder if r["ratio"] is not None
+    ]
+    return f"{text}. It is {' and '.join(others)}." if others else f"{text}."
+
+
+def detection_says(rows: pl.DataFrame) -> str:
+    """Rows of `detection_baselines`."""
+    means = rows.select("test_auroc", *_BASELINE_WORDS).mean().row(0, named=True)
+    others = [
+        f"{means[name]:.2f} for {words}" for name, words in _BASELINE_WORDS.items() if means[name] is not None
+    ]
+    return f"On the same split, mean held-out AUROC is {means['test_auroc']:.2f} for the features, {', '.join(others)}."
+
+
+def errors_say(rows: pl.DataFrame) -> str:
+    """Rows of `estimate_errors` that have a correlation."""
+    both, drawn = (
+        rows.filter(sample="both").sort("spearman", "task"),
+        rows.filter(sample="random")["spearman"],
+    )
+    text = (
+        f"The screen's estimates follow the exact effects with a Spearman's ρ of {both['spearman'].median():.2f} on "
+        f"the median task and {both['spearman'][0]:.2f} on the worst (task {both['task'][0]})."
+    )
+    if drawn.is_empty():
+        return text
+    return f"{text} On the random sample alone these are {drawn.median():.2f} and {drawn.sort()[0]:.2f}."
+
+
+def confirmations_say(rows: pl.DataFrame) -> str:
+    """Rows of `confirmations`."""
+    text = f"Of the {len(rows)} features with the largest estimated effects on half of the tasks,"
+    if rows["confirmed"].null_count():
+        return f"{text} none can be tested: set controls = {rows['controls_needed'].max()} or more."
+    return f"{text} the other half confirms {rows['confirmed'].sum()}."
+
+
+VERDICTS = "FROM verdicts WHERE experiment = 'causal' ORDER BY concept"
+SIGNS = "FROM signed_summary WHERE experiment = 'causal' ORDER BY policy DESC, mode"
+ROBUSTNESS = f"FROM causal_robustness WHERE policy = '{PRIMARY_POLICY}' ORDER BY null_kind DESC"
+DETECTION = (
+    "FROM detection_baselines WHERE words_auroc IS NOT NULL OR means_auroc IS NOT NULL ORDER BY concept"
+)
+BASELINE_VERDICTS = "FROM verdicts WHERE experiment = 'baseline' ORDER BY concept"
+ERRORS = "FROM estimate_errors WHERE spearman IS NOT NULL"
+
+
+def baseline_says(rows: pl.DataFrame) -> str:
+    return verdicts_say(rows, "At the feature's token and norm, the concept's difference of means")
+
+
+def verdicts(reader: Reader) -> str | None:
+    """The run's verdicts on its selected features. None before the causal test."""
+    rows = reader.query(VERDICTS)
+    return verdicts_say(rows) if len(rows) else None
+
+
+def sentences(reader: Reader) -> list[str]:
+    """What stands beside the verdicts."""
+    parts = (
+        (SIGNS, signs_say),
+        (ROBUSTNESS, robustness_says),
+        (DETECTION, detection_says),
+        (BASELINE_VERDICTS, baseline_says),
+        (ERRORS, errors_say),
+        ("FROM confirmations", confirmations_say),
+    )
+    return [says(rows) for sql, says in parts if len(rows := reader.query(sql))]

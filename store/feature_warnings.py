@@ -1,0 +1,58 @@
+"""What to check before concluding anything from a run's features."""
+
+from store.reader import Reader
+from store.words import listed
+
+LEAST_VARIANCE = 0.5
+LOWEST_RANK = 100
+
+_EDITS = "FROM effects WHERE experiment = 'causal' AND own_target"
+
+
+def poor_dictionaries(reader: Reader) -> list[str]:
+    rows = reader.records("FROM layer_metrics WHERE variance_explained < ? ORDER BY layer", [LEAST_VARIANCE])
+    shares = listed(f"{row['variance_explained']:.0%} at layer {row['layer']}" for row in rows)
+    text = (
+        f"A dictionary explains little of the variance of these prompts' residuals: {shares}. Check that it was "
+        "trained on this model and block, and the setting sae.centre."
+    )
+    return [text] if rows else []
+
+
+def silent_features(reader: Reader) -> list[str]:
+    rows = reader.records("FROM verdicts WHERE experiment = 'causal' AND n_active = 0 ORDER BY concept")
+    names = listed(f"{row['concept']} (layer {row['layer']}, feature {row['feature']})" for row in rows)
+    text = (
+        f"The selected feature never fires on the tasks of {names}. It is untested, not without effect. "
+        "Add tasks that resemble the labelled prompts."
+    )
+    return [text] if rows else []
+
+
+def unlikely_targets(reader: Reader) -> list[str]:
+    rows = reader.query(
+        f"""SELECT task, min(first_rank) AS place {_EDITS} AND condition = 'reference'
+            GROUP BY task HAVING place > ? ORDER BY place DESC, task""",
+        [LOWEST_RANK],
+    ).rows()
+    text = (
+        f"The model ranks the target's first token below {LOWEST_RANK} in "
+        f"{listed(f'task {task} (rank {place:,})' for task, place in rows)}. An effect there is on something "
+        "that the model would not say. Check the target's spelling and its leading space."
+    )
+    return [text] if rows else []
+
+
+def effects_within_drift(reader: Reader) -> list[str]:
+    """One pass's drift can be zero by luck, so the bar is the largest over the causal test."""
+    rows = reader.query(
+        f"""WITH edits AS (SELECT *, max(abs(drift)) OVER () AS noise {_EDITS} AND condition = 'edit')
+            SELECT DISTINCT task, noise FROM edits WHERE active AND abs(effect) <= noise ORDER BY task"""
+    )
+    if rows.is_empty():
+        return []
+    return [
+        f"An edit's effect is within the numerical drift ({rows['noise'][0]:.1e} nats a token) in "
+        f"{listed(f'task {task}' for task in rows['task'])}, so its sign and its ratio to the controls mean "
+        "nothing there."
+    ]

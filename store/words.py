@@ -1,0 +1,24 @@
+"""Names and phrases that the terminal, the pages and the report share."""
+
+from collections.abc import Iterable
+
+PRIMARY_POLICY = "max_feature_activation"
+POLICY_WORDS = {PRIMARY_POLICY: "where it fires most", "final_token": "at the final token"}
+NULL_WORDS = {
+    "isotropic": "random directions",
+    "covariance": "covariance-matched directions",
+    "active_feature": "other active features",
+}
+
+_MOST_NAMED = 5
+
+
+def p_text(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
