@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
+from huggingface_hub.utils import filter_repo_objects
 
 
 @pytest.fixture
@@ -10,16 +11,22 @@ def hub(tmp_path, monkeypatch):
     """A hub in a folder: write repositories under `root`; `fetched` lists what was downloaded."""
     hub = SimpleNamespace(root=tmp_path / "hub", fetched=[], commit="c0ffee", online=True)
 
-    def snapshot(repo, revision, allow_patterns):
-        assert allow_patterns == [".gitattributes"]
+    def snapshot(repo, revision, allow_patterns, ignore_patterns=None):
         if not (hub.root / repo).is_dir() or revision not in (None, hub.commit):
             raise FileNotFoundError("404 Not Found")
         (folder := tmp_path / "cache" / repo / hub.commit).mkdir(parents=True, exist_ok=True)
+        for file in filter_repo_objects(
+            files_of(repo), allow_patterns=allow_patterns, ignore_patterns=ignore_patterns
+        ):
+            download(repo, file, hub.commit)
         return str(folder)
 
     def list_files(repo, revision):
         if not hub.online:
             raise RuntimeError("no connection")
+        return files_of(repo)
+
+    def files_of(repo):
         return [
             p.relative_to(hub.root / repo).as_posix() for p in (hub.root / repo).rglob("*") if p.is_file()
         ]
