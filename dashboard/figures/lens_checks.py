@@ -1,0 +1,90 @@
+"""Figures on what a lens result rests on: whether the model answers the items, and the lens's own matrices."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figure import Figure, span
+from dashboard.palette import BLUE, GREEN, PURPLE, coloured, row_axis
+
+
+def _funnel_says(rows: pl.DataFrame) -> str:
+    total, correct, *sampled = rows["n"].to_list()
+    text = f"The model answers {correct} of {total} items correctly"
+    return (
+        f"{text}, and {sampled[-1]} pass the gate."
+        if sampled
+        else f"{text}. No samples were drawn for a gate."
+    )
+
+
+def _funnel_chart(rows: pl.DataFrame) -> Any:
+    base = alt.Chart(rows.with_columns(heading=pl.format("{}: {}", "step", "n"))).mark_bar(color=BLUE)
+    return base.encode(
+        x=alt.X("n:Q", title="Items", axis=alt.Axis(tickMinStep=1)), y=row_axis("heading")
+    ).properties(height=alt.Step(26))
+
+
+FUNNEL = Figure(
+    title="From all items to the gate",
+    sql="""
+SELECT step, n FROM (
+    SELECT count(*) AS "Items with a target", count(*) FILTER (correct) AS "The greedy text gives it",
+           sum(reliable::INTEGER)::BIGINT AS "At least 8 of 10 samples give it",
+           sum(gated::INTEGER)::BIGINT AS "And no text leaks the intermediate"
+    FROM lens_gate JOIN lens_items USING (item_set, item)
+    WHERE coalesce(item_set = $item_set, arithmetic) HAVING count(*) > 0
+) UNPIVOT (n FOR step IN (COLUMNS(*)))""",
+    says=_funnel_says,
+    chart=_funnel_chart,
+    caveat="The gate does not ask for a right greedy text, and eleven texts do not cover every wording or language.",
+    empty="These items have no target, so there is no answer to judge.",
+    columns={"step": "Step", "n": "Items"},
+)
+
+_MEASURES = {
+    "identity_share": "Identity's share of J",
+    "half_cosine": "Cosine between halves",
+    "half_cosine_off_identity": "The same, without the identity",
+}
+
+
+def _blocks_says(rows: pl.DataFrame) -> str:
+    text = f"The identity, which is the logit lens, makes up {span(rows['identity_share'], '.0%')} of a block's matrix."
+    if (agreement := rows["half_cosine_off_identity"].drop_nulls()).is_empty():
+        return text
+    return (
+        f"{text} Beyond it, lenses from two halves of the prompts agree with cosine {span(agreement, '.2f')}."
+    )
+
+
+def _blocks_chart(rows: pl.DataFrame) -> Any:
+    long = rows.rename(_MEASURES).unpivot(list(_MEASURES.values()), index=["lens", "layer"]).drop_nulls()
+    colours = dict(zip(_MEASURES.values(), (PURPLE, BLUE, GREEN), strict=True))
+    return (
+        alt.Chart(long)
+        .mark_line()
+        .encode(
+            x=alt.X(
+                "layer:Q", title="Source block", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False)
+            ),
+            y=alt.Y("value:Q", title="Share or cosine", scale=alt.Scale(domainMax=1)),
+            color=coloured(
+                "variable", {name: colours[name] for name in long["variable"].unique(maintain_order=True)}
+            ),
+            strokeDash=alt.StrokeDash("lens:N", title="Lens", legend=alt.Legend(orient="bottom")),
+        )
+        .properties(height=340)
+    )
+
+
+BLOCKS = Figure(
+    title="How much a lens adds, and how well it is determined",
+    sql="FROM lens_blocks WHERE identity_share IS NOT NULL ORDER BY lens, layer",
+    says=_blocks_says,
+    chart=_blocks_chart,
+    caveat="Where the halves disagree, the fit has too few prompts. Halves exist only for a lens fitted in a study.",
+    empty="This run has no lens's matrices: its study needs a [[lens]] section.",
+    columns={"lens": "Lens", "layer": "Block", **_MEASURES},
+)
