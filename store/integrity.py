@@ -1,25 +1,31 @@
 """Checking a run's files against its ledger and the declared schemas."""
 
+from pathlib import Path
+
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from store.hashing import file_sha256
+from store.live import ended_jobs, live_path
 from store.reader import Reader
 from store.runs import Run, StoredFile
 from store.schema import tables
 
 
-def problems(run: Run) -> list[str]:
-    """One sentence for each fault in the run's files; none if they are sound."""
+def problems(run: Run, strays: bool = True) -> list[str]:
+    """One sentence for each fault in the run's files; none if they are sound. A stray is an unlisted file."""
     files = [file for unit in run.units() for file in unit.files]
+    listed = {run.path_of(file): file for file in files}
+    live = {live_path(run, file): file for job in ended_jobs(run) for file in job.files}
     found = [
-        f"{run.path_of(file).relative_to(run.root)} {fault}."
-        for file in files
-        if (fault := _fault(run, file))
+        f"{path.relative_to(run.root)} {fault}."
+        for path, file in (listed | live).items()
+        if (fault := _fault(path, file))
     ]
     if found:
         return found
     present = {path for folder in run.table_folders() for path in folder.rglob("*.parquet")}
-    for path in sorted(present - {run.path_of(file) for file in files}):
+    for path in sorted(present - listed.keys()) if strays else ():
         found.append(f"{path.relative_to(run.root)} is not in the ledger, so a glob differs from the views.")
     for name in sorted({file.table for file in files}):
         key = ", ".join(f'"{column}"' for column in tables()[name].key)
@@ -29,15 +35,20 @@ def problems(run: Run) -> list[str]:
     return found
 
 
-def _fault(run: Run, file: StoredFile) -> str | None:
-    path = run.path_of(file)
+def _fault(path: Path, file: StoredFile) -> str | None:
     if file.table not in tables():
         return "belongs to a table that this TwinLens does not know"
     if not path.is_file():
         return "is missing"
     if file_sha256(path) != file.sha256:
         return "does not match its checksum"
-    if (rows := pq.read_metadata(path).num_rows) != file.rows:
+    if tables()[file.table].by_layer != file.path.startswith("layer="):
+        return "is not in the folder that its table declares"
+    try:
+        rows = pq.read_metadata(path).num_rows
+    except (pa.ArrowInvalid, OSError):
+        return "is not a Parquet file"
+    if rows != file.rows:
         return f"has {rows} rows where the ledger says {file.rows}"
     declared = {field.name: field.type for field in tables()[file.table].file_schema}
     if odd := [field.name for field in pq.read_schema(path) if declared.get(field.name) != field.type]:

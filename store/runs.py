@@ -99,6 +99,11 @@ class Run:
     def table_folders(self) -> list[Path]:
         return sorted(self.root.glob(f"tables/*/run={self.name}"))
 
+    def data_folders(self) -> list[Path]:
+        """Those that hold its batch rows, its live rows and its weights."""
+        live = sorted(self.root.glob(f"live/*/run={self.name}"))
+        return [*self.table_folders(), *live, *([self.weights] if self.weights.exists() else [])]
+
     def path_of(self, file: StoredFile) -> Path:
         return self.root / "tables" / file.table / f"run={self.name}" / file.path
 
@@ -108,7 +113,7 @@ class Run:
     def manifest(self) -> Manifest:
         text = self.manifest_file.read_bytes()
         try:
-            if (found := _Versioned.model_validate_json(text).format) > FORMAT:
+            if (found := Versioned.model_validate_json(text).format) > FORMAT:
                 raise TwinLensError(
                     f"Run {self.name!r} is in store format {found}, and this TwinLens reads up to {FORMAT}. "
                     "Upgrade TwinLens."
@@ -146,7 +151,9 @@ class Run:
         )
 
 
-class _Versioned(BaseModel):
+class Versioned(BaseModel):
+    """All that a file of any format is sure to have."""
+
     format: int
 
 

@@ -139,14 +139,19 @@ def writing(run: Run) -> Iterator[Writer]:
 
 
 def remove(run: Run) -> None:
-    """Delete a run. Its ledger goes first and its manifest last, so that an interrupted call can be repeated."""
     with locked(run):
-        run.ledger_file.unlink(missing_ok=True)
-        for folder in run.table_folders():
-            shutil.rmtree(folder)
-            _prune(folder.parent)
-        for folder in [run.cache, run.weights, *run.root.glob(f"live/*/run={run.name}")]:
-            shutil.rmtree(folder, ignore_errors=True)
+        clear(run)
+
+
+def clear(run: Run) -> None:
+    """Delete a locked run. Its ledger goes first and its manifest last, so an interrupted call can be repeated."""
+    run.ledger_file.unlink(missing_ok=True)
+    shutil.rmtree(run.folder / "jobs", ignore_errors=True)
+    for folder in run.data_folders():
+        shutil.rmtree(folder)
+        _prune(folder.parent)
+    shutil.rmtree(run.cache, ignore_errors=True)
+    if run.folder.exists():
         shutil.rmtree(run.folder)
 
 

@@ -5,10 +5,9 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from store.catalog import views
+from store.catalog import relations
 from store.errors import TwinLensError
 from store.reader import Parameters, Reader
-from store.schema import tables
 
 
 class Results:
@@ -24,7 +23,7 @@ class Results:
         return [run.name for run in self._reader.runs()]
 
     def views(self) -> list[str]:
-        return sorted([*tables(), *views()])
+        return relations()
 
     def view(self, name: str) -> pl.DataFrame:
         """All rows of one view, such as `effects` or `causal_summary`."""

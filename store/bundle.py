@@ -1,0 +1,174 @@
+"""A run as one file: a zip of a store that holds only that run, with a checksum for every file in it."""
+
+import hashlib
+import shutil
+import stat
+import zipfile
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from store.archive import MAX_BYTES, MAX_ENTRIES, unpacked
+from store.atomic import replacing, write_text
+from store.errors import TwinLensError
+from store.hashing import file_sha256
+from store.integrity import problems
+from store.jobs import Job
+from store.live import ended_jobs, job_file, live_path
+from store.runs import FORMAT, Run, Versioned
+from store.writer import clear, locked
+
+INDEX = "twinlens-bundle.json"
+_ZIP_HEADER_BYTES = 30
+
+
+class _Index(BaseModel, frozen=True):
+    format: int = FORMAT
+    run: str
+    files: dict[str, str]
+    """Each file's path in the bundle, and its SHA-256."""
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether a file is a bundle, whole or cut short: its index is its first entry."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_ZIP_HEADER_BYTES + len(INDEX))
+    return head.startswith(b"PK") and head.endswith(INDEX.encode())
+
+
+def export_bundle(run: Run, file: Path, with_weights: bool = False, with_live: bool = False) -> None:
+    """The same run always gives the same bytes. Nothing is written to the store."""
+    contents = _contents(run, with_weights, with_live)
+    if faults := problems(run, strays=False):
+        raise TwinLensError(f"Run {run.name!r} is damaged: {faults[0]} `twinlens verify` lists every fault.")
+    size = sum(len(c) if isinstance(c, bytes) else c.stat().st_size for c in contents.values())
+    if size > MAX_BYTES or len(contents) >= MAX_ENTRIES:
+        raise TwinLensError(
+            f"Run {run.name!r} has {size / 1e9:.1f} GB in {len(contents):,} files; a bundle holds up to "
+            f"{MAX_BYTES / 1e9:g} GB and {MAX_ENTRIES:,} files. Copy the store's folder instead."
+        )
+    checksums = {name: _sha256(content) for name, content in contents.items()}
+    index = _Index(run=run.name, files=checksums).model_dump_json(indent=1).encode()
+    with replacing(file) as scratch, zipfile.ZipFile(scratch, "w") as zipped:
+        for name, content in {INDEX: index, **contents}.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (stat.S_IFREG | 0o644) << 16
+            entry.compress_type = zipfile.ZIP_STORED if name.startswith("weights/") else zipfile.ZIP_DEFLATED
+            if isinstance(content, bytes):
+                zipped.writestr(entry, content)
+            else:
+                entry.file_size = content.stat().st_size
+                with content.open("rb") as source, zipped.open(entry, "w") as target:
+                    shutil.copyfileobj(source, target)
+
+
+def import_bundle(file: Path, root: Path, name: str | None = None) -> Run:
+    """Add a bundle's run to a store, under its own name or `name`. The store is untouched until all is checked."""
+    if name is not None:
+        _require_free(Run(root, name))
+    with unpacked(file) as folder:
+        packed = _checked(file, folder)
+        run = Run(root, name or packed.name)
+        _require_free(run)
+        _rename_records(packed, run.name)
+        install(packed, run)
+    return run
+
+
+def install(source: Run, run: Run) -> None:
+    """Move a run from a scratch store into place. It appears at once, when its manifest's folder is renamed."""
+    with locked(run):
+        _require_free(run)
+        clear(run)  # what a killed import left
+        try:
+            # Copying from another disk is slow, so it happens in the cache, where no reader or glob looks.
+            staged = Run(run.cache, source.name)
+            for folder in [*source.data_folders(), source.folder]:
+                (target := staged.root / folder.relative_to(source.root)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                shutil.move(folder, target)
+            for folder in staged.data_folders():
+                (parent := run.root / folder.parent.relative_to(staged.root)).mkdir(
+                    parents=True, exist_ok=True
+                )
+                folder.rename(parent / f"run={run.name}")
+            run.folder.parent.mkdir(exist_ok=True)
+            staged.folder.rename(run.folder)
+        finally:
+            if run.exists():
+                shutil.rmtree(run.cache)
+            else:
+                clear(run)
+
+
+def _contents(run: Run, with_weights: bool, with_live: bool) -> dict[str, Path | bytes]:
+    """Only what is named here leaves: not `local.json`, and no failed job, whose message may hold a path."""
+    units, jobs = run.units(), _done_jobs(run) if with_live else []
+    contents: dict[Path, Path | bytes] = {
+        run.manifest_file: run.manifest().model_dump_json(indent=1).encode(),
+        run.ledger_file: "".join(unit.model_dump_json() + "\n" for unit in units).encode(),
+    }
+    paths = [run.path_of(file) for unit in units for file in unit.files]
+    paths += [job_file(run, job.id) for job in jobs] + [live_path(run, f) for job in jobs for f in job.files]
+    if with_weights:
+        paths += sorted(path for path in run.weights.rglob("[!.]*") if path.is_file())
+    contents |= {path: path for path in paths}
+    return {path.relative_to(run.root).as_posix(): content for path, content in contents.items()}
+
+
+def _done_jobs(run: Run) -> list[Job]:
+    return [job for job in ended_jobs(run) if job.state == "done"]
+
+
+def _sha256(content: Path | bytes) -> str:
+    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else file_sha256(content)
+
+
+def _checked(file: Path, folder: Path) -> Run:
+    """The run in an unpacked bundle, once its files are known to be those of a sound run and no others."""
+
+    def refusal(fault: str) -> TwinLensError:
+        return TwinLensError(f"{file} is not a sound bundle: {fault} Export the run again.")
+
+    try:
+        text = (folder / INDEX).read_bytes()
+        if (found := Versioned.model_validate_json(text).format) > FORMAT:
+            raise TwinLensError(
+                f"{file} is in format {found}, and this TwinLens reads up to {FORMAT}. Upgrade TwinLens."
+            )
+        index = _Index.model_validate_json(text)
+    except (OSError, ValidationError) as error:
+        raise refusal(f"it has no valid {INDEX}.") from error
+    present = {p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file()} - {INDEX}
+    for name in sorted(present | index.files.keys()):
+        if name not in present:
+            raise refusal(f"{name!r:.120} is missing.")
+        if file_sha256(folder / name) != index.files.get(name):
+            raise refusal(f"{name!r:.120} does not match its checksum.")
+    if not (run := Run(folder, index.run)).exists():
+        raise refusal("it has no manifest.")
+    if foreign := sorted(present - _contents(run, with_weights=True, with_live=True).keys()):
+        raise refusal(f"{foreign[0]!r:.120} is no part of its run.")
+    if faults := problems(run):
+        raise refusal(faults[0])
+    return run
+
+
+def _rename_records(run: Run, name: str) -> None:
+    """Rows take their run's name from their folder; the study and the jobs state it."""
+    if (manifest := run.manifest()).study.get("name", name) != name:
+        renamed = manifest.model_copy(update={"study": manifest.study | {"name": name}})
+        write_text(run.manifest_file, renamed.model_dump_json(indent=1))
+    for job in ended_jobs(run):
+        write_text(job_file(run, job.id), job.model_copy(update={"run": name}).model_dump_json())
+
+
+def _require_free(run: Run) -> None:
+    if run.exists():
+        raise TwinLensError(
+            f"The store {run.root} already has a run {run.name!r}. Give the new one another name with --run, "
+            f"or remove the old one with `twinlens rm {run.name}`."
+        )

@@ -1,0 +1,95 @@
+"""Running SQL that someone else typed: read-only, inside the store, and within limits.
+
+The query runs in a process of its own, `guard_process`, since DuckDB can neither be interrupted nor held to
+its memory limit while it builds one huge value.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from typing import NamedTuple
+
+import duckdb
+import polars as pl
+
+from store import guard_process
+from store.catalog import names_in
+from store.errors import TwinLensError
+from store.reader import Reader
+
+MAX_QUERY_CHARACTERS = 100_000
+
+_LISTS_VIEWS = re.compile(
+    r"(?i)\b(show|information_schema|(duckdb|pg|sqlite)_\w+|describe\s*(tables\s*)?;?\s*$)"
+)
+# Thread pools and allocators that reserve memory up front would use up the limit on a machine with many cores.
+_FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+
+
+class Limits(NamedTuple):
+    rows: int
+    megabytes: int
+    seconds: int = 20
+
+
+ON_SCREEN = Limits(rows=1_000, megabytes=50)
+IN_A_FILE = Limits(rows=5_000_000, megabytes=500)
+
+
+class Answer(NamedTuple):
+    rows: pl.DataFrame
+    cut: bool
+    """Whether the query has more rows than these. Whoever shows them must say so."""
+
+
+def guarded_query(reader: Reader, sql: str, limits: Limits) -> Answer:
+    if not sql.strip():
+        raise TwinLensError("The query is empty. Try SHOW TABLES.")
+    if len(sql) > MAX_QUERY_CHARACTERS:
+        raise TwinLensError(f"The query has {len(sql):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
+    if re.search(r"[\0\ud800-\udfff]", sql):
+        raise TwinLensError("The query holds bytes that are not text. Write it in UTF-8.")
+    request = {
+        "sql": sql,
+        "views": _definitions(reader, None if _LISTS_VIEWS.search(sql) else names_in(sql)),
+        "folders": [str(reader.root.absolute() / folder) for folder in ("tables", "live")],
+        **limits._replace(rows=limits.rows + 1)._asdict(),
+    }
+    rows = pl.read_ipc_stream(_ask(json.dumps(request), limits.seconds))
+    return Answer(rows.head(limits.rows), len(rows) > limits.rows)
+
+
+def _definitions(reader: Reader, names: list[str] | None) -> list[str]:
+    """The statements that make these views, each after its sources."""
+    try:
+        with reader.connect(names) as connection:
+            listing = "SELECT sql FROM duckdb_views() WHERE NOT internal ORDER BY view_oid"
+            return [statement for (statement,) in connection.execute(listing).fetchall()]
+    except duckdb.Error as error:
+        raise TwinLensError(
+            f"A file of the store cannot be read ({error}). If a run is being rewritten, ask again; "
+            "otherwise `twinlens verify` lists the damage."
+        ) from error
+
+
+def _ask(request: str, seconds: int) -> bytes:
+    # -P keeps the working directory, and the script's own, off the import path.
+    command = [sys.executable, "-P", guard_process.__file__]
+    try:
+        done = subprocess.run(
+            command, input=request.encode(), capture_output=True, timeout=seconds, env=os.environ | _FRUGAL
+        )
+    except subprocess.TimeoutExpired:
+        raise TwinLensError(
+            f"The query was stopped at its limit of {seconds} seconds. Filter it, or use `twinlens.open`."
+        ) from None
+    if done.returncode == guard_process.REFUSED:
+        raise TwinLensError(done.stderr.decode(errors="replace"))
+    if done.returncode:
+        raise TwinLensError(
+            f"The query's process ended with status {done.returncode}, most likely at its limit of "
+            f"{guard_process.MEMORY_GIB} GiB of memory. Filter the query, or use `twinlens.open`."
+        )
+    return done.stdout

@@ -1,0 +1,37 @@
+"""`export`: taking a run out of its store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from twinlens.console import DEFAULT_STORE, StoreOption
+
+app = typer.Typer()
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN")]
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    file: Annotated[Path, typer.Argument(metavar="FILE", dir_okay=False, help="Such as my-study.zip.")],
+    with_weights: Annotated[
+        bool, typer.Option("--with-weights", help="Add the dictionaries and lenses that are on no hub.")
+    ] = False,
+    with_live: Annotated[
+        bool, typer.Option("--with-live", help="Add the rows of finished live jobs.")
+    ] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Write a run as one bundle, which `twinlens import` reads."""
+    import logging
+
+    from store.bundle import export_bundle
+    from store.runs import find_run
+
+    stored = find_run(store, run)
+    export_bundle(stored, file, with_weights, with_live)
+    if unfinished := stored.unfinished():
+        logging.warning("The run is unfinished (%s), and so is its bundle.", ", ".join(unfinished))
+    print(f"Wrote run {run} to {file} ({file.stat().st_size / 1e6:.1f} MB).")
