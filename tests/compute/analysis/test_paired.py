@@ -1,5 +1,3 @@
-import csv
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -86,30 +84,3 @@ def test_a_feature_that_never_fires_is_untested_with_nulls_not_zeros(tmp_path):
         (None,) * 4
     ]
     assert answer(reader).startswith("Untested") and "0 of 1" in causal_effects(reader)[0]
-
-
-def test_published_rows_give_the_published_numbers(published, tmp_path):
-    rows = []
-    for name in ("final_token", "max_active"):
-        with (published / f"featurelens/artifacts/causal_results_{name}.csv").open(encoding="utf-8") as file:
-            for row in csv.DictReader(file):
-                [ours] = edit_rows(
-                    float(row["target_mean_logprob_delta"]),
-                    task=row["task_id"],
-                    policy=row["position_policy"],
-                    mode=row["intervention"],
-                    active=row["feature_active_at_intervention"] == "1",
-                )
-                control = {
-                    "condition": "control",
-                    "null_kind": "isotropic",
-                    "control_index": int(row["control_id"]),
-                }
-                rows.append(ours if row["condition"] == "sae_feature" else ours | control)
-    final, peak = summarise(tmp_path, rows).records("FROM causal_summary ORDER BY policy")
-    assert [peak["ratio"], final["ratio"]] == pytest.approx([2.334461, 1.517836], abs=5e-7)
-    assert [peak["advantage"], final["advantage"]] == pytest.approx([0.023670, 0.002584], abs=5e-7)
-    assert (peak["n_active"], final["n_active"], peak["n_tasks"], final["n_tasks"]) == (23, 8, 28, 28)
-    assert final["p_value"] == 44 / 256
-    assert peak["p_value"] == pytest.approx(0.000157, abs=3e-4)
-    assert [peak["ci_low"], peak["ci_high"]] == pytest.approx([0.006156, 0.047870], abs=2e-3)

@@ -1,0 +1,92 @@
+"""Which item each capture is about. A hosted capture names its item, but not what to look for in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from compute.inputs.decoy import derive_decoy
+from compute.inputs.files import shown
+from compute.inputs.items import Item, read_items
+from compute.published.arithmetic.formats import Continuation, Described, Subject
+from store.errors import TwinLensError
+
+Items = dict[tuple[str, str], Item]
+
+_SET_WITHOUT_DECOYS = "paper"
+
+
+def known_items(
+    given: Sequence[Path], released: Mapping[str, Path], subjects: Sequence[tuple[str, Subject]]
+) -> Items:
+    """By set and name, from the best source: a given file, the release's, a local capture, a continuation."""
+    items: Items = {}
+    for _, subject in subjects:
+        if isinstance(subject, Continuation):
+            items.setdefault(subject.item, _continued(subject))
+    items |= {s.item: _described(s) for _, s in subjects if isinstance(s, Described)}
+    items |= {(name, item.name): item for name, path in released.items() for item in read_items(path, name)}
+    origins: dict[tuple[str, str], Path] = {}
+    for path in given:
+        for item in _under_captured_name(read_items(path), [subject for _, subject in subjects]):
+            if (other := origins.setdefault((item.item_set, item.name), path)) != path:
+                raise TwinLensError(
+                    f"{other} and {path} both give item {item.name!r} of the set {item.item_set!r}. Drop one."
+                )
+            items[item.item_set, item.name] = item
+    for where, subject in subjects:
+        if subject.item in items:
+            _require_same_prompt(where, subject, items[subject.item])
+    return items
+
+
+def variant_prompts(item: Item) -> dict[str, str]:
+    bare = item.prompt.rstrip(" ")
+    return {"space": f"{bare} ", "nospace": bare} if item.arithmetic else {"as_given": item.prompt}
+
+
+def _under_captured_name(items: list[Item], subjects: Sequence[Subject]) -> list[Item]:
+    """A file's name names its set, unless the captures know its items under another name, such as `paper`."""
+    if any(subject.item_set == items[0].item_set for subject in subjects):
+        return items
+    own = {(item.name, prompt) for item in items for prompt in variant_prompts(item).values()}
+    name = next((s.item_set for s in subjects if (s.name, s.prompt) in own), items[0].item_set)
+    return [replace(item, item_set=name) for item in items]
+
+
+def _require_same_prompt(where: str, subject: Subject, item: Item) -> None:
+    if variant_prompts(item).get(subject.variant) != subject.prompt:
+        raise TwinLensError(
+            f"{where} is the `{subject.variant}` variant of {shown(subject.prompt)}, which does not fit item "
+            f"{item.name!r} ({item.where}: {shown(item.prompt)}). Give the items that were captured."
+        )
+
+
+def _described(subject: Described) -> Item:
+    number, operation = subject.intermediates
+    item = _arithmetic(subject, number, subject.target, "its local capture")
+    return replace(item, operation=operation, decoy=subject.decoy, decoy_source=subject.decoy_source)
+
+
+def _continued(subject: Continuation) -> Item:
+    """An item's own decoy can differ from the derived one, so none is derived where it may have had one."""
+    item = _arithmetic(subject, subject.intermediate, subject.target, "its continuation")
+    decoy = derive_decoy(item.prompt, subject.intermediate, subject.target)
+    if decoy and subject.item_set == _SET_WITHOUT_DECOYS:
+        return replace(item, decoy=decoy, decoy_source="derived")
+    return item
+
+
+def _arithmetic(subject: Subject, intermediate: str, target: str, where: str) -> Item:
+    return Item(
+        item_set=subject.item_set,
+        name=subject.name,
+        prompt=subject.prompt.rstrip(" ") + " ",
+        intermediates=(intermediate,),
+        target=target,
+        operation=None,
+        decoy=None,
+        decoy_source=None,
+        arithmetic=True,
+        position_rule="last_token",
+        where=where,
+    )

@@ -1,0 +1,55 @@
+"""A source as rows of our tables, and the run that they become."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from compute.progress import Progress
+from compute.published.checks import Check
+from compute.published.records import REMEDY
+from compute.summaries import rebuild
+from store.errors import TwinLensError
+from store.hashing import stable_hash
+from store.integrity import problems
+from store.reader import Reader
+from store.runs import Manifest, Run
+from store.schema import Rows
+from store.writer import writing
+
+CHECKS_STAGE = "source_checks"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    seed: int
+    provenance: dict[str, Any]
+    stages: dict[str, Rows]
+    """Under the names of our own stages, so that the analyses which need those stages run."""
+    checks: Callable[[Reader], Iterable[Check]]
+    """Called once the summaries are there."""
+    as_published: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+def write(draft: Draft, run: Run, progress: Progress) -> None:
+    """Write the rows to a new run, summarise them as a study's are, and store the checks."""
+    manifest = Manifest(
+        origin="import",
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        seed=draft.seed,
+        provenance=draft.provenance,
+        stages=dict.fromkeys([*draft.stages, CHECKS_STAGE], 1),
+        as_published=draft.as_published,
+        left_out=draft.left_out,
+    )
+    with writing(run) as writer:
+        writer.set_manifest(manifest)
+        for stage, rows in draft.stages.items():
+            writer.add(stable_hash(stage, draft.provenance)[:24], stage, rows)
+        if faults := problems(run):
+            raise TwinLensError(f"The source repeats some of its rows. {faults[0]} {REMEDY}")
+        rebuild(writer, progress)
+        checks = {check[:3]: check._asdict() for check in draft.checks(Reader(run.root, run.name))}
+        unit = stable_hash(CHECKS_STAGE, draft.provenance)[:24]
+        writer.add(unit, CHECKS_STAGE, {"source_checks": checks.values()})

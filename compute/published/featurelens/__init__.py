@@ -1,0 +1,1 @@
+"""The results of FeatureLens (github.com/ArchitSharma21/FeatureLens, MIT)."""

@@ -1,0 +1,74 @@
+"""`import`: telling what a path holds, and adding it to a store as one new run."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from store.archive import is_archive, unpacked
+from store.bundle import _require_free, import_bundle, install, is_bundle
+
+from compute.progress import SILENT, Progress
+from compute.published.arithmetic import release
+from compute.published.arithmetic.reads import record_files
+from compute.published.arithmetic.study import read_captures, read_evidence
+from compute.published.draft import Draft, write
+from compute.published.featurelens import study as featurelens
+from compute.published.sources import RAW_READS
+from store.errors import TwinLensError
+from store.runs import Run
+
+_KINDS = (
+    "a bundle from `twinlens export`, FeatureLens's folder (with artifacts/), the arithmetic study's evidence "
+    "(with v2_api/ or v2_box/), or the captures of `twinlens lens capture`"
+)
+
+
+def import_path(
+    path: Path, root: Path, name: str | None = None, items: Sequence[Path] = (), progress: Progress = SILENT
+) -> Run:
+    """The run is built aside and moved in whole, so a refusal or a kill leaves the store as it was."""
+    if not path.exists():
+        raise TwinLensError(f"{path} does not exist. Give {_KINDS}.")
+    if is_bundle(path):
+        _takes_no_items(path, items)
+        return import_bundle(path, root, name)
+    if not path.is_dir() and not is_archive(path):
+        raise TwinLensError(f"{path} is neither a folder nor a .zip, .tar or .tar.gz file. Give {_KINDS}.")
+    with ExitStack() as stack:
+        folder = path if path.is_dir() else stack.enter_context(unpacked(path))
+        usual_name, read = _recognise(path, folder, items, progress, stack)
+        run = Run(root, usual_name if name is None else name)
+        _require_free(run)
+        built = Run(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="twinlens-"))), run.name)
+        write(read(), built, progress)
+        install(built, run)
+    return run
+
+
+def _recognise(
+    path: Path, folder: Path, items: Sequence[Path], progress: Progress, stack: ExitStack
+) -> tuple[str, Callable[[], Draft]]:
+    """The run's usual name, and how to read it."""
+    if featurelens.is_featurelens(folder):
+        _takes_no_items(path, items)
+        return featurelens.NAME, partial(featurelens.read_featurelens, folder)
+    inner = [each for each in folder.glob("[!.]*") if each.name != "__MACOSX"]
+    evidence = release.evidence_in(folder)
+    # An archive often wraps everything in one folder.
+    if evidence != folder and len(inner) == 1 and inner[0].is_dir() and not inner[0].is_symlink():
+        if not release.path_in(folder, RAW_READS).is_file():
+            return _recognise(path, inner[0], items, progress, stack)
+    if evidence is None and (archive := release.path_in(folder, RAW_READS)).is_file():
+        evidence = stack.enter_context(unpacked(archive))
+    if evidence:
+        return release.NAME, partial(read_evidence, folder, evidence, items, progress)
+    if record_files(folder):
+        return "captures", partial(read_captures, folder, items, progress)
+    raise TwinLensError(f"{path} holds nothing that TwinLens can import. Give {_KINDS}.")
+
+
+def _takes_no_items(path: Path, items: Sequence[Path]) -> None:
+    if items:
+        raise TwinLensError(f"--items is for lens captures, and {path} holds none. Drop it.")

@@ -1,0 +1,59 @@
+"""`fetch` and `import`: bringing others' results into a store."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from store.errors import TwinLensError
+from twinlens.console import DEFAULT_STORE, StoreOption, show_progress
+
+app = typer.Typer()
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="featurelens or order-ops.")],
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Download a published study into your cache, ready for `import`. Resumes where it stopped."""
+    from compute.published.download import cache_folder, download
+    from compute.published.sources import STUDIES
+
+    if name not in STUDIES:
+        raise TwinLensError(f"There is no published study {name!r}. Choose from {', '.join(STUDIES)}.")
+    with show_progress() as progress:
+        arrived = {source: download(source, progress) for source in STUDIES[name]}
+    for source, (_, sha256) in arrived.items():
+        print(f"{sha256}  {source.path}  ({'verified' if source.sha256 else 'no known hash'})")
+    command = ["twinlens", "import", cache_folder() / name, *["--store", store] * (store != DEFAULT_STORE)]
+    print(f"Fetched {name}. Import it with:\n  {shlex.join(map(str, command))}")
+
+
+@app.command("import")
+def import_(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder, an archive or a bundle.")],
+    run: Annotated[str | None, typer.Option(metavar="R", help="The new run's name.")] = None,
+    items: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="The items that lens captures were made from. Repeat it for more."),
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Add a published study, hosted lens captures or an exported bundle to the store, as a new run."""
+    from compute.published.importing import import_path
+    from store.findings import findings
+    from store.reader import Reader
+    from store.source_checks import check_sentences
+
+    with show_progress() as progress:
+        imported = import_path(path, store, run, items or (), progress)
+    reader, manifest = Reader(store, imported.name), imported.manifest()
+    print(f"Imported run {imported.name} into {store}.")
+    for line in [*findings(reader), *check_sentences(reader)]:
+        print(line)
+    if manifest.as_published:
+        print(f"As published, not recomputed: {', '.join(manifest.as_published)}.")
+    for line in manifest.left_out:
+        print(f"Left out: {line}")
