@@ -12,7 +12,7 @@ from store.runs import Manifest, StoredFile
 MAX_CHARACTERS = 4_000
 MAX_TOKENS = 256
 MAX_TARGET_CHARACTERS = 200
-MAX_CONTROLS = 199
+DEFAULT_CONTROLS, MAX_CONTROLS = 8, 199
 MAX_ROWS = 1_000
 MAX_SECONDS = 120
 MAX_FIT_SECONDS = 6 * 3600
@@ -141,6 +141,11 @@ def request(**fields: Any) -> Request:
         raise TwinLensError(
             f"{fault['loc'][0]} = {fault['input']!r:.60} is not allowed: {fault['msg']}."
         ) from error
+
+
+def default_controls(manifest: Manifest) -> int:
+    """The study's `screen_controls`, as far as a live job may go."""
+    return min((manifest.study.get("causal") or {}).get("screen_controls", DEFAULT_CONTROLS), MAX_CONTROLS)
 
 
 class Job(BaseModel, frozen=True):

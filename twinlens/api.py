@@ -1,14 +1,20 @@
 """The Python API. Heavy modules are imported on use, so that importing `twinlens` is quick."""
 
 import os
+from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from store.errors import TwinLensError
 from twinlens.console import DEFAULT_STORE, STORE_VARIABLE, show_progress
-from twinlens.extras import naming_missing_extras
+from twinlens.extras import missing_extra, naming_missing_extras
 
 if TYPE_CHECKING:
+    import polars as pl
+
+    from compute.live.worker import Worker
+    from store.reader import Reader
     from twinlens.results import Results
 
 
@@ -36,6 +42,72 @@ def run(
     root = _store(store)
     name, _ = bring_up_to_date(study, root, only, analysis_only)
     return Results(root, name)
+
+
+def probe(
+    run: str,
+    layer: int,
+    feature: int,
+    prompt: str,
+    target: str,
+    *,
+    position: int | None = None,
+    mode: Literal["ablate", "scale", "inject"] = "ablate",
+    controls: int | None = None,
+    store: str | Path | None = None,
+) -> "pl.DataFrame":
+    """Edit one of a run's features on any prompt, by default where it peaks. The model stays loaded.
+
+    Returns the edit against its controls, as its one row of `live_edit_stats`. `live_effects` has each control.
+    """
+    reader = run_probe(store, run, layer, feature, prompt, target, position, mode, controls)
+    return reader.query("SELECT *, ? AS job, false AS stale FROM edit_stats", [reader.job])
+
+
+def run_probe(
+    store: str | Path | None,
+    run: str,
+    layer: int,
+    feature: int,
+    prompt: str,
+    target: str,
+    position: int | None,
+    mode: str,
+    controls: int | None,
+) -> "Reader":
+    """The views over the finished job's rows."""
+    from store.jobs import default_controls, request
+    from store.local import missing_weights
+    from store.reader import Reader
+    from store.runs import find_run
+
+    stored = find_run(existing_store(store).absolute(), run)
+    if obstacle := missing_weights(stored):
+        raise TwinLensError(obstacle)
+    asked = request(
+        kind="edit",
+        prompt=prompt,
+        targets=[target],
+        layer=layer,
+        features=[feature],
+        position=position,
+        mode=mode,
+        controls=default_controls(stored.manifest()) if controls is None else controls,
+    )
+    if not find_spec("torch"):
+        raise missing_extra("torch")
+    worker = _worker(stored.root)
+    job = worker.answer(worker.queue.submit(run, asked))
+    if job.state != "done":
+        raise TwinLensError(job.error or "The job was cancelled.")
+    return Reader(stored.root, run, job.id)
+
+
+@lru_cache(maxsize=1)
+def _worker(root: Path) -> "Worker":
+    from compute.live.worker import Worker
+
+    return Worker(root)
 
 
 def bring_up_to_date(study: str | Path, root: Path, only: str | None, analysis_only: bool) -> tuple[str, int]:

@@ -13,14 +13,19 @@ _EXTRA_OF = {
 }
 
 
+def missing_extra(module: str) -> TwinLensError:
+    extra = _EXTRA_OF[module]
+    return TwinLensError(
+        f"This needs {module}, which is not installed. It comes with the {extra!r} extra: "
+        f'run pip install ".[{extra}]" in the TwinLens checkout.'
+    )
+
+
 @contextmanager
 def naming_missing_extras() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (extra := _EXTRA_OF.get(error.name or "")) is None:
+        if error.name not in _EXTRA_OF:
             raise
-        raise TwinLensError(
-            f"This needs {error.name}, which is not installed. It comes with the {extra!r} extra: "
-            f'run pip install ".[{extra}]" in the TwinLens checkout.'
-        ) from error
+        raise missing_extra(error.name) from error

@@ -1,0 +1,48 @@
+"""A live edit's result in plain sentences, the same in the terminal and on the page."""
+
+import json
+
+from store.reader import Reader
+
+_VERBS = {"ablate": "Ablating", "scale": "Scaling", "inject": "Injecting"}
+_MOST_TOKENS = 8
+
+
+def edit_sentences(reader: Reader) -> list[str]:
+    """What the one edit of a job did; for an inactive feature, where it does fire."""
+    [row] = reader.records("FROM edit_stats")
+    named = f"feature{'s' * (len(row['features']) > 1)} {', '.join(map(str, row['features']))} of layer {row['layer']}"
+    site = f"token {row['position']} ({_quoted(row['token'])})"
+    if not row["active"] and row["mode"] != "inject":
+        return [
+            f"Inactive at {site}: {named}. Nothing was changed, so nothing was tested.",
+            _where_it_fires(reader, row["layer"], row["features"]),
+        ]
+    sentence = (
+        f"{_VERBS[row['mode']]} {named} at {site} changes the log probability of {_quoted(row['target'])} by "
+        f"{row['effect']:+.4g} nats a token."
+    )
+    if row["specificity"] is None:
+        return [sentence]
+    return [
+        sentence,
+        f"That is {row['specificity']:.2f} times the mean size for {row['n_controls']} random directions of the "
+        f"same length (tail {row['tail']:.2f}; the smallest possible is {1 / (row['n_controls'] + 1):.2g}).",
+    ]
+
+
+def _where_it_fires(reader: Reader, layer: int, features: list[int]) -> str:
+    places = reader.query(
+        """SELECT DISTINCT position, tokens[position + 1] FROM activations JOIN tasks ON task = text_id
+           WHERE source = 'task' AND layer = ? AND list_contains(?, feature) ORDER BY position""",
+        [layer, features],
+    ).rows()
+    if not places:
+        return "It fires on no token of this prompt. To see what it would do, inject it."
+    listed = ", ".join(f"{position} ({_quoted(token)})" for position, token in places[:_MOST_TOKENS])
+    more = f" and {len(places) - _MOST_TOKENS} more" if len(places) > _MOST_TOKENS else ""
+    return f"It fires on token{'s' * (len(places) > 1)} {listed}{more}. Edit it there, or inject it here."
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
