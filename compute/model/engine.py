@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from compute.model import packed, plain
 from compute.model.language_model import LanguageModel
+from compute.model.memory import halving
 from compute.model.plain import Branch
 from compute.model.source import Ids
 from store.errors import TwinLensError
@@ -19,6 +20,8 @@ from store.errors import TwinLensError
 log = logging.getLogger(__name__)
 
 _LOG_FLOOR = 1e-12
+_CACHED_LOGITS = 2**18
+"""On a CPU, measures are taken on so many logits at a time, which then stay in the processor's cache."""
 _AGREEMENT = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 """The relative error in logits up to which the fast path is trusted."""
 
@@ -76,30 +79,38 @@ class Engine:
         self.lm = lm
         self.fast = fast and _fast_path_holds(lm)
         self._path = packed if self.fast else plain
-        self._unbatched = lru_cache(maxsize=64)(self._run_unbatched)
+        self.pass_tokens = lm.pass_tokens()
+        self.unbatched = lru_cache(maxsize=64)(self._run_unbatched)
 
-    @torch.no_grad()
     def score(self, batches: Sequence[Batch]) -> list[list[Scores]]:
         """For each batch, the scores of each of its targets."""
-        pieces = [piece for index, batch in enumerate(batches) for piece in self._cut(index, batch)]
+        scores, self.pass_tokens = halving(partial(self._score, batches), self.pass_tokens)
+        return scores
+
+    @torch.no_grad()
+    def _score(self, batches: Sequence[Batch], tokens: int) -> list[list[Scores]]:
+        pieces = [piece for index, batch in enumerate(batches) for piece in self._cut(index, batch, tokens)]
+        measured = {}
+        for index, logits in self._path.logits(self.lm, [piece.branch for piece in pieces], tokens):
+            branch, batch, targets, _ = pieces[index]
+            unbatched = self.unbatched(branch.ids, branch.n_scored)
+            measured[index] = _measure(logits, unbatched, [batches[batch].targets[t] for t in targets])
+        # Nothing is read back until every pass is queued, so a GPU does not wait for the host.
         tables = [np.zeros((len(b.targets), len(Scores._fields), 1 + len(b.deltas))) for b in batches]
-        for index, logits in self._path.logits(self.lm, [piece.branch for piece in pieces]):
-            piece = pieces[index]
-            targets = [batches[piece.batch].targets[t] for t in piece.targets]
-            measured = _measure(logits, self._unbatched(piece.branch.ids, piece.branch.n_scored), targets)
-            for target, values in zip(piece.targets, measured, strict=True):
+        for index, piece in enumerate(pieces):
+            for target, values in zip(piece.targets, _finite(measured[index]), strict=True):
                 tables[piece.batch][target][:, piece.rows] = values[:, 1:]
                 tables[piece.batch][target][:, 0] = values[:, 0]
         for batch, table in zip(batches, tables, strict=True):
             table[..., 1:][..., ~batch.deltas.any(-1).cpu().numpy()] = table[..., :1]
         return [[Scores(*values) for values in table] for table in tables]
 
-    def _cut(self, index: int, batch: Batch) -> list[_Piece]:
+    def _cut(self, index: int, batch: Batch, tokens: int) -> list[_Piece]:
         """Split a batch into passes that fit in memory. Each keeps a zero row: batching shifts logits.
 
         A delta of zero is the reference itself, so it is not run again and its effect is exactly zero.
         """
-        deltas = batch.deltas.to(self.lm.device)
+        deltas = batch.deltas.cpu()
         rows = deltas.any(-1).nonzero()[:, 0].tolist()
         zero = deltas.new_zeros(1, self.lm.d_model)
         pieces = []
@@ -107,15 +118,15 @@ class Engine:
             branch = Branch(
                 batch.prompt + continuation, len(continuation) + 1, batch.layer, batch.position, zero
             )
-            step = max(self._path.max_rows(self.lm, branch) - 1, 1)
+            step = max(self._path.max_rows(self.lm, branch, tokens) - 1, 1)
             for start in range(0, max(len(rows), 1), step):
                 part = rows[start : start + step]
-                filled = replace(branch, deltas=torch.cat([zero, deltas[part]]))
+                filled = replace(branch, deltas=self.lm.send(torch.cat([zero, deltas[part]])))
                 pieces.append(_Piece(filled, index, targets, [1 + row for row in part]))
         return pieces
 
     def _run_unbatched(self, ids: Ids, n_scored: int) -> Tensor:
-        output = self.lm.hf(input_ids=torch.tensor([ids], device=self.lm.device), use_cache=False)
+        output = self.lm.hf(input_ids=self.lm.send(torch.tensor([ids])), use_cache=False)
         return output.logits[0, -n_scored:].float().log_softmax(-1)
 
 
@@ -128,25 +139,41 @@ def _continuations(targets: Sequence[Ids]) -> dict[Ids, list[int]]:
     return served
 
 
-def _measure(logits: Tensor, unbatched: Tensor, targets: list[Ids]) -> np.ndarray:
+def _measure(logits: Tensor, unbatched: Tensor, targets: list[Ids]) -> Tensor:
     """Logits [rows, scored, vocab], the zero row first -> [targets, fields of Scores, rows]."""
-    logprobs = logits.log_softmax(-1)
-    first = logits[:, 0]
-    probs = logprobs[:, 0].exp()
-    js = js_divergence(probs, probs[:1])
-    js[0] = 0
-    top = first.argmax(-1)
-    drift_js = js_divergence(probs[0], unbatched[0].exp())
+    reference = logits[0, 0].log_softmax(-1).exp()
+    step = max(1, _CACHED_LOGITS // logits.shape[-1]) if logits.is_cpu else len(logits)
+    parts = [_read_rows(part, reference, targets) for part in logits.split(step)]
+    js, top, *by_target = (torch.cat(column) for column in zip(*parts, strict=True))
+    js[:1].zero_()
+    drift_js = js_divergence(reference, unbatched[0].exp())
     measured = []
-    for target in targets:
-        steps, ids = list(range(len(target))), list(target)
-        tokens = logprobs[:, steps, ids].double()
+    for target, tokens, rank in zip(targets, by_target[::2], by_target[1::2], strict=True):
         mean, head = tokens.mean(-1), tokens[:, 0]
-        rank = 1 + (first > first[:, target[0], None]).sum(-1)
-        drift = mean[0] - unbatched[steps, ids].double().mean()
+        drift = mean[0] - _forced(unbatched, target).mean()
         fields = mean, mean - mean[0], head, head - head[0], rank, js, top != top[0], drift, drift_js
         measured.append(torch.stack([field.double().expand_as(mean) for field in fields]))
-    values = torch.stack(measured).cpu().numpy()
+    return torch.stack(measured)
+
+
+def _read_rows(logits: Tensor, reference: Tensor, targets: list[Ids]) -> list[Tensor]:
+    """All that needs the whole vocabulary: JS, the top token, then each target's log probabilities and rank."""
+    logprobs, first = logits.log_softmax(-1), logits[:, 0]
+    read = [js_divergence(logprobs[:, 0].exp(), reference), first.max(-1).indices]
+    for target in targets:
+        # Several times as quick as summing booleans, and exact below 2²⁴ tokens.
+        above = (first - first[:, target[0], None]).sign_().clamp_min_(0).sum(-1)
+        read += [_forced(logprobs, target), 1 + above]
+    return read
+
+
+def _forced(logprobs: Tensor, target: Ids) -> Tensor:
+    """[..., scored, vocab] -> fp64 [..., target tokens]. Plain numbers as indices need no copy to a GPU."""
+    return torch.stack([logprobs[..., step, token] for step, token in enumerate(target)], -1).double()
+
+
+def _finite(measured: Tensor) -> np.ndarray:
+    values = measured.cpu().numpy()
     if not np.isfinite(values).all():
         raise TwinLensError(
             "The model gave a log probability that is not finite, so nothing was stored for this step. "
@@ -164,9 +191,9 @@ def _fast_path_holds(lm: LanguageModel) -> bool:
     ids = lm.source.encode("The two paths must give the same answer.", None)[:8]
     deltas = torch.randn(2, lm.d_model, generator=torch.Generator().manual_seed(0)).to(lm.device)
     branch = Branch(ids, 2, lm.n_layers // 3, len(ids) // 2, deltas)
-    ((_, expected),) = plain.logits(lm, [branch])
+    ((_, expected),) = plain.logits(lm, [branch], lm.pass_tokens())
     try:
-        ((_, found),) = packed.logits(lm, [branch])
+        ((_, found),) = packed.logits(lm, [branch], lm.pass_tokens())
         error = float((found - expected).norm() / expected.norm())
     except (TypeError, RuntimeError, AttributeError):  # it leans on transformers' internals, which move
         error = torch.inf

@@ -9,11 +9,13 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
+from compute.model.memory import free_bytes
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
+_CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
 _FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm")
 
 
@@ -55,6 +57,17 @@ class LanguageModel:
             )
         return cls(source, hf)
 
+    def pass_tokens(self) -> int:
+        """How many tokens a pass should hold: what half of the free memory allows, up to what still pays."""
+        # Keys and values of every block, and one block's temporaries.
+        token_bytes = self.d_model * (2 * self.n_layers * self.dtype.itemsize + 128)
+        most = _CPU_PASS_TOKENS if self.device.type == "cpu" else _GPU_PASS_TOKENS
+        return max(1, min(most, free_bytes(self.device) // 2 // token_bytes))
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """A CPU tensor on the model's device, without waiting for the work that is queued there."""
+        return tensor.to(self.device, non_blocking=True)
+
     @property
     def final_norm(self) -> nn.Module:
         for name in _FINAL_NORMS:
@@ -67,7 +80,7 @@ class LanguageModel:
 
     def logits(self, normed: Tensor) -> Tensor:
         """The head and the model's soft cap: [..., d_model] after the final norm -> fp32 [..., vocab]."""
-        logits = self.head(normed).float()
+        logits = self.head(normed).to(self.device, torch.float32)
         cap = getattr(self.source.config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 

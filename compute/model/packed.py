@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from compute.model.language_model import LanguageModel
-from compute.model.plain import Branch
+from compute.model.plain import LOGITS_PER_TOKEN, Branch
 from compute.model.source import Ids
 
 MODEL_TYPES = frozenset(
@@ -29,8 +29,6 @@ MODEL_TYPES = frozenset(
 """The architectures that the tests hold against the plain twin. A short check at run time would not
 notice, say, an attention window that is applied in some other way."""
 
-_PASS_TOKENS = 2048
-_PASS_LOGITS = 2**25
 _ATTENTION = "twinlens_packed"
 
 T = TypeVar("T")
@@ -55,10 +53,20 @@ class _Span:
     end: int
     clean: _Clean
     records: bool = False
+    _biases: dict[tuple[int | None, torch.device], Tensor] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
         return self.rows * (self.end - self.start)
+
+    def bias(self, window: int | None, like: Tensor) -> Tensor:
+        """What causality and a sliding window add to attention's scores: [end - start, end]."""
+        if (key := (window, like.device)) not in self._biases:
+            places = torch.arange(self.end, device=like.device)
+            back = places[self.start :, None] - places
+            hidden = (back < 0) | (back >= (window or self.end))
+            self._biases[key] = like.new_zeros(back.shape).masked_fill_(hidden, -torch.inf)
+        return self._biases[key]
 
     def with_prefix(self, block: int, own: Tensor) -> Tensor:
         """A mixer's inputs [..., tokens, width] for these rows, behind the clean ones of earlier tokens."""
@@ -69,21 +77,21 @@ class _Span:
         return torch.cat([prefix.expand(*own.shape[:-2], -1, -1), own], dim=-2)
 
 
-def max_rows(lm: LanguageModel, branch: Branch) -> int:
+def max_rows(lm: LanguageModel, branch: Branch, tokens: int) -> int:
     suffix = len(branch.ids) - branch.position
-    by_prefix = 16 * _PASS_TOKENS // len(branch.ids)  # each row gets its own copy of the prefix's keys
-    return min(_PASS_TOKENS // suffix, _PASS_LOGITS // (lm.vocab_size * branch.n_scored), by_prefix)
+    by_prefix = 16 * tokens // len(branch.ids)  # each row gets its own copy of the prefix's keys
+    return min(tokens // suffix, tokens * LOGITS_PER_TOKEN // (lm.vocab_size * branch.n_scored), by_prefix)
 
 
-def logits(lm: LanguageModel, branches: Sequence[Branch]) -> Iterator[tuple[int, Tensor]]:
+def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterator[tuple[int, Tensor]]:
     """Yield each branch's index and its fp32 logits [rows, n_scored, vocab], in any order."""
 
     def share_of_pass(i: int) -> float:
-        return len(branches[i].deltas) / max(max_rows(lm, branches[i]), 1)
+        return len(branches[i].deltas) / max(max_rows(lm, branches[i], tokens), 1)
 
     layers = {branch.layer for branch in branches}
     sequences = list(dict.fromkeys(branch.ids for branch in branches))
-    for group in _fill(sequences, lambda ids: len(ids) / _PASS_TOKENS):
+    for group in _fill(sequences, lambda ids: len(ids) / tokens):
         cleans = _run_clean(lm, group, layers)
         ready = sorted((b.layer, i) for i, b in enumerate(branches) if b.ids in cleans)
         for _, same_layer in groupby(ready, key=lambda pair: pair[0]):
@@ -115,7 +123,7 @@ def _run_clean(lm: LanguageModel, sequences: list[Ids], layers: set[int]) -> dic
     with ExitStack() as stack:
         for layer in layers:
             stack.enter_context(lm.tap(layer, partial(keep, layer)))
-        _run(lm, spans, input_ids=torch.tensor([[i for ids in sequences for i in ids]], device=lm.device))
+        _run(lm, spans, input_ids=lm.send(torch.tensor([[i for ids in sequences for i in ids]])))
     return {ids: span.clean for ids, span in zip(sequences, spans, strict=True)}
 
 
@@ -125,26 +133,35 @@ def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Cl
     starts = []
     for branch, span in zip(branches, spans, strict=True):
         rows = span.clean.residuals[layer][span.start :].repeat(span.rows, 1, 1)
-        rows[:, 0] += branch.deltas
+        rows[:, 0] += branch.deltas.to(rows.device)
         starts.append(rows.flatten(0, 1))
-    residual = torch.cat(starts)[None]
+    residual = torch.cat(starts)[None].to(lm.device)
+
+    places = torch.arange(residual.shape[1]).split([span.size for span in spans])
+    wanted = [own.view(len(b.deltas), -1)[:, -b.n_scored :] for b, own in zip(branches, places, strict=True)]
+    scored = lm.send(torch.cat([own.flatten() for own in wanted]))
 
     with ExitStack() as stack:
         for block in lm.blocks[: layer + 1]:
             stack.enter_context(_replaced(block, lambda hidden, *_, **__: hidden))
         stack.enter_context(lm.tap(layer, lambda _: residual))
-        normed = _run(lm, spans, inputs_embeds=residual)[0]
+        last_mlp: Any = lm.blocks[-1].mlp
+        stack.enter_context(_replaced(last_mlp, partial(_only_at, scored, last_mlp.forward)))
+        normed = _run(lm, spans, inputs_embeds=residual)[0].to(lm.device)
 
-    parts = zip(branches, normed.split([span.size for span in spans]), strict=True)
-    scored = [part.unflatten(0, (len(b.deltas), -1))[:, -b.n_scored :] for b, part in parts]
-    out = lm.logits(torch.cat([rows.flatten(0, 1) for rows in scored]))
-    pieces = out.split([rows.shape[0] * rows.shape[1] for rows in scored])
-    return [piece.unflatten(0, rows.shape[:2]) for piece, rows in zip(pieces, scored, strict=True)]
+    pieces = lm.logits(normed[scored]).split([own.numel() for own in wanted])
+    return [piece.unflatten(0, own.shape) for piece, own in zip(pieces, wanted, strict=True)]
+
+
+def _only_at(tokens: Tensor, forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """No token reads another after the last mixer, so the last MLP is needed only where logits are."""
+    tokens = tokens.to(hidden.device)
+    return torch.zeros_like(hidden).index_copy_(1, tokens, forward(hidden[:, tokens]))
 
 
 def _run(lm: LanguageModel, spans: list[_Span], **inputs: Tensor) -> Tensor:
     """The backbone on packed rows: [1, tokens, d_model] after the final norm."""
-    positions = torch.cat([torch.arange(s.start, s.end).repeat(s.rows) for s in spans]).to(lm.device)
+    positions = lm.send(torch.cat([torch.arange(s.start, s.end).repeat(s.rows) for s in spans]))
     config = lm.backbone.config
     usual = config._attn_implementation
     with ExitStack() as stack:
@@ -183,10 +200,7 @@ def _attend(
         scores = (q @ k.mT).unflatten(2, (-1, length))
         if softcap:
             scores = softcap * torch.tanh(scores / softcap)
-        back = torch.arange(span.start, span.end, device=q.device)[:, None] - torch.arange(
-            span.end, device=q.device
-        )
-        scores.masked_fill_((back < 0) | (back >= (sliding_window or span.end)), -torch.inf)
+        scores += span.bias(sliding_window, scores)
         weights = scores.softmax(-1, dtype=torch.float32).to(v.dtype).flatten(2, 3)
         mixed.append((weights @ v).view(span.rows, -1, length, v.shape[-1]).transpose(1, 2).flatten(0, 1))
     return torch.cat(mixed)[None], None

@@ -10,8 +10,8 @@ from torch import Tensor
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
 
-_PASS_TOKENS = 4096
-_PASS_LOGITS = 2**27
+LOGITS_PER_TOKEN = 2**15
+"""A pass of n tokens may hold n times as many logits."""
 
 
 @dataclass(frozen=True)
@@ -31,20 +31,20 @@ def edited(lm: LanguageModel, layer: int, position: int, deltas: Tensor) -> Abst
 
     def add(residual: Tensor) -> Tensor:
         residual = residual.clone()
-        residual[:, position] += deltas
+        residual[:, position] += deltas.to(residual.device)
         return residual
 
     return lm.tap(layer, add)
 
 
-def max_rows(lm: LanguageModel, branch: Branch) -> int:
-    return min(_PASS_TOKENS, _PASS_LOGITS // lm.vocab_size) // len(branch.ids)
+def max_rows(lm: LanguageModel, branch: Branch, tokens: int) -> int:
+    return min(tokens, tokens * LOGITS_PER_TOKEN // lm.vocab_size) // len(branch.ids)
 
 
-def logits(lm: LanguageModel, branches: Sequence[Branch]) -> Iterator[tuple[int, Tensor]]:
+def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterator[tuple[int, Tensor]]:
     """Yield each branch's index and its fp32 logits [rows, n_scored, vocab]."""
     for index, branch in enumerate(branches):
-        ids = torch.tensor([branch.ids] * len(branch.deltas), device=lm.device)
+        ids = lm.send(torch.tensor([branch.ids] * len(branch.deltas)))
         with edited(lm, branch.layer, branch.position, branch.deltas):
             output = lm.hf(input_ids=ids, use_cache=False).logits
         yield index, output[:, -branch.n_scored :].float()

@@ -88,13 +88,14 @@ def test_reference_is_the_models_own_loss(tiny_model):
     assert not scores.effect.any() and not scores.js.any()
 
 
-def test_scores_do_not_depend_on_the_size_of_a_pass(tiny_model, monkeypatch):
+def test_scores_do_not_depend_on_the_size_of_a_pass(tiny_model):
     lm = tiny_model("qwen3_5_text")
     work = batches(lm, [0], rows=5)
     work[0].deltas[2] = 0
     whole = Engine(lm).score(work)
-    monkeypatch.setattr(packed, "_PASS_TOKENS", 20)
-    cut = Engine(lm).score(work)
+    small = Engine(lm)
+    small.pass_tokens = 20
+    cut = small.score(work)
     assert_same(cut, whole)
     assert cut[0][0].effect[3] == 0 != cut[0][0].effect[4]
 

@@ -1,0 +1,53 @@
+"""How much memory a job may work in, and what to do when that was too much."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+import torch
+from torch import nn
+
+from store.errors import TwinLensError
+
+log = logging.getLogger(__name__)
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+T = TypeVar("T")
+
+
+def free_bytes(device: torch.device) -> int:
+    """What this process could still allocate on a device."""
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    free = psutil.virtual_memory().available
+    # A container sees the host's memory, and is killed at its own limit.
+    if (file := _CGROUP / "memory.max").exists() and (limit := file.read_text().strip()) != "max":
+        used = dict(line.split() for line in (_CGROUP / "memory.stat").read_text().splitlines())
+        free = min(free, int(limit) - int(used["anon"]))
+    return free
+
+
+def weight_bytes(module: nn.Module) -> int:
+    return sum(parameter.numel() * parameter.element_size() for parameter in module.parameters())
+
+
+def halving(work: Callable[[int], T], size: int) -> tuple[T, int]:
+    """`work(size)`, with the size halved each time that memory runs out. Also gives the size that held."""
+    while True:
+        try:
+            return work(size), size
+        except RuntimeError as error:
+            # The CPU's allocator has no error class of its own.
+            if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+                raise
+        if size <= 1:
+            raise TwinLensError(
+                "Memory ran out even on the smallest piece of the work. Free some, shorten the prompts or use "
+                "the dtype bfloat16, and run the same command again."
+            )
+        size //= 2
+        log.warning("Memory ran out, so the work goes on in pieces of half the size.")
