@@ -9,7 +9,6 @@ from torch import Tensor
 
 from compute.lens.declared import GivenLens
 from compute.lens.files import load_lens
-from compute.lens.kept import weights_file
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals, capture, sink_mask
 from compute.model.engine import Engine
@@ -19,6 +18,7 @@ from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Codes, Dictionary
 from compute.setup import Setup
 from store.errors import TwinLensError
+from store.local import weights_file
 from store.reader import Reader
 from store.runs import Run
 

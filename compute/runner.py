@@ -10,6 +10,7 @@ from typing import Any
 from compute import plan as planning
 from compute.lab import Lab
 from compute.lens.declared import GivenLens
+from compute.live.weights import keep_weights
 from compute.progress import SILENT, Progress
 from compute.setup import Setup
 from compute.stages import Stage
@@ -46,6 +47,7 @@ def run_study(study: Study, root: Path, only: str | None = None, progress: Progr
     with writing(run) as writer:
         writer.retire(writer.units.keys() - wanted)
         _forget_lost(planned, chosen, units, lab, writer)
+        keep_weights(run, setup)
         writer.set_manifest(_manifest(run, setup, units))
         return sum(_run_stage(entry, units[entry.step.name], lab, writer, progress) for entry in chosen)
 

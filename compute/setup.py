@@ -23,6 +23,7 @@ from store.hashing import file_sha256, stable_seed
 
 log = logging.getLogger(__name__)
 
+_TAKES_NO_SPACE = tuple("([{<\"'`-_/\\$#@")
 BORROWED_TARGETS = 3
 """A task that names no alternative target is compared with this many targets of other tasks."""
 
@@ -169,7 +170,7 @@ class Setup:
         glued = [
             task
             for task in tasks
-            if not task.prompt[-1].isspace()
+            if not (task.prompt[-1].isspace() or task.prompt.endswith(_TAKES_NO_SPACE))
             and task.target[0].isalnum()
             and self.source.decode(self.source.encode_target(task.target))[:1] != " "
             and len(self.source.encode_target(" " + task.target))

@@ -24,7 +24,9 @@ from store.errors import TwinLensError
 from store.runs import check_name
 from store.tables.lens import LOGIT_LENS
 
-MAX_CONTROLS = 9_999
+DEFAULT_CONTROLS, MAX_CONTROLS = 199, 9_999
+CUES = ["is", "=", ":", "equals", "therefore"]
+STEMS = ["The derivative of x squared", "The capital of Germany", "The weather today", "My name"]
 _STARTER = "starter"
 
 
@@ -87,21 +89,16 @@ class ConceptsSection(Section):
     """Text in which to find features' strongest contexts: one document a line, or a table with a `text` column."""
     contrast_pairs: Annotated[int, Field(ge=1, le=8)] = 4
     """How many of each concept's first pairs give their first wording to concept contrast and discovery."""
-    cues: Annotated[list[Text], Field(max_length=32), Distinct] = ["is", "=", ":", "equals", "therefore"]
+    cues: Annotated[list[Text], Field(max_length=32), Distinct] = CUES
     """Words or signs, each put after each stem, to see whether a feature answers to the cue or to its context."""
-    stems: Annotated[list[Text], Field(max_length=32), Distinct] = [
-        "The derivative of x squared",
-        "The capital of Germany",
-        "The weather today",
-        "My name",
-    ]
+    stems: Annotated[list[Text], Field(max_length=32), Distinct] = STEMS
     """The contexts that the cues follow."""
 
 
 class CausalSection(Section):
     tasks: Text
     """A table with the columns `prompt`, `target`, `concept` and optionally `id` and alternative targets."""
-    controls: Annotated[int, Field(ge=1, le=MAX_CONTROLS)] = 199
+    controls: Annotated[int, Field(ge=1, le=MAX_CONTROLS)] = DEFAULT_CONTROLS
     """Draws of each null, in the experiments that give a verdict. The smallest p is 1 / (controls + 1)."""
     screen_controls: Annotated[int, Field(ge=1, le=MAX_CONTROLS)] = 8
     """Isotropic draws, in the exploratory experiments."""

@@ -1,7 +1,5 @@
 """The dashboard's entry point: `twinlens serve` runs this with Streamlit."""
 
-from pathlib import Path
-
 import streamlit as st
 
 from dashboard.context import choose_run
@@ -27,16 +25,12 @@ SECTIONS = {
         "two_lenses": "The two lenses",
     },
     "Live": {"workbench": "Workbench", "jobs": "Jobs"},
-    "Store": {"sql": "SQL", "runs": "Runs", "compare": "Compare runs"},
+    "Store": {"sql": "SQL", "runs": "Runs", "compare": "Compare runs", "source_checks": "Source checks"},
 }
 
 st.set_page_config(page_title="TwinLens", layout="wide")
 pages = {
-    section: [
-        st.Page(f"app_pages/{name}.py", title=title)
-        for name, title in titles.items()
-        if (Path(__file__).parent / f"app_pages/{name}.py").exists()
-    ]
+    section: [st.Page(f"app_pages/{name}.py", title=title) for name, title in titles.items()]
     for section, titles in SECTIONS.items()
 }
 page = st.navigation(pages, expanded=True)

@@ -55,6 +55,8 @@ def _say_what_to_do() -> None:
     st.title("No results yet")
     st.markdown(f"The store {escaped(str(store_root()))} holds no run. Run the built-in example:")
     st.code("twinlens run example", language="bash")
+    st.markdown("Or browse its shipped results, with no model:")
+    st.code("twinlens demo", language="bash")
     st.markdown("Or start a study of your own:")
     st.code("twinlens init my-study\ntwinlens run my-study/study.toml", language="bash")
     st.caption(

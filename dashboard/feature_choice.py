@@ -74,8 +74,15 @@ def introduce(chosen: Feature) -> None:
         text = f"Its hint is {row['hint']} (training AUROC {row['train_auroc']:.2f}{held_out})."
     if len(selected):
         text += f" It is the selected feature of {', '.join(selected)}."
+    for row in query(f"FROM verdicts WHERE {THIS_FEATURE} ORDER BY experiment, concept", **chosen).to_dicts():
+        text += (
+            f" Verdict on {row['concept']}{', as a winner of the screen' * (row['experiment'] != 'causal')}: "
+            f"{row['verdict']} (active in {row['n_active']} of {row['n_tasks']} tasks)."
+        )
     st.markdown(escaped(text))
     st.caption("A hint is a correlation, not a meaning. A feature's number holds within one dictionary only.")
+    place = {"run": current_run().name, "layer": str(chosen["layer"]), "feature": str(chosen["feature"])}
+    st.page_link("app_pages/workbench.py", label="Try it on a prompt of your own →", query_params=place)
 
 
 def fires(chosen: Feature) -> bool:

@@ -1,12 +1,15 @@
 """What a figure is. It holds no Streamlit call, so that a page and a report can both draw it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import duckdb
 import polars as pl
 
 from dashboard.marks import visible, visible_edges
+from store.reader import Reader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,13 @@ class Figure:
     """The columns that the table shows, with their headings."""
 
 
+def written_out(sql: str, parameters: Mapping[str, Any], reader: Reader) -> str:
+    """A query with its values written in, for a person to read and run."""
+    marks = "|".join(parameters) or "(?!)"
+    text = re.sub(rf"\$({marks})\b", lambda mark: str(duckdb.ConstantExpression(parameters[mark[1]])), sql)
+    return f"-- Over {reader.scope}.\n{text.strip()}"
+
+
 def with_visible_spaces(rows: pl.DataFrame) -> pl.DataFrame:
     """Mark the white space in columns named `prompt`, and in those whose names end in `token` or `target`."""
     texts = [name for name, kind in rows.schema.items() if kind == pl.String]
@@ -38,3 +48,12 @@ def span(values: pl.Series, style: str) -> str:
     """The range of a column in words, such as "0.71 to 0.84", with `style` as in `format`."""
     low, high = format(values.min(), style), format(values.max(), style)
     return low if low == high else f"{low} to {high}"
+
+
+def number_style(values: pl.Series) -> str:
+    """A printf format with enough digits for the column's typical size, so that a small effect is not zero."""
+    sizes = values.abs().filter(values != 0)
+    typical, least = sizes.median(), sizes.min()
+    if not (isinstance(typical, float) and isinstance(least, float)) or (typical >= 0.1 and least >= 0.001):
+        return "%.3f"
+    return "%.4f" if least >= 0.0001 else "%.3g"

@@ -10,7 +10,7 @@ from dashboard.context import query
 from dashboard.figure import Figure, with_visible_spaces
 from dashboard.marks import escaped, visible
 from dashboard.palette import BLUE, GREY
-from dashboard.widgets import say_why_empty, show_table
+from dashboard.widgets import conclude_figure, introduce_figure, show_table
 from store.reader import Reader
 
 TEXTS_PER_SOURCE = 8
@@ -20,17 +20,12 @@ _FAINTEST, _DEEPEST = 0.12, 0.6
 
 def show_highlighted(figure: Figure, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
     """As `show`, with shaded text for a chart. Rows need `source`, `heading`, `peak`, `pieces` and `activations`."""
-    rows = query(figure.sql, reader, **parameters)
-    st.subheader(figure.title, anchor=False)
-    if rows.is_empty():
-        say_why_empty(figure.empty)
-        return rows
-    marked = with_visible_spaces(rows)
-    st.markdown(escaped(figure.says(marked)))
-    st.html(highlighted(rows.filter(pl.int_range(pl.len()).over("source") < TEXTS_PER_SOURCE)))
-    st.caption(escaped(figure.caveat))
-    if figure.columns:
-        show_table(marked, figure.columns)
+    rows = introduce_figure(figure, reader, parameters)
+    if len(rows):
+        st.html(highlighted(rows.filter(pl.int_range(pl.len()).over("source") < TEXTS_PER_SOURCE)))
+        conclude_figure(figure, reader, parameters, rows)
+        if figure.columns:
+            show_table(with_visible_spaces(rows), figure.columns)
     return rows
 
 

@@ -7,11 +7,12 @@ import polars as pl
 import streamlit as st
 
 from dashboard.context import query
-from dashboard.figure import with_visible_spaces
+from dashboard.downloads import offer
+from dashboard.figure import with_visible_spaces, written_out
 from dashboard.figures.lens_item import CELL, CELL_TOKENS, GRID, TRACE, grid_chart
 from dashboard.figures.lens_parts import ROLE_WORDS
 from dashboard.marks import escaped, visible
-from dashboard.widgets import choose, show, show_table
+from dashboard.widgets import choose, draw, show, show_table
 from store.jobs import LIVE_TASK
 from store.reader import Reader
 
@@ -52,9 +53,8 @@ def _show_grids(reader: Reader, cells: pl.DataFrame, place: dict[str, str]) -> N
     st.markdown(escaped(_says(cells, shown, labels, scored, len(ids))))
     for n, (label, column) in enumerate(zip(labels, st.columns(len(labels)), strict=True)):
         with column:
-            _show_grid(
-                f"lens_grid_{n}", label, shown.filter(pl.col("label") == label), tokens, (layer, position)
-            )
+            own = shown.filter(pl.col("label") == label)
+            _show_grid(f"lens_grid_{n}", label, own, tokens, (layer, position), written_out(GRID, place, reader))
     st.caption(
         "Click a cell for its tokens. A red frame: the intermediate is among the cell's eight. ∗ marks a block "
         "read without transport; the last block is the model's own output. ␣ is a space, ↵ a line break."
@@ -104,18 +104,15 @@ def _says(cells: pl.DataFrame, shown: pl.DataFrame, labels: list[str], scored: i
 
 
 def _show_grid(
-    key: str, label: str, cells: pl.DataFrame, tokens: list[str | None], chosen: tuple[int, int]
+    key: str, label: str, cells: pl.DataFrame, tokens: list[str | None], chosen: tuple[int, int], sql: str
 ) -> None:
     st.markdown(f"**{escaped(label)}**")
     if cells.is_empty():
         st.info("These positions are not stored for this lens.")
         return
-    chart = grid_chart(cells, tokens, chosen).properties(
-        usermeta={"embedOptions": {"renderer": "svg", "actions": False}}
-    )
-    st.altair_chart(
-        chart, key=key, on_select=partial(_take_click, key), alt=f"Top tokens of {label} by block"
-    )
+    chart = grid_chart(cells, tokens, chosen)
+    draw(chart, f"Top tokens of {label} by block", key=key, on_select=partial(_take_click, key))
+    offer("Lens grid", cells, chart, sql, key)
 
 
 def _take_click(key: str) -> None:

@@ -7,8 +7,9 @@ from urllib.parse import urlencode
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_run, query
-from dashboard.figure import Figure, with_visible_spaces
+from dashboard.context import current_reader, current_run, query
+from dashboard.downloads import offer
+from dashboard.figure import Figure, number_style, with_visible_spaces, written_out
 from dashboard.marks import escaped
 from store.reader import Reader
 
@@ -17,23 +18,46 @@ T = TypeVar("T")
 
 def show(figure: Figure, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
     """Draw a figure for the chosen run, or for `reader`, and return its rows."""
+    rows = show_without_table(figure, reader, **parameters)
+    if len(rows):
+        show_table(with_visible_spaces(rows), figure.columns)
+    return rows
+
+
+def show_without_table(figure: Figure, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
+    rows = introduce_figure(figure, reader, parameters)
+    if len(rows):
+        chart = figure.chart(with_visible_spaces(rows)) if figure.chart else None
+        if chart:
+            draw(chart, figure.title)
+        conclude_figure(figure, reader, parameters, rows, chart)
+    return rows
+
+
+def introduce_figure(figure: Figure, reader: Reader | None, parameters: dict[str, Any]) -> pl.DataFrame:
+    """The title, then the sentence or why there are no rows."""
     rows = query(figure.sql, reader, **parameters)
     st.subheader(figure.title, anchor=False)
-    if rows.is_empty():
+    if len(rows):
+        st.markdown(escaped(figure.says(with_visible_spaces(rows))))
+    elif reader and reader.job:
+        st.info(escaped(figure.empty))
+    else:
         say_why_empty(figure.empty)
-        return rows
-    marked = with_visible_spaces(rows)
-    sentence = figure.says(marked)
-    st.markdown(escaped(sentence))
-    if figure.chart:
-        # Drawn as SVG, its labels can be selected, searched and read aloud.
-        chart = figure.chart(marked).properties(
-            usermeta={"embedOptions": {"renderer": "svg", "actions": False}}
-        )
-        st.altair_chart(chart, alt=f"{figure.title}. {sentence}")
-    st.caption(escaped(figure.caveat))
-    show_table(marked, figure.columns)
     return rows
+
+
+def conclude_figure(
+    figure: Figure, reader: Reader | None, parameters: dict[str, Any], rows: pl.DataFrame, chart: Any = None
+) -> None:
+    st.caption(escaped(figure.caveat))
+    offer(figure.title, rows, chart, written_out(figure.sql, parameters, reader or current_reader()))
+
+
+def draw(chart: Any, alt: str, **options: Any) -> None:
+    # As SVG, its labels can be selected, searched and read aloud.
+    embedding = {"embedOptions": {"renderer": "svg", "actions": False}}
+    st.altair_chart(chart.properties(usermeta=embedding), alt=alt, **options)
 
 
 def say_why_empty(reason: str) -> None:
@@ -45,12 +69,12 @@ def say_why_empty(reason: str) -> None:
     st.info(escaped(reason))
 
 
-def show_table(rows: pl.DataFrame, columns: Mapping[str, str]) -> None:
-    """The named columns under their headings. Where rows have a `layer`, each `feature` links to its page."""
-    config: dict[str, Any] = dict(columns)
+def show_table(rows: pl.DataFrame, columns: Mapping[str, Any]) -> None:
+    """The named columns, each with a heading or a column config. Beside a `layer`, a `feature` links to its page."""
+    config = dict(columns)
     for name, heading in columns.items():
         if rows.schema[name].is_float():
-            config[name] = st.column_config.NumberColumn(heading, format=_format(rows[name]))
+            config[name] = st.column_config.NumberColumn(heading, format=number_style(rows[name]))
     if "feature" in columns and "layer" in rows.columns:
         links = [
             None if feature is None else feature_url(layer, feature)
@@ -59,14 +83,6 @@ def show_table(rows: pl.DataFrame, columns: Mapping[str, str]) -> None:
         rows = rows.with_columns(feature=pl.Series(links, dtype=pl.String))
         config["feature"] = st.column_config.LinkColumn(columns["feature"], display_text=r"feature=(\d+)")
     st.dataframe(rows.select(list(columns)), column_config=config, hide_index=True, placeholder="–")
-
-
-def _format(values: pl.Series) -> str:
-    """Enough decimals for the column's typical size, so that a small effect does not read as zero."""
-    typical = values.abs().filter(values != 0).median()
-    if not isinstance(typical, float) or typical >= 0.1:
-        return "%.3f"
-    return "%.4f" if typical >= 0.003 else "%.2e"
 
 
 def feature_url(layer: int, feature: int) -> str:

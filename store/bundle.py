@@ -67,11 +67,11 @@ def export_bundle(run: Run, file: Path, with_weights: bool = False, with_live: b
 def import_bundle(file: Path, root: Path, name: str | None = None) -> Run:
     """Add a bundle's run to a store, under its own name or `name`. The store is untouched until all is checked."""
     if name is not None:
-        _require_free(Run(root, name))
+        require_free(Run(root, name))
     with unpacked(file) as folder:
         packed = _checked(file, folder)
         run = Run(root, name or packed.name)
-        _require_free(run)
+        require_free(run)
         _rename_records(packed, run.name)
         install(packed, run)
     return run
@@ -80,7 +80,7 @@ def import_bundle(file: Path, root: Path, name: str | None = None) -> Run:
 def install(source: Run, run: Run) -> None:
     """Move a run from a scratch store into place. It appears at once, when its manifest's folder is renamed."""
     with locked(run):
-        _require_free(run)
+        require_free(run)
         clear(run)  # what a killed import left
         try:
             # Copying from another disk is slow, so it happens in the cache, where no reader or glob looks.
@@ -166,7 +166,7 @@ def _rename_records(run: Run, name: str) -> None:
         write_text(job_file(run, job.id), job.model_copy(update={"run": name}).model_dump_json())
 
 
-def _require_free(run: Run) -> None:
+def require_free(run: Run) -> None:
     if run.exists():
         raise TwinLensError(
             f"The store {run.root} already has a run {run.name!r}. Give the new one another name with --run, "

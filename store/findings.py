@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from store import evidence_findings, feature_warnings
+from store import evidence_findings, feature_warnings, lens_findings, two_lenses_findings
 from store.reader import Reader
-from store.words import POLICY_WORDS as POLICY_WORDS
-from store.words import PRIMARY_POLICY as PRIMARY_POLICY
-from store.words import p_text as p_text
+from store.words import POLICY_WORDS, PRIMARY_POLICY, p_text
 
 _ANSWERS = {
     "supported": "Taken together, and ignoring direction, edits of these features move the targets more than "
@@ -51,17 +49,13 @@ def causal_effects(reader: Reader) -> list[str]:
 
 def findings(reader: Reader) -> list[str]:
     """All that can be said of one run so far, the verdicts first."""
-    from store import lens_findings  # it imports this module
-
     leading = (evidence_findings.verdicts(reader), answer(reader), prediction(reader))
-    rest = (*causal_effects(reader), *evidence_findings.sentences(reader), *lens_findings.sentences(reader))
+    rest = (*causal_effects(reader), *evidence_findings.sentences(reader), *lens_findings.sentences(reader), *two_lenses_findings.sentences(reader))
     return [text for text in (*leading, *rest) if text]
 
 
 def warnings(reader: Reader) -> list[str]:
     """What to check before concluding anything from one run."""
-    from store import lens_findings
-
     return [
         *feature_warnings.poor_dictionaries(reader),
         *feature_warnings.silent_features(reader),

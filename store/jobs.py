@@ -19,17 +19,17 @@ MAX_FIT_SECONDS = 6 * 3600
 MAX_QUEUED = 32
 MAX_ATTEMPTS = 2
 
-LIVE_TASK = "live"
-"""The `task` and `text_id` under which a job's prompt is stored."""
+LIVE_TASK, OTHER_TASK = "live", "live_other"
+"""The `task` and `text_id` under which a job's prompt is stored, and the one that it is compared with."""
 
 Kind = Literal[
-    "read", "compare", "cues", "edit", "dose", "sets", "additivity", "geometry", "preference",
+    "read", "trace", "contrast", "compare", "cues", "edit", "dose", "sets", "additivity", "geometry", "preference",
     "discovery", "triage", "screen", "profile", "lens_read", "lens_fit", "lens_edit",
 ]  # fmt: skip
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
 FEATURE_COUNTS: dict[Kind, range] = {
-    "edit": range(1, 9),
+    **dict.fromkeys(("trace", "contrast", "cues", "edit"), range(1, 9)),
     "dose": range(1, 2),
     "sets": range(1),
     "additivity": range(2, 6),
@@ -67,8 +67,9 @@ class Request(BaseModel):
     concept: str | None = Field(None, max_length=MAX_TARGET_CHARACTERS)
     """For `discovery`, and for the jobs that start from it."""
     lens: str | None = Field(None, max_length=MAX_TARGET_CHARACTERS)
+    """By default the logit lens."""
     token: str = Field("", max_length=MAX_TARGET_CHARACTERS)
-    """For `lens_edit`: the token whose direction is edited."""
+    """For `lens_edit`, the token whose direction is edited; for `lens_read`, a word to rank."""
     recomputes: str | None = Field(None, pattern="^[0-9a-f]{16}$")
     """The `edit_id` of a stored edit that this repeats. Such a job always runs the model."""
 
@@ -92,6 +93,10 @@ class Request(BaseModel):
                 raise ValueError(
                     f"This experiment takes {wanted} distinct {noun}(s), and got {list(values)!r:.80}."
                 )
+        if self.kind == "lens_edit" and (self.mode == "scale" or self.layer is None):
+            raise ValueError("A lens direction is ablated or injected at one block. Choose the block and the edit.")
+        if self.mode == "ablate" and self.coefficient:
+            raise ValueError("An ablation takes no amount. Scale the feature instead.")
         if self.mode == "inject" and len(self.features) > 1:
             raise ValueError("Only one feature can be injected at a time.")
         if self.rows > MAX_ROWS:
@@ -111,8 +116,11 @@ class Request(BaseModel):
         return MAX_FIT_SECONDS if self.kind == "lens_fit" else MAX_SECONDS
 
     def check_against(self, manifest: Manifest) -> None:
-        """Refuse a layer or feature that the run does not have."""
-        if self.kind.startswith("lens"):
+        """Refuse a lens, layer or feature that the run does not have."""
+        lenses = [entry["name"] for entry in manifest.provenance.get("lenses", [])]
+        if (self.lens is not None or self.kind == "lens_fit") and self.lens not in lenses:
+            raise TwinLensError(f"This run has no lens {self.lens!r}. Its lenses: {', '.join(lenses) or 'none'}.")
+        if self.kind.startswith("lens") or self.kind == "read":
             return
         widths = {entry["layer"]: entry["width"] for entry in manifest.provenance.get("dictionaries", [])}
         if not widths:

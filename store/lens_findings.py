@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from store.findings import p_text
+from store.words import p_text
 from store.reader import Reader
 from store.tables.lens import LOGIT_LENS
 

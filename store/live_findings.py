@@ -14,8 +14,10 @@ def edit_sentences(reader: Reader) -> list[str]:
     named = f"feature{'s' * (len(row['features']) > 1)} {', '.join(map(str, row['features']))} of layer {row['layer']}"
     site = f"token {row['position']} ({_quoted(row['token'])})"
     if not row["active"] and row["mode"] != "inject":
+        sql = "SELECT masked FROM token_stats WHERE source = 'task' AND layer = ? AND position = ?"
+        sink = ", a masked attention sink" * reader.query(sql, [row["layer"], row["position"]]).item()
         return [
-            f"Inactive at {site}: {named}. Nothing was changed, so nothing was tested.",
+            f"Inactive at {site}{sink}: {named}. Nothing was changed, so nothing was tested.",
             _where_it_fires(reader, row["layer"], row["features"]),
         ]
     sentence = (

@@ -2,12 +2,16 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from store.atomic import write_text
 from store.hashing import file_sha256
 from store.runs import Run
+
+LensEntry = dict[str, Any]
+"""One element of the manifest's `provenance["lenses"]`."""
 
 
 class LocalModel(BaseModel, frozen=True):
@@ -38,17 +42,37 @@ def kept_dictionaries(run: Run) -> Path:
     return run.weights / "dictionaries"
 
 
-def missing_weights(run: Run) -> str | None:
-    """Why the run's weights cannot be loaded here, and the remedy; None if they can, as far as files tell."""
+def lens_entries(run: Run) -> dict[str, LensEntry]:
+    return {entry["name"]: entry for entry in run.manifest().provenance.get("lenses", [])}
+
+
+def weights_file(run: Run, entry: LensEntry) -> Path:
+    return run.weights / Path(entry["weights"]).name  # an imported manifest must not name a path elsewhere
+
+
+def refit_file(run: Run, entry: LensEntry) -> Path:
+    return weights_file(run, entry).with_suffix(".refit.pt")
+
+
+def lens_file(run: Run, entry: LensEntry) -> Path | None:
+    """The run's own file of a lens that is no download, or else its refit, if the store has either."""
+    return next(filter(Path.exists, (weights_file(run, entry), refit_file(run, entry))), None)
+
+
+def missing_weights(run: Run, elsewhere: bool = False) -> str | None:
+    """Why the run's weights cannot be loaded here, and the remedy; None if they can, as far as files tell.
+
+    With `elsewhere`, a worker on another machine may have a model folder that this one lacks.
+    """
     provenance = run.manifest().provenance
     model = provenance.get("model", {})
     if not model.get("weights"):
         return "This run was imported from published results, which name no exact weights. Run a study of your own."
     if model["revision"] is None:
         known = local_model(run)
-        if known is None or not known.folder.is_dir():
+        if known is None or not (elsewhere or known.folder.is_dir()):
             return f"The run's model, the folder {model['name']}, is not here. Run the study on a machine that has it."
-        if LocalModel.of(known.folder) != known:
+        if known.folder.is_dir() and LocalModel.of(known.folder) != known:
             return f"The files of the model {model['name']} have changed since the run. Run the study again."
     for entry in provenance.get("dictionaries", []):
         if entry["revision"] is None:

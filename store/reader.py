@@ -13,7 +13,7 @@ import polars as pl
 from store.catalog import LIVE_PREFIX, describe, live_views, names_in, relations, views, with_sources
 from store.errors import TwinLensError
 from store.jobs import weights_of
-from store.live import ended_job, ended_jobs, live_path
+from store.live import ended_job, ended_jobs, job_file, live_path
 from store.runs import Run, find_run, list_runs
 from store.schema import Column, Table, tables
 
@@ -21,7 +21,7 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 Files = dict[str, list[Path]]
 
 _OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection"}
+_CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection", "paraphrases"}
 """The parent's rows that a live job builds on."""
 
 
@@ -35,14 +35,27 @@ class Reader:
     root: Path
     run: str | None = None
     job: str | None = None
+    beside: str | None = None
+    """A second run, to compare with."""
 
     def runs(self) -> list[Run]:
-        return list_runs(self.root) if self.run is None else [find_run(self.root, self.run)]
+        if self.run is None:
+            return list_runs(self.root)
+        return [find_run(self.root, name) for name in (self.run, self.beside) if name]
+
+    @property
+    def scope(self) -> str:
+        """Whose rows the views hold, in words."""
+        if self.job:
+            return f"the rows of the live job {self.job}"
+        return "the run " + " and the run ".join(filter(None, (self.run, self.beside))) if self.run else "all runs"
 
     def version(self, sql: str = "") -> tuple[tuple[str, int, int], ...]:
         """Changes whenever the rows may have: a key for caches. Live jobs count only for SQL that reads them."""
         paths = [run.ledger_file for run in self.runs()]
-        if self.job or LIVE_PREFIX in sql:
+        if self.job:
+            paths += [job_file(run, self.job) for run in self.runs()]
+        elif LIVE_PREFIX in sql:
             paths += [path for run in self.runs() for path in (run.folder / "jobs", run.manifest_file)]
         stats = [(path, path.stat()) for path in paths if path.exists()]
         return tuple((str(path), stat.st_mtime_ns, stat.st_size) for path, stat in stats)

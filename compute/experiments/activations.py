@@ -1,7 +1,7 @@
 """Reading every token of the labelled prompts and of the tasks through the dictionaries."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -42,13 +42,12 @@ def token_stats(reading: Reading, dictionary: Dictionary) -> dict[str, Tensor]:
     }
 
 
-def read_texts(lab: Lab, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
-    """Sparse codes and reconstruction measures of (id, token ids) pairs; for labelled prompts, residuals too."""
+def text_rows(lab: Lab, source: str, texts: Iterable[tuple[str, dict[int, Reading]]]) -> Rows:
+    """Sparse codes and reconstruction measures of (id, readings) pairs; for labelled prompts, residuals too."""
     activations, stats, finals = [], [], []
     sums: dict[int, dict[str, Any]] = defaultdict(lambda: {"total": 0, "total_squared_norm": 0})
-    captured = capture(lab.lm, [ids for _, ids in texts], list(lab.dictionaries))
-    for (text_id, ids), residuals in zip(texts, captured, strict=True):
-        for layer, reading in lab.readings(ids, residuals).items():
+    for text_id, readings in texts:
+        for layer, reading in readings.items():
             names = {
                 "layer": layer,
                 "dictionary": lab.dictionary_id(layer),
@@ -67,8 +66,14 @@ def read_texts(lab: Lab, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
     rows = {"activations": pl.concat(activations), "token_stats": pl.concat(stats)}
     if source != "prompt":
         return rows
-    totals = [{"layer": layer, "first_prompt_id": texts[0][0], **values} for layer, values in sums.items()]
+    first = finals[0]["prompt_id"]
+    totals = [{"layer": layer, "first_prompt_id": first, **values} for layer, values in sums.items()]
     return {**rows, "residuals": finals, "residual_sums": totals}
+
+
+def _read(lab: Lab, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
+    captured = zip(texts, capture(lab.lm, [ids for _, ids in texts], list(lab.dictionaries)), strict=True)
+    return text_rows(lab, source, ((name, lab.readings(ids, residuals)) for (name, ids), residuals in captured))
 
 
 def _frame(constants: dict[str, Any], columns: dict[str, Tensor]) -> pl.DataFrame:
@@ -78,7 +83,7 @@ def _frame(constants: dict[str, Any], columns: dict[str, Tensor]) -> pl.DataFram
 
 def _plan(setup: Setup, source: str, texts: Sequence[tuple[str, Ids]]) -> list[Work]:
     return [
-        Work((part, setup.sae_key), partial(read_texts, source=source, texts=part), len(part))
+        Work((part, setup.sae_key), partial(_read, source=source, texts=part), len(part))
         for part in chunks(texts, TEXTS_PER_UNIT)
     ]
 

@@ -9,12 +9,13 @@ from compute.lens.blocks import identity_share
 from compute.lens.cost import estimate
 from compute.lens.declared import FittedLens, GivenLens
 from compute.lens.files import load_lens
-from compute.lens.kept import fit_to_file, weights_file
+from compute.lens.kept import fit_to_file
 from compute.lens.lens import Lens
 from compute.lens.reads import lens_row
 from compute.setup import Setup
 from compute.stages import Stage, Work
 from store.atomic import replacing
+from store.local import weights_file
 from store.schema import Rows
 from store.tables.lens import LOGIT_LENS
 

@@ -19,6 +19,7 @@ from compute.stages import TASKS_PER_UNIT, Stage, Work, chunks
 from store.errors import TwinLensError
 from store.schema import Rows
 from store.unsaved import query_unsaved
+from store.words import TO_PROFILE
 
 TRIAGED, SCREENED, PROFILED = 5, 3, 2
 """The most features that each step takes for a task."""
@@ -30,7 +31,6 @@ QUALIFY row_number() OVER (
     PARTITION BY task ORDER BY least(discovery_rank, effect_rank, js_rank) = 1 DESC, effect_rank
 ) <= {SCREENED}"""
 """The best by discovery, by |effect| and by divergence, topped up by |effect|."""
-TO_PROFILE = "FROM controlled_screen WHERE specificity_rank = 1 OR js_specificity_rank = 1"
 
 
 def triage_edits(lab: Lab, case: Case, layer: int, position: int, features: Sequence[int]) -> list[Edit]:

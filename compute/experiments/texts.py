@@ -1,7 +1,9 @@
 """Storing the labelled prompts and the tasks, with every token id that is submitted."""
 
 from collections.abc import Iterator
+from typing import Any
 
+from compute.cases import Case
 from compute.inputs.prompts import held_out
 from compute.setup import Setup
 from compute.stages import Stage, Work
@@ -25,19 +27,20 @@ def _plan_prompts(setup: Setup) -> list[Work]:
     return [Work(rows, lambda _: {"prompts": rows})] if rows else []
 
 
+def task_row(setup: Setup, case: Case) -> dict[str, Any]:
+    return {
+        "task": case.task,
+        "concept": case.concept,
+        "prompt": case.prompt,
+        "target": case.target.text or None,
+        "token_ids": case.ids,
+        "tokens": setup.source.tokens(case.ids),
+        "target_ids": case.target.ids,
+    }
+
+
 def _plan_tasks(setup: Setup) -> list[Work]:
-    rows = [
-        {
-            "task": case.task,
-            "concept": case.concept,
-            "prompt": case.prompt,
-            "target": case.target.text,
-            "token_ids": case.ids,
-            "tokens": setup.source.tokens(case.ids),
-            "target_ids": case.target.ids,
-        }
-        for case in setup.cases
-    ]
+    rows = [task_row(setup, case) for case in setup.cases]
     return [Work(rows, lambda _: {"tasks": rows})] if rows else []
 
 

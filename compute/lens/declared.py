@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from compute.inputs.remote import is_url
 from compute.lens.files import load_lens
-from compute.lens.kept import Entry, remote_lens
+from compute.lens.kept import remote_lens
 from compute.lens.lens import Lens
 from compute.lens.plan import FitPlan, plan_fit, read_calibration
 from compute.model.source import ModelSource
 from compute.study import LensSection
 from store.errors import TwinLensError
 from store.hashing import stable_hash
+from store.local import LensEntry
 
 if TYPE_CHECKING:
     from compute.setup import Setup
@@ -43,7 +44,7 @@ class GivenLens:
         stated = self.section.sha256
         return stated.lower() if stated and not self.path else str(self.lens.sha256)
 
-    def entry(self) -> Entry:
+    def entry(self) -> LensEntry:
         place = self.section.model_dump(include={"source", "file", "revision"})
         kept = {"weights": f"lens-{self.key[:16]}.pt"}
         return {"name": self.section.name, "sha256": self.key, **(kept if self.path else place)}
@@ -58,7 +59,7 @@ class FittedLens:
     def key(self) -> str:
         return stable_hash(self.plan.prompts, self.plan.target_layer, self.plan.skip_first, self.plan.bos)
 
-    def entry(self) -> Entry:
+    def entry(self) -> LensEntry:
         plan = self.plan
         settings = {name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype")}
         return {

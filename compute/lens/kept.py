@@ -1,7 +1,4 @@
-"""A run's lenses, from its store alone: in its weights folder, downloaded, or fitted from stored token ids.
-
-An entry is one element of the manifest's `provenance["lenses"]`.
-"""
+"""A run's lenses, from its store alone: in its weights folder, downloaded, or fitted from stored token ids."""
 
 import logging
 from dataclasses import replace
@@ -17,31 +14,26 @@ from compute.lens.plan import FitPlan, plan_fit
 from compute.model.language_model import LanguageModel
 from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
+from store.local import lens_entries, lens_file, refit_file
 from store.reader import Reader
 from store.runs import Run
 
 log = logging.getLogger(__name__)
 
-Entry = dict[str, Any]
 
-
-def kept_lenses(run: Run) -> dict[str, Lens]:
-    """The run's lenses by name, without the logit lens. One that `refit` has to make first is left out."""
-    found = {}
-    for entry in run.manifest().provenance.get("lenses", []):
-        if "source" in entry:
-            path = remote_lens(entry["source"], entry["file"], entry["revision"], entry["sha256"])
-            found[entry["name"]] = load_lens(path, entry["sha256"])
-        elif paths := [path for path in (weights_file(run, entry), _refit_file(run, entry)) if path.exists()]:
-            found[entry["name"]] = load_lens(paths[0], entry.get("sha256"))
-    return found
+def kept_lens(run: Run, name: str) -> Lens:
+    entry = lens_entries(run)[name]
+    if "source" in entry:
+        path = remote_lens(entry["source"], entry["file"], entry["revision"], entry["sha256"])
+        return load_lens(path, entry["sha256"])
+    if (kept := lens_file(run, entry)) is None:
+        raise TwinLensError(f"The lens {name!r} is not in this store. Fit it again, or run the study again.")
+    return load_lens(kept, entry.get("sha256"))
 
 
 def refit(lm: LanguageModel, run: Run, name: str, progress: Progress = SILENT) -> Lens:
     """Fit a lens again from its stored ids. It is a new lens with its own hash, and no batch row uses it."""
-    entries = {
-        entry["name"]: entry for entry in run.manifest().provenance.get("lenses", []) if "fit" in entry
-    }
+    entries = {name: entry for name, entry in lens_entries(run).items() if "fit" in entry}
     sql = "SELECT token_ids FROM lens_calibration WHERE lens = ? ORDER BY sequence"
     prompts = [tuple(ids) for ids in Reader(run.root, run.name).query(sql, [name])["token_ids"].to_list()]
     if name not in entries or not prompts:
@@ -49,7 +41,7 @@ def refit(lm: LanguageModel, run: Run, name: str, progress: Progress = SILENT) -
             f"Run {run.name!r} holds no token ids to fit a lens {name!r} from. Run its study again, or import "
             "a bundle that was exported with its weights."
         )
-    path = _refit_file(run, entries[name])
+    path = refit_file(run, entries[name])
     if not path.exists():
         fit_to_file(lm, plan_fit(lm.source, prompts, **entries[name]["fit"]), run, path, progress)
     return load_lens(path)
@@ -67,11 +59,3 @@ def fit_to_file(lm: LanguageModel, plan: FitPlan, run: Run, path: Path, progress
 def remote_lens(source: str, file: str | None, revision: str | None, sha256: str | None) -> Path:
     """A lens at an address, or in a hub repository, from the user's cache."""
     return fetched(source, sha256).path if is_url(source) else fetch_lens(source, str(file), revision)
-
-
-def weights_file(run: Run, entry: Entry) -> Path:
-    return run.weights / Path(entry["weights"]).name  # an imported manifest must not name a path elsewhere
-
-
-def _refit_file(run: Run, entry: Entry) -> Path:
-    return weights_file(run, entry).with_suffix(".refit.pt")

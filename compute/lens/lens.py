@@ -40,6 +40,11 @@ class Lens:
     def target_layer(self) -> int | None:
         return self.provenance.get("target_layer")
 
+    @property
+    def reaches(self) -> int:
+        """The target block; where the file does not say, the one after the last source block."""
+        return self.target_layer or self.source_layers[-1] + 1
+
     def matrix(self, layer: int, device: torch.device | str = "cpu") -> Tensor:
         """J[out, in] of a source block: fp32 [d_model, d_model]."""
         matrix = self.stored[layer].to(device).float() / self.divisor
@@ -58,10 +63,9 @@ class Lens:
                 f"Lens {self.name} is {self.d_model} wide, but the residual stream of {source.name} is "
                 f"{source.d_model} wide. Use a lens that was fitted on this model."
             )
-        deepest = self.target_layer or self.source_layers[-1] + 1
-        if deepest >= source.n_layers:
+        if self.reaches >= source.n_layers:
             raise TwinLensError(
-                f"Lens {self.name} carries residuals to block {deepest} or later, but {source.name} has "
+                f"Lens {self.name} carries residuals to block {self.reaches} or later, but {source.name} has "
                 f"blocks 0 to {source.n_layers - 1}. Use a lens that was fitted on this model."
             )
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from store.archive import is_archive, unpacked
-from store.bundle import _require_free, import_bundle, install, is_bundle
+from store.bundle import require_free, import_bundle, install, is_bundle
 
 from compute.progress import SILENT, Progress
 from compute.published.arithmetic import release
@@ -40,7 +40,7 @@ def import_path(
         folder = path if path.is_dir() else stack.enter_context(unpacked(path))
         usual_name, read = _recognise(path, folder, items, progress, stack)
         run = Run(root, usual_name if name is None else name)
-        _require_free(run)
+        require_free(run)
         built = Run(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="twinlens-"))), run.name)
         write(read(), built, progress)
         install(built, run)

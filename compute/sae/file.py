@@ -51,7 +51,7 @@ class DictionaryFile:
 
     def __init__(self, layout: Layout, path: Path, layer: int, revision: str | None = None) -> None:
         self.layer = layer
-        self._layout, self._path, self._revision = layout, path, revision
+        self._layout, self.path, self._revision = layout, path, revision
         self.width, self.d_model = self._check_shapes()
         k = layout.encoding.k
         if layout.encoding.architecture == "topk" and not (type(k) is int and 1 <= k <= self.width):
@@ -79,11 +79,11 @@ class DictionaryFile:
         }
 
     def load(self, device: torch.device | str = "cpu") -> Dictionary:
-        layout, stored = self._layout, read_tensors(self._path)
+        layout, stored = self._layout, read_tensors(self.path)
         for name in layout.ones:
             if name in stored and not (stored[name] == 1).all():
                 raise TwinLensError(
-                    f"{self._path} has a {name} that is not all ones. Such dictionaries are not supported; "
+                    f"{self.path} has a {name} that is not all ones. Such dictionaries are not supported; "
                     "fold it into the weights."
                 )
         weights = {}
@@ -91,24 +91,24 @@ class DictionaryFile:
             tensor = stored.pop(name).to(device, torch.float32)
             if not tensor.isfinite().all():
                 raise TwinLensError(
-                    f"{name} in {self._path} holds nan or infinite values. Use an undamaged dictionary."
+                    f"{name} in {self.path} holds nan or infinite values. Use an undamaged dictionary."
                 )
             weights[role] = (tensor.T if role == layout.transposed else tensor).contiguous()
         return Dictionary(layout.encoding, Weights(**weights))
 
     @cached_property
     def _sha256(self) -> str:
-        blob = self._path.resolve()  # the hub cache names a large file's blob by its SHA-256
+        blob = self.path.resolve()  # the hub cache names a large file's blob by its SHA-256
         named = blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name)
-        return blob.name if named else file_sha256(self._path)
+        return blob.name if named else file_sha256(self.path)
 
     def _check_shapes(self) -> tuple[int, int]:
         """(width, d_model). An unknown tensor is refused, since leaving it out would change the codes."""
-        layout, shapes = self._layout, read_shapes(self._path)
+        layout, shapes = self._layout, read_shapes(self.path)
         wanted = set(layout.names.values())
         if set(shapes) - set(layout.ones) != wanted:
             raise TwinLensError(
-                f"{self._path} holds the tensors {', '.join(sorted(shapes))}, but a {layout.format} "
+                f"{self.path} holds the tensors {', '.join(sorted(shapes))}, but a {layout.format} "
                 f"{layout.encoding.architecture} dictionary has exactly {', '.join(sorted(wanted))}. "
                 "Other variants are not supported."
             )
@@ -118,7 +118,7 @@ class DictionaryFile:
             expected = {"W_enc": matrix, "W_dec": matrix, "b_dec": (d_model,)}.get(role, (width,))
             if shapes[name] != expected:
                 raise TwinLensError(
-                    f"{name} in {self._path} has shape {list(shapes[name])}, but the {layout.format} format "
+                    f"{name} in {self.path} has shape {list(shapes[name])}, but the {layout.format} format "
                     f"and the file's biases call for {list(expected)}. Use an undamaged dictionary."
                 )
         return width, d_model

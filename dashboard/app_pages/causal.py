@@ -5,6 +5,7 @@ import streamlit as st
 from dashboard.context import query
 from dashboard.figures.causal import ALL_COMPARISONS, BY_CONCEPT, EACH_EDIT
 from dashboard.notices import warn
+from dashboard.recompute import show_recomputable
 from dashboard.widgets import choose, show
 from store.feature_warnings import effects_within_drift, silent_features, unlikely_targets
 from store.words import NULL_WORDS, POLICY_WORDS
@@ -27,6 +28,6 @@ with middle:
 with right:
     null_kind = choose("Controls", nulls, "controls", lambda name: NULL_WORDS[name].capitalize())
 scope = {"policy": policy, "null_kind": null_kind}
-if not show(EACH_EDIT, mode=mode, **scope).is_empty():
+if not show_recomputable(EACH_EDIT, mode=mode, **scope).is_empty():
     show(ALL_COMPARISONS, **scope)
     show(BY_CONCEPT, **scope)

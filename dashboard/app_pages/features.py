@@ -5,7 +5,10 @@ import streamlit as st
 from dashboard.feature_choice import feature_in_url, fires, introduce, search_features
 from dashboard.figures.features import FEATURE_EFFECTS
 from dashboard.figures.firing import CONCEPT_CONTRAST, CONTEXTS, CUES, HISTOGRAM, TOKEN_TRACE
+from dashboard.figures.live import LIVE_EFFECTS
+from dashboard.figures.two_lenses import FEATURE_READ
 from dashboard.highlight import show_highlighted
+from dashboard.recompute import show_recomputable
 from dashboard.widgets import show
 
 if (chosen := feature_in_url()) is None:
@@ -19,4 +22,6 @@ else:
             show(HISTOGRAM, **chosen)
         show(CONCEPT_CONTRAST, **chosen)
         show(CUES, **chosen)
-    show(FEATURE_EFFECTS, **chosen)
+    show(FEATURE_READ, **chosen)
+    show_recomputable(FEATURE_EFFECTS, **chosen)
+    show(LIVE_EFFECTS, **chosen)

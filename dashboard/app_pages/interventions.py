@@ -11,6 +11,7 @@ from dashboard.figures.edits import ALL_EDITS, EDITS, GREEDY_TEXT
 from dashboard.figures.geometry import ALL_GEOMETRY, GEOMETRY
 from dashboard.figures.preference import ALL_PREFERENCES, PREFERENCE
 from dashboard.figures.sets import ACTIVE_SETS, SET_MEMBERS, TOP_SETS
+from dashboard.recompute import show_recomputable
 from dashboard.widgets import choose, show
 
 EXPERIMENTS = {
@@ -45,5 +46,5 @@ if (task := choose("Task", tasks["task"].to_list(), "task")) is not None:
         "Edits are made where the concept's selected feature peaks, or at the final token if it never fires."
     )
     for figure in of_one_task:
-        show(figure, task=task)
+        (show_recomputable if figure in (EDITS, DOSE_CURVE, ACTIVE_SETS) else show)(figure, task=task)
 show(of_all_tasks)

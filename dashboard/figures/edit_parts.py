@@ -29,9 +29,9 @@ def labelled_rows(rows: pl.DataFrame, field: str = "label") -> alt.Y:
     return row_axis(field).scale(domain=rows[field].unique(maintain_order=True).to_list())
 
 
-def against_controls(rows: pl.DataFrame, field: str, title: str) -> Any:
+def against_controls(rows: pl.DataFrame, field: str, title: str, edited: str = "Feature edit") -> Any:
     """For each `label`, a point at `field`, over a band as wide as the controls' mean magnitude on either side."""
-    colours = {"Feature edit": VERMILION, "Random directions, ± mean magnitude": GREY}
+    colours = {edited: VERMILION, "Random directions, ± mean magnitude": GREY}
     y = labelled_rows(rows)
     tested = alt.Chart(rows.drop_nulls(field)).encode(y=y, color=coloured("series", colours))
     edit, controls = (tested.transform_calculate(series=repr(name)) for name in colours)

@@ -20,6 +20,9 @@ _EXPERIMENTS = {
     "additivity": "Non-additivity",
     "active_set": "Most active set",
     "top_set": "Top-ranked set",
+    "confirmation": "Confirmation",
+    "dictionary_screen": "Dictionary screen",
+    "lens_prediction": "Lens prediction",
 }
 _OWN, _OTHER, _IN_A_SET = "Alone, on the task's target", "Alone, on another target", "In a set"
 
@@ -123,7 +126,7 @@ WITH own AS (
 )
 SELECT coalesce({list(_EXPERIMENTS.values())}[place],
                 upper(experiment[1]) || replace(experiment[2:], '_', ' ')) AS experiment,
-       edit_id, task, prompt, target, position, token, activation, tested, mode, null_kind, n_controls,
+       edit_id, task, prompt, target, layer, position, token, activation, tested, mode, null_kind, n_controls,
        CASE mode WHEN 'scale' THEN format('Scale × {{:g}}', coefficient)
             WHEN 'inject' THEN format('Inject {{:g}}', coefficient)
             ELSE if(len(features) > 1, format('Ablate {{}} features', len(features)), 'Ablate') END AS edit,

@@ -15,7 +15,7 @@ from dashboard.figures.lens_parts import (
     lens_colours,
 )
 from dashboard.palette import BLUE, GREY, VERMILION, coloured, row_axis
-from store.findings import p_text
+from store.words import p_text
 from store.lens_findings import RIVAL_WORDS, verdict
 
 SCOPE_WORDS = {

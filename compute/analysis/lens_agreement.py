@@ -1,0 +1,34 @@
+"""The two lenses against each other: predicted against measured effects, and verdicts on lens directions."""
+
+from compute.analysis.estimates import spearman
+from compute.analysis.signed import verdicts_for
+from compute.stages import Analysis
+from store.reader import Reader
+from store.schema import Rows
+
+_PREDICTIONS = {
+    "spearman": "predicted",
+    "spearman_logit": "predicted_logit",
+    "spearman_first_order": "first_order",
+}
+
+
+def _compute(reader: Reader, _seed: int) -> Rows:
+    groups = reader.query("FROM lens_predictions").group_by("lens", "layer", "task")
+    return {
+        "lens_agreement": [
+            {"lens": lens, "layer": layer, "task": task, "n_edits": len(rows)}
+            | {name: spearman(rows[column], rows["measured"]) for name, column in _PREDICTIONS.items()}
+            for (lens, layer, task), rows in groups
+        ]
+    }
+
+
+LENS_AGREEMENT = Analysis(
+    name="lens_agreement",
+    summary="Compare each lens's predictions with the measured effects",
+    version=1,
+    needs=("lens_predictions",),
+    compute=_compute,
+)
+LENS_EDIT_SIGNS = verdicts_for("lens_edit", "lens_edits")

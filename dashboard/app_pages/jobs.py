@@ -1,0 +1,63 @@
+"""The run's live jobs: their state and errors, and a way to cancel or reopen each."""
+
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+import polars as pl
+import streamlit as st
+
+from dashboard import live
+from dashboard.context import current_run
+from dashboard.figure import with_visible_spaces
+from dashboard.widgets import show_table
+from store.jobs import Job, weights_of
+
+MOST_LISTED = 500
+
+
+def words(job: Job) -> str:
+    asked = job.request
+    name = "recompute" if asked.recomputes else asked.mode if asked.kind == "edit" else asked.kind
+    features = f": layer {asked.layer}, feature {', '.join(map(str, asked.features))}" if asked.features else ""
+    return name.replace("_", " ").capitalize() + features
+
+
+@st.fragment(run_every=2)
+def list_jobs() -> None:
+    run = current_run()
+    jobs, weights = live.queue().jobs_of(run), weights_of(run.manifest())
+    if not jobs:
+        st.info("This run has had no live job. The workbench and the Recompute buttons make them.")
+        return
+    st.markdown(f"{len(jobs)} job(s), the newest first. {'A' if live.queue().has_worker() else 'No'} worker is running.")
+    for job in (job for job in jobs if job.is_open):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.button("Cancel", key=job.id, on_click=live.queue().cancel, args=[job], disabled=live.is_read_only())
+            st.text(f"{words(job)} ({job.state}): {job.request.prompt[:80]}")
+    rows = [
+        {
+            "link": "workbench?" + urlencode({"run": run.name, "job": job.id}),
+            "asked": f"{datetime.fromtimestamp(job.submitted, UTC):%Y-%m-%d %H:%M:%S}",
+            "state": job.state + ", stale" * (job.weights != weights),
+            "experiment": words(job),
+            "prompt": job.request.prompt,
+            "seconds": job.seconds,
+            "error": job.error,
+        }
+        for job in jobs[:MOST_LISTED]
+    ]
+    columns = {
+        "link": st.column_config.LinkColumn("", display_text="Open"),
+        "asked": "Asked (UTC)",
+        "state": "State",
+        "experiment": "Experiment",
+        "prompt": "Prompt",
+        "seconds": "Seconds",
+        "error": "Error",
+    }
+    kinds = {"seconds": pl.Float64, "error": pl.String}
+    show_table(with_visible_spaces(pl.DataFrame(rows, schema_overrides=kinds)), columns)
+
+
+st.title("Jobs")
+list_jobs()

@@ -1,0 +1,17 @@
+"""The two lenses against each other: predicted against measured effects, and edits of lens directions."""
+
+import streamlit as st
+
+from dashboard.figures.two_lenses import LENS_AGREEMENT, LENS_EDITS, LENS_VERDICTS, PREDICTED_AGAINST_MEASURED
+from dashboard.widgets import choose, show
+
+st.title("The two lenses")
+if len(agreement := show(LENS_AGREEMENT)):
+    left, right = st.columns(2)
+    with left:
+        lens = choose("Lens", agreement["lens"].unique(maintain_order=True).to_list(), "lens")
+    with right:
+        layer = choose("Block", agreement.filter(lens=lens)["layer"].to_list()[::-1], "layer")
+    show(PREDICTED_AGAINST_MEASURED, lens=lens, layer=layer)
+if len(show(LENS_VERDICTS)):
+    show(LENS_EDITS)

@@ -1,0 +1,52 @@
+"""Any single-prompt experiment on a prompt that the reader types, run live by the worker."""
+
+import streamlit as st
+
+from dashboard import live
+from dashboard.context import current_run
+from dashboard.marks import escaped
+from dashboard.workbench import choices
+from dashboard.workbench.experiments import choose_settings, offer_experiments, offer_lens
+from dashboard.workbench.results import offer_next_steps, show_result
+from dashboard.workbench.selectors import choose_features, choose_token
+from store.jobs import Job, request
+
+
+def read_prompt() -> None:
+    st.session_state["token"] = None
+    choices.ask("read", st.session_state["prompt"])
+
+
+def show_controls(job: Job) -> None:
+    prompt = job.request.prompt
+    reading = job if job.request.kind == "read" else live.queue().submit(current_run().name, request(kind="read", prompt=prompt))
+    if (read := live.rows_of(reading)) is None:
+        return
+    position = choose_token(read)
+    if choices.widths():
+        choose_features(read, position)
+    choose_settings(prompt)
+    if choices.widths():
+        offer_experiments(prompt)
+    offer_lens(prompt)
+
+
+st.title("Workbench")
+job, obstacle = live.job_in_url(), live.obstacle()
+choices.restore(job)
+with st.form("read", border=False):
+    st.text_area("Prompt", key="prompt", height=68, disabled=bool(obstacle), placeholder="The capital of France is")
+    st.form_submit_button("Read the prompt", on_click=read_prompt, disabled=bool(obstacle), type="primary")
+if obstacle:
+    st.info(escaped(obstacle))
+elif job:
+    show_controls(job)
+else:
+    st.caption("Then click a token, pick features that fire there, and run any experiment on them. Results are kept.")
+live.show_fault()
+if job and job.request.kind != "read":
+    st.divider()
+    if reader := live.rows_of(job):
+        show_result(reader, job.request)
+        if not obstacle:
+            offer_next_steps(reader, job.request)

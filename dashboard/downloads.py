@@ -1,0 +1,36 @@
+"""What a figure offers to take away: its rows, its SQL and its image. Each file is made when it is asked for."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import polars as pl
+import streamlit as st
+
+from dashboard.images import MEDIA_TYPES, image
+from store.formats import as_parquet, as_spreadsheet_csv
+from store.hashing import stable_hash
+
+_CSV_HELP = "For a spreadsheet: a text that it would run, trim or convert gets an apostrophe in front."
+
+
+def offer(title: str, rows: pl.DataFrame, chart: Any = None, sql: str | None = None, key: str = "") -> None:
+    name = re.sub(r"\W+", "-", title.lower()).strip("-")
+    key = stable_hash(name, sql, key)[:16]
+    with st.popover("Data, SQL and image", icon=":material/download:", type="tertiary", key=f"offer{key}"):
+        with st.container(horizontal=True):
+            offer_rows(name, lambda: rows, key)
+            for kind, media_type in MEDIA_TYPES.items() if chart else ():
+                _button(kind.upper(), partial(image, chart, kind), name, key, mime=media_type)
+        if sql:
+            st.code(sql, language="sql", wrap_lines=True)
+
+
+def offer_rows(name: str, rows: Callable[[], pl.DataFrame], key: str = "") -> None:
+    _button("CSV", lambda: as_spreadsheet_csv(rows()), name, key, mime="text/csv", help=_CSV_HELP)
+    _button("Parquet", lambda: as_parquet(rows()), name, key, mime="application/vnd.apache.parquet")
+
+
+def _button(kind: str, content: Callable[[], bytes], name: str, key: str, **options: Any) -> None:
+    st.download_button(kind, content, f"{name}.{kind.lower()}", key=kind + key, on_click="ignore", **options)

@@ -1,0 +1,22 @@
+"""A chart as an SVG, PNG or PDF file, drawn offline."""
+
+from typing import Any
+
+import altair as alt
+import vl_convert
+
+MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/pdf"}
+_WIDTH = 640
+
+alt.data_transformers.disable_max_rows()
+
+
+def image(chart: Any, kind: str) -> bytes:
+    spec = chart.to_dict()
+    if "mark" in spec or "layer" in spec:  # on a page, it takes the page's width
+        spec["width"] = _WIDTH
+    if kind == "svg":
+        return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
+    if kind == "png":
+        return vl_convert.vegalite_to_png(spec, scale=3, allowed_base_urls=[])
+    return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])
