@@ -6,7 +6,7 @@ PORT ?= 8501
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
 
-.PHONY: run test lint test-saelens bench
+.PHONY: run demo test lint test-saelens bench shipped-results
 
 # The dashboard opens once the causal test is done, and the other stages run on behind it.
 run: $(VENV)/.compute
@@ -14,6 +14,14 @@ run: $(VENV)/.compute
 	$(BIN)/twinlens run example --store $(STORE) & rest=$$!; \
 	trap 'kill $$rest 2>/dev/null' EXIT INT TERM; \
 	$(BIN)/twinlens serve --store $(STORE) --port $(PORT)
+
+demo: $(VENV)/.base
+	$(BIN)/twinlens demo --store $(STORE) --port $(PORT)
+
+# Rewrites what `demo` shows. Commit it rarely: every version stays in the history.
+shipped-results: $(VENV)/.compute
+	$(BIN)/twinlens run example --store $(STORE)
+	$(BIN)/python -m compute.shipped $(STORE)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest

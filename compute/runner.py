@@ -49,7 +49,9 @@ def run_study(study: Study, root: Path, only: str | None = None, progress: Progr
         _forget_lost(planned, chosen, units, lab, writer)
         keep_weights(run, setup)
         writer.set_manifest(_manifest(run, setup, units))
-        return sum(_run_stage(entry, units[entry.step.name], lab, writer, progress) for entry in chosen)
+        computed = sum(_run_stage(entry, units[entry.step.name], lab, writer, progress) for entry in chosen)
+        writer.compact()
+        return computed
 
 
 def _forget_lost(

@@ -6,9 +6,8 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.context import query
 from dashboard.figure import Figure, with_visible_spaces
-from dashboard.marks import escaped, visible
+from dashboard.marks import visible
 from dashboard.palette import BLUE, GREY
 from dashboard.widgets import conclude_figure, introduce_figure, show_table
 from store.reader import Reader

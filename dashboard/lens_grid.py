@@ -54,7 +54,9 @@ def _show_grids(reader: Reader, cells: pl.DataFrame, place: dict[str, str]) -> N
     for n, (label, column) in enumerate(zip(labels, st.columns(len(labels)), strict=True)):
         with column:
             own = shown.filter(pl.col("label") == label)
-            _show_grid(f"lens_grid_{n}", label, own, tokens, (layer, position), written_out(GRID, place, reader))
+            _show_grid(
+                f"lens_grid_{n}", label, own, tokens, (layer, position), written_out(GRID, place, reader)
+            )
     st.caption(
         "Click a cell for its tokens. A red frame: the intermediate is among the cell's eight. ∗ marks a block "
         "read without transport; the last block is the model's own output. ␣ is a space, ↵ a line break."

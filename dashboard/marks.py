@@ -13,9 +13,9 @@ def escaped(text: str) -> str:
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
 
 
-def visible(token: str) -> str:
+def visible(text: str) -> str:
     """A token or target with its white space shown: labels and cells would drop it."""
-    return token.translate(_VISIBLE) or "∅"
+    return text.translate(_VISIBLE) or "∅"
 
 
 def visible_edges(text: str) -> str:

@@ -1,6 +1,7 @@
 """One palette for every chart: Okabe and Ito's, which colour-blind readers can tell apart."""
 
 from collections.abc import Mapping
+from typing import Final
 
 import altair as alt
 
@@ -8,7 +9,8 @@ BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE = "#0072B2", "#E69F00", "#009E73", "
 GREY = "#8C8C8C"
 """For controls, baselines and guides. It reads on a light and on a dark page."""
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION)
-SEQUENTIAL, DIVERGING = "blues", "blueorange"
+SEQUENTIAL: Final = "blues"
+DIVERGING: Final = "blueorange"
 
 
 def coloured(field: str, colours: Mapping[str, str]) -> alt.Color:

@@ -74,8 +74,12 @@ def _report(job: Job) -> None:
 
 def _recomputed() -> pl.DataFrame:
     """The latest value for each edit and target."""
-    jobs = sorted((job for job in ended_jobs(current_run()) if job.request.recomputes), key=lambda job: job.submitted)
+    jobs = sorted(
+        (job for job in ended_jobs(current_run()) if job.request.recomputes), key=lambda job: job.submitted
+    )
     effects = dict(query(_LIVE).rows()) if jobs else {}
-    latest = {(job.request.recomputes, *job.request.targets): effects[job.id] for job in jobs if job.id in effects}
+    latest = {
+        (job.request.recomputes, *job.request.targets): effects[job.id] for job in jobs if job.id in effects
+    }
     rows = [(*key, effect) for key, effect in latest.items()]
     return pl.DataFrame(rows, schema=_KEY | {"recomputed": pl.Float64}, orient="row")

@@ -57,7 +57,7 @@ def unpacked(archive: Path, max_bytes: int = MAX_BYTES) -> Iterator[Path]:
             raise TwinLensError(f"{archive} is refused: {refusal}") from None
         except _DAMAGE as error:
             raise TwinLensError(
-                f"{archive} is cut short, damaged or locked ({str(error):.200}). Get a fresh copy."
+                f"{archive} is cut short, damaged or locked ({error!s:.200}). Get a fresh copy."
             ) from error
         yield folder
 

@@ -15,7 +15,7 @@ from store.hashing import file_sha256
 from store.integrity import problems
 from store.jobs import Job
 from store.live import ended_jobs, job_file, live_path
-from store.runs import FORMAT, Run, Versioned
+from store.runs import FORMAT, Run, Versioned, files_of
 from store.writer import clear, locked
 
 INDEX = "twinlens-bundle.json"
@@ -111,7 +111,7 @@ def _contents(run: Run, with_weights: bool, with_live: bool) -> dict[str, Path |
         run.manifest_file: run.manifest().model_dump_json(indent=1).encode(),
         run.ledger_file: "".join(unit.model_dump_json() + "\n" for unit in units).encode(),
     }
-    paths = [run.path_of(file) for unit in units for file in unit.files]
+    paths = [run.path_of(file) for file in files_of(units)]
     paths += [job_file(run, job.id) for job in jobs] + [live_path(run, f) for job in jobs for f in job.files]
     if with_weights:
         paths += sorted(path for path in run.weights.rglob("[!.]*") if path.is_file())

@@ -1,5 +1,7 @@
 """Verdicts, baselines and the dictionary screen in plain sentences. Each takes the rows of one view."""
 
+from statistics import median
+
 import polars as pl
 
 from store.reader import Reader
@@ -96,19 +98,21 @@ def errors_say(rows: pl.DataFrame) -> str:
         rows.filter(sample="random")["spearman"],
     )
     text = (
-        f"The screen's estimates follow the exact effects with a Spearman's ρ of {both['spearman'].median():.2f} on "
+        f"The screen's estimates follow the exact effects with a Spearman's ρ of {median(both['spearman']):.2f} on "
         f"the median task and {both['spearman'][0]:.2f} on the worst (task {both['task'][0]})."
     )
     if drawn.is_empty():
         return text
-    return f"{text} On the random sample alone these are {drawn.median():.2f} and {drawn.sort()[0]:.2f}."
+    return f"{text} On the random sample alone these are {median(drawn):.2f} and {drawn.sort()[0]:.2f}."
 
 
 def confirmations_say(rows: pl.DataFrame) -> str:
     """Rows of `confirmations`."""
     text = f"Of the {len(rows)} features with the largest estimated effects on half of the tasks,"
     if rows["confirmed"].null_count():
-        return f"{text} none can be tested: set controls = {rows['controls_needed'].max()} or more."
+        return (
+            f"{text} none can be tested: set controls = {max(rows['controls_needed'].drop_nulls())} or more."
+        )
     return f"{text} the other half confirms {rows['confirmed'].sum()}."
 
 

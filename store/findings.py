@@ -50,7 +50,12 @@ def causal_effects(reader: Reader) -> list[str]:
 def findings(reader: Reader) -> list[str]:
     """All that can be said of one run so far, the verdicts first."""
     leading = (evidence_findings.verdicts(reader), answer(reader), prediction(reader))
-    rest = (*causal_effects(reader), *evidence_findings.sentences(reader), *lens_findings.sentences(reader), *two_lenses_findings.sentences(reader))
+    rest = (
+        *causal_effects(reader),
+        *evidence_findings.sentences(reader),
+        *lens_findings.sentences(reader),
+        *two_lenses_findings.sentences(reader),
+    )
     return [text for text in (*leading, *rest) if text]
 
 

@@ -8,13 +8,13 @@ import pyarrow.parquet as pq
 from store.hashing import file_sha256
 from store.live import ended_jobs, live_path
 from store.reader import Reader
-from store.runs import Run, StoredFile
+from store.runs import Run, StoredFile, files_of
 from store.schema import tables
 
 
 def problems(run: Run, strays: bool = True) -> list[str]:
     """One sentence for each fault in the run's files; none if they are sound. A stray is an unlisted file."""
-    files = [file for unit in run.units() for file in unit.files]
+    files = files_of(run.units())
     listed = {run.path_of(file): file for file in files}
     live = {live_path(run, file): file for job in ended_jobs(run) for file in job.files}
     found = [

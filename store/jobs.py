@@ -21,6 +21,8 @@ MAX_ATTEMPTS = 2
 
 LIVE_TASK, OTHER_TASK = "live", "live_other"
 """The `task` and `text_id` under which a job's prompt is stored, and the one that it is compared with."""
+CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection", "paraphrases"}
+"""The parent's rows that a live job builds on."""
 
 Kind = Literal[
     "read", "trace", "contrast", "compare", "cues", "edit", "dose", "sets", "additivity", "geometry", "preference",
@@ -94,7 +96,9 @@ class Request(BaseModel):
                     f"This experiment takes {wanted} distinct {noun}(s), and got {list(values)!r:.80}."
                 )
         if self.kind == "lens_edit" and (self.mode == "scale" or self.layer is None):
-            raise ValueError("A lens direction is ablated or injected at one block. Choose the block and the edit.")
+            raise ValueError(
+                "A lens direction is ablated or injected at one block. Choose the block and the edit."
+            )
         if self.mode == "ablate" and self.coefficient:
             raise ValueError("An ablation takes no amount. Scale the feature instead.")
         if self.mode == "inject" and len(self.features) > 1:
@@ -119,7 +123,9 @@ class Request(BaseModel):
         """Refuse a lens, layer or feature that the run does not have."""
         lenses = [entry["name"] for entry in manifest.provenance.get("lenses", [])]
         if (self.lens is not None or self.kind == "lens_fit") and self.lens not in lenses:
-            raise TwinLensError(f"This run has no lens {self.lens!r}. Its lenses: {', '.join(lenses) or 'none'}.")
+            raise TwinLensError(
+                f"This run has no lens {self.lens!r}. Its lenses: {', '.join(lenses) or 'none'}."
+            )
         if self.kind.startswith("lens") or self.kind == "read":
             return
         widths = {entry["layer"]: entry["width"] for entry in manifest.provenance.get("dictionaries", [])}

@@ -18,11 +18,11 @@ import filelock
 from store.atomic import write_text
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.jobs import MAX_ATTEMPTS, MAX_QUEUED, Job, Request, weights_of
+from store.jobs import CONCEPT_STAGES, MAX_ATTEMPTS, MAX_QUEUED, Job, Request, weights_of
 from store.live import ended_job, ended_jobs, job_file, live_path, read_job
+from store.parquet import write_files
 from store.runs import Run, find_run
 from store.schema import Rows
-from store.writer import write_files
 
 HEARTBEAT_SECONDS = 2
 _DIED = "The worker stopped while it ran this job, twice. It was killed, or it ran out of memory."
@@ -38,9 +38,14 @@ class Queue:
         run = find_run(self.root, run_name)
         manifest = run.manifest()
         request.check_against(manifest)
-        identity = (run.name, request.model_dump(), manifest.study, manifest.provenance, version("twinlens"))
+        made_by = (manifest.study, manifest.provenance, version("twinlens"))
         # The parent's labelled prompts feed some jobs, so an answer given before they were read is not reused.
-        identity += ("activations" in run.unfinished(),)
+        identity = (
+            run.name,
+            request.model_dump(),
+            made_by,
+            sorted(CONCEPT_STAGES.intersection(run.unfinished())),
+        )
         always_runs = request.recomputes is not None or request.kind == "lens_fit"
         job_id = stable_hash(identity, time.time_ns() if always_runs else None)[:24]
         with self._lock():

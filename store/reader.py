@@ -12,17 +12,15 @@ import polars as pl
 
 from store.catalog import LIVE_PREFIX, describe, live_views, names_in, relations, views, with_sources
 from store.errors import TwinLensError
-from store.jobs import weights_of
+from store.jobs import CONCEPT_STAGES, weights_of
 from store.live import ended_job, ended_jobs, job_file, live_path
-from store.runs import Run, find_run, list_runs
+from store.runs import Run, files_of, find_run, list_runs
 from store.schema import Column, Table, tables
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 Files = dict[str, list[Path]]
 
 _OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection", "paraphrases"}
-"""The parent's rows that a live job builds on."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,11 @@ class Reader:
         """Whose rows the views hold, in words."""
         if self.job:
             return f"the rows of the live job {self.job}"
-        return "the run " + " and the run ".join(filter(None, (self.run, self.beside))) if self.run else "all runs"
+        return (
+            "the run " + " and the run ".join(filter(None, (self.run, self.beside)))
+            if self.run
+            else "all runs"
+        )
 
     def version(self, sql: str = "") -> tuple[tuple[str, int, int], ...]:
         """Changes whenever the rows may have: a key for caches. Live jobs count only for SQL that reads them."""
@@ -90,9 +92,8 @@ class Reader:
         files = defaultdict(list)
         for run in self.runs():
             run.manifest()  # refuses a newer format
-            for unit in run.units():
-                for file in unit.files if self.job is None or unit.stage in _CONCEPT_STAGES else ():
-                    files[file.table].append(run.path_of(file))
+            for file in files_of(u for u in run.units() if self.job is None or u.stage in CONCEPT_STAGES):
+                files[file.table].append(run.path_of(file))
             if self.job and (job := ended_job(run, self.job)):
                 for file in job.files:
                     files[file.table].append(live_path(run, file))

@@ -1,6 +1,7 @@
 """A run on disk: where its files lie, its manifest and its ledger of finished units."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -20,6 +21,11 @@ class StoredFile(BaseModel, frozen=True):
     rows: int
     sha256: str
 
+    @property
+    def is_merged(self) -> bool:
+        """Whether it holds the rows of several units, each of which lists it."""
+        return Path(self.path).name.startswith("merged_")
+
 
 class Unit(BaseModel, frozen=True):
     """One line of the ledger: a finished piece of work."""
@@ -30,6 +36,10 @@ class Unit(BaseModel, frozen=True):
     seconds: float = 0.0
     environment: dict[str, str] = {}
     """Device and library versions: recorded, not hashed."""
+
+
+def files_of(units: Iterable[Unit]) -> list[StoredFile]:
+    return list(dict.fromkeys(file for unit in units for file in unit.files))
 
 
 class Manifest(BaseModel, frozen=True):
@@ -144,6 +154,10 @@ class Run:
 
     def unfinished(self) -> list[str]:
         return [status.stage for status in self.status() if status.done < status.planned]
+
+    def state(self) -> str:
+        unfinished = self.unfinished()
+        return f"unfinished: {', '.join(unfinished)}" if unfinished else "complete"
 
     def _damaged(self, file: Path) -> TwinLensError:
         return TwinLensError(

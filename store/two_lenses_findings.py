@@ -27,7 +27,7 @@ def verdicts_say(rows: pl.DataFrame) -> str:
     lead = f"Of {len(rows)} intermediates that a lens reads, each ablated where it is read best,"
     counts = dict(rows["verdict"].value_counts().rows())
     if counts.get("untested") == len(rows):
-        return f"{lead} none can be tested: set controls = {rows['controls_needed'].max()} or more."
+        return f"{lead} none can be tested: set controls = {max(rows['controls_needed'])} or more."
     return (
         f"{lead} removal lowers the answer beyond chance for {counts.get('supports', 0)}, raises it for "
         f"{counts.get('opposes', 0)}, and is no better than chance for {counts.get('no better than chance', 0)}."

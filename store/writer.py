@@ -12,40 +12,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from store import compaction
 from store.atomic import replacing, write_text
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.runs import Manifest, Run, StoredFile, Unit
-from store.schema import Rows, tables
+from store.parquet import write_files
+from store.runs import Manifest, Run, StoredFile, Unit, files_of
+from store.schema import Rows
 
-_ROW_GROUP = 122_880
 _RECEIPT = "unit.json"
-
-
-def write_files(folder: Path, unit: str, rows: Rows) -> tuple[StoredFile, ...]:
-    """Validate a unit's rows and write them as `folder/<table>/[layer=<n>/]<unit>.parquet`."""
-    files = []
-    for name, records in rows.items():
-        table = tables()[name].conform(records)
-        table = table.append_column("unit", pa.repeat(unit, len(table)))
-        parts = {"": table}
-        if tables()[name].by_layer:
-            layers = pc.unique(table["layer"]).to_pylist()
-            parts = {
-                f"layer={n}/": table.filter(pc.field("layer") == n).drop_columns("layer") for n in layers
-            }
-        for prefix, part in parts.items():
-            if len(part):
-                path = f"{prefix}{unit}.parquet"
-                with replacing(folder / name / path) as scratch:
-                    pq.write_table(part, scratch, compression="zstd", row_group_size=_ROW_GROUP)
-                sha256 = file_sha256(folder / name / path)
-                files.append(StoredFile(table=name, path=path, rows=len(part), sha256=sha256))
-    return tuple(files)
 
 
 class Writer:
@@ -55,7 +31,8 @@ class Writer:
         self.run = run
         self.units = {unit.name: unit for unit in run.units()}
         # A unit with a missing or damaged file counts as not done, so that a resume mends it.
-        self.retire({name for name, unit in self.units.items() if not self._intact(unit)})
+        damaged = {file for file in files_of(self.units.values()) if not _matches(run.path_of(file), file)}
+        self.retire({name for name, unit in self.units.items() if damaged.intersection(unit.files)})
 
     def set_manifest(self, manifest: Manifest) -> None:
         _update(self.run.manifest_file, manifest.model_dump_json(indent=1))
@@ -86,13 +63,41 @@ class Writer:
 
     def retire(self, names: set[str]) -> None:
         """Take units out of the tables. They stay in the cache, in case their settings come back."""
+        for file in files_of(self.units[name] for name in names & self.units.keys()):
+            if file.is_merged and _matches(self.run.path_of(file), file):
+                self._swap(compaction.parted(self.run, file, self.units.values()))
         for name in names & self.units.keys():
             write_text(self.run.cache / name / _RECEIPT, self.units.pop(name).model_dump_json())
+        self._rewrite()
+
+    def compact(self) -> None:
+        """Merge the small files of each finished stage. No row changes."""
+        unfinished = self.run.unfinished()
+        for swaps in compaction.merged(
+            self.run, [u for u in self.units.values() if u.stage not in unfinished]
+        ):
+            self._swap(swaps)
+
+    def _swap(self, swaps: compaction.Swaps) -> None:
+        """The ledger changes at once, when the old files and the new ones are all in place."""
+        for file in set(swaps.values()):
+            _move(compaction.staging(self.run) / file.table / file.path, self.run.path_of(file))
+        for name in {name for name, _ in swaps}:
+            files = tuple(swaps.get((name, file), file) for file in self.units[name].files)
+            self.units[name] = self.units[name].model_copy(update={"files": files})
+        self._write_ledger()
+        for file in {file for _, file in swaps}:
+            self.run.path_of(file).unlink()
+        shutil.rmtree(compaction.staging(self.run))
+
+    def _write_ledger(self) -> None:
+        _update(self.run.ledger_file, "".join(unit.model_dump_json() + "\n" for unit in self.units.values()))
+
+    def _rewrite(self) -> None:
+        """Bring the ledger up to date, and move what it does not list to the cache."""
         if self.run.ledger_file.exists():
-            _update(
-                self.run.ledger_file, "".join(unit.model_dump_json() + "\n" for unit in self.units.values())
-            )
-        listed = {self.run.path_of(file) for unit in self.units.values() for file in unit.files}
+            self._write_ledger()
+        listed = set(map(self.run.path_of, files_of(self.units.values())))
         for folder in self.run.table_folders():
             for path in set(folder.rglob("*.parquet")) - listed:
                 _move(path, self.run.cache / path.stem / folder.parent.name / path.relative_to(folder))
@@ -110,9 +115,6 @@ class Writer:
 
     def _cached(self, unit: Unit, file: StoredFile) -> Path:
         return self.run.cache / unit.name / file.table / file.path
-
-    def _intact(self, unit: Unit) -> bool:
-        return all(_matches(self.run.path_of(file), file) for file in unit.files)
 
 
 @contextmanager

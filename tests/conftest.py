@@ -66,6 +66,19 @@ def tiny_store(tiny_folder, tmp_path_factory):
     return folder / "store"
 
 
+@pytest.fixture(scope="session")
+def both_store(tiny_folder, tmp_path_factory):
+    """As `tiny_store`, with a fitted lens `own` and a readout as well."""
+    import twinlens
+    from tests.lens_studies import write_lens_study
+
+    folder = tmp_path_factory.mktemp("both")
+    twinlens.run(
+        write_lens_study(folder / "study", tiny_folder(), sae={}, concepts={}, causal={}), folder / "store"
+    )
+    return folder / "store"
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Arguments -> (exit code, stdout, stderr) of the `twinlens` command, run in this process."""

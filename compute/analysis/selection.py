@@ -64,9 +64,10 @@ def _compute(reader: Reader, _seed: int) -> Rows:
         eligible = np.flatnonzero((profiles[train] > 0).sum(0) >= MIN_TRAINING_PROMPTS)
         for start in range(0, len(eligible), step):
             features = eligible[start : start + step]
-            names = {"layer": pl.lit(layer), "dictionary": pl.lit(dictionary), "feature": pl.Series(features)}
             frames += [
-                f.with_columns(**names)
+                f.with_columns(
+                    layer=pl.lit(layer), dictionary=pl.lit(dictionary), feature=pl.Series(features)
+                )
                 for f in score_features(profiles[:, features].toarray(), concepts, train)
             ]
     return {"feature_scores": pl.concat(frames) if frames else []}

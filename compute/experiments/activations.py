@@ -73,7 +73,9 @@ def text_rows(lab: Lab, source: str, texts: Iterable[tuple[str, dict[int, Readin
 
 def _read(lab: Lab, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
     captured = zip(texts, capture(lab.lm, [ids for _, ids in texts], list(lab.dictionaries)), strict=True)
-    return text_rows(lab, source, ((name, lab.readings(ids, residuals)) for (name, ids), residuals in captured))
+    return text_rows(
+        lab, source, ((name, lab.readings(ids, residuals)) for (name, ids), residuals in captured)
+    )
 
 
 def _frame(constants: dict[str, Any], columns: dict[str, Tensor]) -> pl.DataFrame:

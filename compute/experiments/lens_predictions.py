@@ -39,11 +39,16 @@ def _run(lab: Lab, cases: Sequence[Case]) -> Rows:
         for layer in layers:
             site = (case, layer, len(case.ids) - 1)
             features = most_active(lab, *site)[:ABLATED]
-            edits += (own := [feature_edit(lab, "lens_prediction", *site, [f], policy=FINAL_TOKEN) for f in features])
+            edits += (
+                own := [
+                    feature_edit(lab, "lens_prediction", *site, [f], policy=FINAL_TOKEN) for f in features
+                ]
+            )
             for name in (name for name, lens in lenses.items() if layer in lens.stored):
                 vectors = predictors(lenses[name], layer, gradients)
                 estimates += [
-                    {"lens": name, "edit_id": edit.id} | {k: float(edit.delta @ v) for k, v in vectors.items()}
+                    {"lens": name, "edit_id": edit.id}
+                    | {k: float(edit.delta @ v) for k, v in vectors.items()}
                     for edit in own
                 ]
     return {"effects": score_edits(lab, edits), "lens_estimates": estimates}

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from compute.inputs.remote import fetched, is_url
 from compute.lens.blocks import half_agreement

@@ -57,7 +57,9 @@ class _Asked:
     @cached_property
     def case(self) -> Case:
         request = self.request
-        target, *others = [self.lab.setup.target(text, "This job") for text in request.targets] or [_NO_TARGET]
+        target, *others = [self.lab.setup.target(text, "This job") for text in request.targets] or [
+            _NO_TARGET
+        ]
         ids = self._encode(request.prompt, max(len(each.ids) for each in (target, *others)))
         return Case(LIVE_TASK, request.concept, request.prompt, ids, target, tuple(others))
 
@@ -154,12 +156,16 @@ def _pooled(reading: Reading, pooling: str, width: int) -> csr_array:
 
 def _discovery(asked: _Asked) -> Rows:
     concept = str(asked.request.concept)
-    return screening.discovery_rows(asked.lab, LIVE_TASK, concept, asked.case.ids, asked.layer, asked.position)
+    return screening.discovery_rows(
+        asked.lab, LIVE_TASK, concept, asked.case.ids, asked.layer, asked.position
+    )
 
 
 def _lens_read(asked: _Asked) -> Rows:
     case = asked.case
-    return read_prompt(asked.lab.lm, asked.lenses, case.prompt, case.ids, asked.position, [asked.request.token])
+    return read_prompt(
+        asked.lab.lm, asked.lenses, case.prompt, case.ids, asked.position, [asked.request.token]
+    )
 
 
 def _lens_edit(asked: _Asked) -> Rows:

@@ -6,9 +6,6 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from store.archive import is_archive, unpacked
-from store.bundle import require_free, import_bundle, install, is_bundle
-
 from compute.progress import SILENT, Progress
 from compute.published.arithmetic import release
 from compute.published.arithmetic.reads import record_files
@@ -16,6 +13,8 @@ from compute.published.arithmetic.study import read_captures, read_evidence
 from compute.published.draft import Draft, write
 from compute.published.featurelens import study as featurelens
 from compute.published.sources import RAW_READS
+from store.archive import is_archive, unpacked
+from store.bundle import import_bundle, install, is_bundle, require_free
 from store.errors import TwinLensError
 from store.runs import Run
 
@@ -57,10 +56,11 @@ def _recognise(
     inner = [each for each in folder.glob("[!.]*") if each.name != "__MACOSX"]
     evidence = release.evidence_in(folder)
     # An archive often wraps everything in one folder.
-    if evidence != folder and len(inner) == 1 and inner[0].is_dir() and not inner[0].is_symlink():
-        if not release.path_in(folder, RAW_READS).is_file():
-            return _recognise(path, inner[0], items, progress, stack)
-    if evidence is None and (archive := release.path_in(folder, RAW_READS)).is_file():
+    wrapped = evidence != folder and len(inner) == 1 and inner[0].is_dir() and not inner[0].is_symlink()
+    archive = release.path_in(folder, RAW_READS)
+    if wrapped and not archive.is_file():
+        return _recognise(path, inner[0], items, progress, stack)
+    if evidence is None and archive.is_file():
         evidence = stack.enter_context(unpacked(archive))
     if evidence:
         return release.NAME, partial(read_evidence, folder, evidence, items, progress)

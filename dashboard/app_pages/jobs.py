@@ -18,7 +18,9 @@ MOST_LISTED = 500
 def words(job: Job) -> str:
     asked = job.request
     name = "recompute" if asked.recomputes else asked.mode if asked.kind == "edit" else asked.kind
-    features = f": layer {asked.layer}, feature {', '.join(map(str, asked.features))}" if asked.features else ""
+    features = (
+        f": layer {asked.layer}, feature {', '.join(map(str, asked.features))}" if asked.features else ""
+    )
     return name.replace("_", " ").capitalize() + features
 
 
@@ -29,10 +31,14 @@ def list_jobs() -> None:
     if not jobs:
         st.info("This run has had no live job. The workbench and the Recompute buttons make them.")
         return
-    st.markdown(f"{len(jobs)} job(s), the newest first. {'A' if live.queue().has_worker() else 'No'} worker is running.")
+    st.markdown(
+        f"{len(jobs)} job(s), the newest first. {'A' if live.queue().has_worker() else 'No'} worker is running."
+    )
     for job in (job for job in jobs if job.is_open):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.button("Cancel", key=job.id, on_click=live.queue().cancel, args=[job], disabled=live.is_read_only())
+            st.button(
+                "Cancel", key=job.id, on_click=live.queue().cancel, args=[job], disabled=live.is_read_only()
+            )
             st.text(f"{words(job)} ({job.state}): {job.request.prompt[:80]}")
     rows = [
         {

@@ -19,7 +19,11 @@ def read_prompt() -> None:
 
 def show_controls(job: Job) -> None:
     prompt = job.request.prompt
-    reading = job if job.request.kind == "read" else live.queue().submit(current_run().name, request(kind="read", prompt=prompt))
+    reading = (
+        job
+        if job.request.kind == "read"
+        else live.queue().submit(current_run().name, request(kind="read", prompt=prompt))
+    )
     if (read := live.rows_of(reading)) is None:
         return
     position = choose_token(read)
@@ -35,14 +39,18 @@ st.title("Workbench")
 job, obstacle = live.job_in_url(), live.obstacle()
 choices.restore(job)
 with st.form("read", border=False):
-    st.text_area("Prompt", key="prompt", height=68, disabled=bool(obstacle), placeholder="The capital of France is")
+    st.text_area(
+        "Prompt", key="prompt", height=68, disabled=bool(obstacle), placeholder="The capital of France is"
+    )
     st.form_submit_button("Read the prompt", on_click=read_prompt, disabled=bool(obstacle), type="primary")
 if obstacle:
     st.info(escaped(obstacle))
 elif job:
     show_controls(job)
 else:
-    st.caption("Then click a token, pick features that fire there, and run any experiment on them. Results are kept.")
+    st.caption(
+        "Then click a token, pick features that fire there, and run any experiment on them. Results are kept."
+    )
 live.show_fault()
 if job and job.request.kind != "read":
     st.divider()

@@ -149,8 +149,8 @@ def _each_edit_chart(rows: pl.DataFrame) -> Any:
 EACH_EDIT = Figure(
     title="Each edit against its controls",
     sql="""
-SELECT edit_id, task, concept, prompt, target, layer, features[1] AS feature, token, active, activations[1] AS activation,
-       if(active, effect, NULL) AS effect, control_low AS low, control_high AS high,
+SELECT edit_id, task, concept, prompt, target, layer, features[1] AS feature, token, active,
+       activations[1] AS activation, if(active, effect, NULL) AS effect, control_low AS low, control_high AS high,
        specificity, tail, n_controls, drift
 FROM edit_stats
 WHERE experiment = 'causal' AND own_target AND policy = $policy AND mode = $mode

@@ -12,7 +12,7 @@ from dashboard.palette import BLUE, GREY, guide
 
 _CAVEAT = "A curve need not be monotonic. There are no controls, so it says nothing of specificity."
 _SELECT = """
-SELECT task, concept, target, layer, feature, token, activation, active, monotonic, dose, norm, drift,
+SELECT edit_id, task, concept, target, layer, feature, token, activation, active, monotonic, dose, norm, drift,
        if(active, effect, NULL) AS effect, if(active, total_effect, NULL) AS total_effect, if(active, js, NULL) AS js
 FROM dose_response"""
 

@@ -117,7 +117,7 @@ def _contrast_chart(rows: pl.DataFrame) -> Any:
     colours = {"Mean": BLUE, "Maximum": ORANGE}
     base = alt.Chart(rows).encode(y=row_axis("concept"), color=coloured("series", colours))
     mean, maximum = (base.transform_calculate(series=repr(name)) for name in colours)
-    scale = alt.Scale(domain=[0, rows["maximum"].max() or 1], nice=True)
+    scale = alt.Scale(domain=[0, max(rows["maximum"]) or 1], nice=True)
     bars = mean.mark_bar().encode(x=alt.X("mean:Q", title="A prompt's peak activation", scale=scale))
     ticks = maximum.transform_filter("datum.maximum > 0").mark_tick(thickness=3).encode(x="maximum:Q")
     return (bars + ticks).properties(height=alt.Step(26))

@@ -39,7 +39,7 @@ ORDER BY {LENS_ORDER}, layer, position"""
 
 def grid_chart(cells: pl.DataFrame, tokens: list[str | None], chosen: tuple[int, int]) -> Any:
     """One lens's top token at each block and position. `chosen` is the (block, position) to frame."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         cell
         | {
             "block": f"{cell['layer']}{' ∗' * (cell['transported'] is False)}",

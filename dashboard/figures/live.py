@@ -45,7 +45,9 @@ def _trace_says(rows: pl.DataFrame) -> str:
 
 
 def _trace_chart(rows: pl.DataFrame) -> Any:
-    named = rows.with_columns(label=pl.format("{} {}", "position", "token"), series=pl.format("Feature {}", "feature"))
+    named = rows.with_columns(
+        label=pl.format("{} {}", "position", "token"), series=pl.format("Feature {}", "feature")
+    )
     names = named["series"].unique(maintain_order=True)
     return (
         alt.Chart(named.with_columns(pl.col("activation").fill_null(0)))
@@ -79,7 +81,9 @@ ORDER BY feature, position""",
 
 def _wordings_say(rows: pl.DataFrame) -> str:
     pooled = rows.filter(pooling="profile")
-    text = f"Over all tokens, the two wordings' codes have a cosine of {span(pooled['cosine'], '.2f')} by layer"
+    text = (
+        f"Over all tokens, the two wordings' codes have a cosine of {span(pooled['cosine'], '.2f')} by layer"
+    )
     if pooled["unrelated"].null_count():
         return f"{text}."
     return f"{text}; the run's unrelated prompts average {span(pooled['unrelated'], '.2f')}."
@@ -136,7 +140,13 @@ FROM edit_stats WHERE experiment = 'lens_edit'""",
     chart=lambda rows: against_controls(rows, "effect", EFFECT_TITLE, "Lens direction"),
     caveat=f"An injection is as long as the ablation would be. {FEW_CONTROLS}",
     empty="Nothing was edited.",
-    columns={"label": "Edit", "target": "Target", "norm": "Length", "effect": "Effect (nats)", **CONTROL_COLUMNS},
+    columns={
+        "label": "Edit",
+        "target": "Target",
+        "norm": "Length",
+        "effect": "Effect (nats)",
+        **CONTROL_COLUMNS,
+    },
 )
 
 LIVE_EFFECTS = Figure(

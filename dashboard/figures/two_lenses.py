@@ -22,7 +22,11 @@ def _agreement_chart(rows: pl.DataFrame) -> Any:
     named = rows.with_columns(label=pl.format("Block {}, {}", "layer", "lens")).rename(names)
     bars = alt.Chart(named.unpivot(list(_COLOURS), index="label", variable_name="series")).mark_bar()
     encoded = bars.encode(
-        x=alt.X("value:Q", title="Median Spearman's ρ of predicted with measured effect", scale=alt.Scale(domainMax=1)),
+        x=alt.X(
+            "value:Q",
+            title="Median Spearman's ρ of predicted with measured effect",
+            scale=alt.Scale(domainMax=1),
+        ),
         y=row_axis("label"),
         yOffset=alt.YOffset("series:N", sort=list(_COLOURS)),
         color=coloured("series", _COLOURS),
@@ -102,7 +106,11 @@ LENS_VERDICTS = Figure(
     sql=f"SELECT *, label AS lens_token FROM ({with_bands(words.VERDICTS)}) ORDER BY mean_effect",
     says=words.verdicts_say,
     chart=lambda rows: against_nulls(
-        rows, [f"{row['lens_token']} at block {row['layer']} ({row['concept']}): {row['verdict']}" for row in rows.to_dicts()]
+        rows,
+        [
+            f"{row['lens_token']} at block {row['layer']} ({row['concept']}): {row['verdict']}"
+            for row in rows.to_dicts()
+        ],
     ),
     caveat="Up to ten items, chosen for being answered and well read, never for their effect. The direction is removed "
     "at one block and token; a null may mean that the model holds the intermediate elsewhere as well.",
@@ -147,9 +155,10 @@ SELECT {LENS_LABEL} AS label, promoted, array_to_string(promoted, '\u2003') AS p
 FROM (SELECT *, 'local' AS source FROM feature_reads WHERE layer = $layer AND feature = $feature)
 ORDER BY {LENS_ORDER}""",
     says=lambda rows: " ".join(
-        f"{label} reads it as promoting {', '.join(map(visible, tokens[:3]))}." for label, tokens in rows["label", "promoted"].rows()
+        f"{label} reads it as promoting {', '.join(map(visible, tokens[:3]))}."
+        for label, tokens in rows["label", "promoted"].rows()
     ),
-    caveat="What the direction is disposed to produce later, on average over the lens's prompts. It is no measured effect.",
+    caveat="What the direction is disposed to produce later, averaged over the lens's prompts: no measured effect.",
     empty="The run has no lens: its study needs a [[lens]] or a [readout] section.",
     columns={"label": "Lens", "promoted_token": "Promotes", "suppressed_token": "Suppresses"},
 )

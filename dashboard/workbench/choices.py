@@ -16,7 +16,10 @@ _AT_NO_TOKEN = ("read", "trace", "contrast", "cues", "compare", "lens_fit")
 
 def widths() -> dict[int, int]:
     """The number of features at each layer that has a dictionary."""
-    return {entry["layer"]: entry["width"] for entry in current_run().manifest().provenance.get("dictionaries", [])}
+    return {
+        entry["layer"]: entry["width"]
+        for entry in current_run().manifest().provenance.get("dictionaries", [])
+    }
 
 
 def restore(job: Job | None) -> None:
@@ -31,8 +34,12 @@ def restore(job: Job | None) -> None:
         "alternatives": "\n".join(targets[1:]),
         "other_prompt": asked.other_prompt if asked else "",
         "n_controls": asked.controls if asked and asked.controls else default_controls(run.manifest()),
-        "factor": asked.coefficient if asked and asked.mode == "scale" and asked.coefficient is not None else 2.0,
-        "amount": asked.coefficient if asked and asked.mode == "inject" and asked.coefficient is not None else 5.0,
+        "factor": asked.coefficient
+        if asked and asked.mode == "scale" and asked.coefficient is not None
+        else 2.0,
+        "amount": asked.coefficient
+        if asked and asked.mode == "inject" and asked.coefficient is not None
+        else 5.0,
         "greedy_text": asked.greedy_text if asked and asked.kind == "edit" else True,
         "word": asked.token if asked else "",
     }

@@ -42,7 +42,9 @@ def choose_settings(prompt: str) -> None:
     left, right = st.columns([3, 1], vertical_alignment="bottom")
     target = left.text_input("Target", key="target", placeholder="What should follow, with its leading space")
     with right.popover("More settings", width="stretch"):
-        st.text_area("Alternative targets, one a line", key="alternatives", help="For preference and profiles.")
+        st.text_area(
+            "Alternative targets, one a line", key="alternatives", help="For preference and profiles."
+        )
         st.text_area("Another wording of the prompt", key="other_prompt")
         st.slider("Random controls", 0, MAX_CONTROLS, key="n_controls")
         st.number_input("Factor to scale by", key="factor")
@@ -68,7 +70,14 @@ def offer_experiments(prompt: str) -> None:
 
 def _choose_search(layer: int | None) -> None:
     concepts = query("SELECT DISTINCT concept FROM contrast_prompts ORDER BY concept")["concept"].to_list()
-    st.selectbox("Concept", concepts, format_func="for {}".format, key="for_concept", label_visibility="collapsed", width=190)
+    st.selectbox(
+        "Concept",
+        concepts,
+        format_func="for {}".format,
+        key="for_concept",
+        label_visibility="collapsed",
+        width=190,
+    )
     st.session_state["at_layer"] = layer
     st.selectbox(
         "Layer",
@@ -86,11 +95,19 @@ def offer_lens(prompt: str) -> None:
     with _row("Lens"):
         first = st.container(width="content")
         labels = {name: name for name in entries} | {LOGIT_LABEL: None}
-        name = labels[st.selectbox("Lens", list(labels), key="read_with", label_visibility="collapsed", width=160)]
-        word = st.text_input("Word", key="word", placeholder="A word to rank", label_visibility="collapsed", width=200)
-        absent = name is not None and "source" not in entries[name] and not lens_file(current_run(), entries[name])
+        name = labels[
+            st.selectbox("Lens", list(labels), key="read_with", label_visibility="collapsed", width=160)
+        ]
+        word = st.text_input(
+            "Word", key="word", placeholder="A word to rank", label_visibility="collapsed", width=200
+        )
+        absent = (
+            name is not None and "source" not in entries[name] and not lens_file(current_run(), entries[name])
+        )
         given = {"lens": name, "token": word}
-        first.button("Read through the lens", on_click=ask, args=("lens_read", prompt), kwargs=given, disabled=absent)
+        first.button(
+            "Read through the lens", on_click=ask, args=("lens_read", prompt), kwargs=given, disabled=absent
+        )
     if name is not None and absent:
         _offer_fit(prompt, name, "fit" in entries[name])
 
@@ -98,7 +115,11 @@ def offer_lens(prompt: str) -> None:
 def _offer_fit(prompt: str, name: str, can_fit: bool) -> None:
     seconds = query("SELECT max(fit_seconds) FROM lenses WHERE lens = $lens", lens=name).item()
     if not (can_fit and seconds):
-        st.info(escaped(f"The lens {name} is not in this store. Run the study, or import a bundle with its weights."))
+        st.info(
+            escaped(
+                f"The lens {name} is not in this store. Run the study, or import a bundle with its weights."
+            )
+        )
         return
     st.info(
         escaped(

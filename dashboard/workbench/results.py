@@ -58,7 +58,12 @@ def show_result(reader: Reader, asked: Request) -> None:
         case "compare":
             show(WORDINGS, reader)
         case "discovery":
-            show(TASK_SHORTLIST, reader, task=LIVE_TASK, mode=choose("Shortlist by", list(MODES), "score", MODES.__getitem__))
+            show(
+                TASK_SHORTLIST,
+                reader,
+                task=LIVE_TASK,
+                mode=choose("Shortlist by", list(MODES), "score", MODES.__getitem__),
+            )
         case "lens_fit":
             st.success("The lens is fitted. It is a new lens with its own hash; the run's rows keep theirs.")
         case "lens_read":
@@ -71,7 +76,13 @@ def offer_next_steps(reader: Reader, asked: Request) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         steps = _lens_steps(reader, asked) if asked.kind.startswith("lens") else _feature_steps(reader, asked)
         for label, (kind, given) in steps.items():
-            st.button(escaped(f"Next: {label}"), on_click=ask, args=(kind, asked.prompt), kwargs=given, type="primary")
+            st.button(
+                escaped(f"Next: {label}"),
+                on_click=ask,
+                args=(kind, asked.prompt),
+                kwargs=given,
+                type="primary",
+            )
 
 
 def _is_untested(reader: Reader) -> bool:
@@ -89,20 +100,28 @@ def _feature_steps(reader: Reader, asked: Request) -> Steps:
     first = asked.features[:1]
     match asked.kind:
         case "edit" if not _is_untested(reader):
-            follow = {"dose response": step("dose")} if len(asked.features) == 1 else {"non-additivity": step("additivity")}
+            follow = (
+                {"dose response": step("dose")}
+                if len(asked.features) == 1
+                else {"non-additivity": step("additivity")}
+            )
             return follow | {"preference over other targets": step("preference")}
         case "trace" | "contrast" | "cues" | "edit":
             peak = found(
                 f"SELECT position FROM profiles WHERE text_id = '{LIVE_TASK}' AND layer = {asked.layer} "
                 f"AND feature = {first[0]}"
             )
-            steps = {f"ablate at token {p}, where it peaks": step("edit", mode="ablate", position=p) for p in peak}
+            steps = {
+                f"ablate at token {p}, where it peaks": step("edit", mode="ablate", position=p) for p in peak
+            }
             return steps | {f"inject feature {first[0]}": step("edit", first, mode="inject")}
         case "dose" | "preference":
             return {"cross-target profile": step("profile", asked.features[:3])}
         case "sets":
             largest = found("SELECT unnest(arg_max(features, len(features))) FROM effects")
-            return {"non-additivity of the largest set": step("additivity", largest)} if len(largest) > 1 else {}
+            return (
+                {"non-additivity of the largest set": step("additivity", largest)} if len(largest) > 1 else {}
+            )
         case "additivity":
             return {"geometry of these features": step("geometry")}
         case "geometry":
@@ -112,7 +131,10 @@ def _feature_steps(reader: Reader, asked: Request) -> Steps:
         case "triage" if found("SELECT feature FROM concordance"):
             return {"screen the best with controls": step("screen", concept=asked.concept)}
         case "screen" if best := found(f"SELECT feature FROM ({TO_PROFILE}) ORDER BY specificity_rank"):
-            return {"profile the most specific": step("profile", best), "dose response": step("dose", best[:1])}
+            return {
+                "profile the most specific": step("profile", best),
+                "dose response": step("dose", best[:1]),
+            }
     return {}
 
 
@@ -121,7 +143,9 @@ def _lens_steps(reader: Reader, asked: Request) -> Steps:
         return {"read the prompt through the lens": ("lens_read", {"lens": asked.lens})}
     cell = {"layer": st.session_state["block"], "position": st.session_state["cell_position"]}
     sql = "SELECT top_tokens FROM lens_grid WHERE lens = $lens AND layer = $layer AND position = $position"
-    tokens = query(sql, reader, lens=asked.lens or LOGIT_LENS, **cell).item().unique(maintain_order=True).to_list()
+    tokens = (
+        query(sql, reader, lens=asked.lens or LOGIT_LENS, **cell).item().unique(maintain_order=True).to_list()
+    )
     token = st.selectbox("A token of the chosen cell", tokens, format_func=visible, width=240)
     given = cell | {"lens": asked.lens, "token": token}
     return {f"{mode} its direction": ("lens_edit", given | {"mode": mode}) for mode in ("ablate", "inject")}

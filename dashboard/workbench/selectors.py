@@ -21,8 +21,8 @@ def choose_token(read: Reader) -> int:
     tokens = query("SELECT tokens FROM tasks", read).item().to_list()
     if st.session_state["token"] not in range(len(tokens)):
         layer, features = picked()
-        peaks = query(_PEAK, read, layer=layer, feature=features[0])["position"] if features else []
-        st.session_state["token"] = peaks[0] if len(peaks) else len(tokens) - 1
+        peaks = query(_PEAK, read, layer=layer, feature=features[0])["position"].to_list() if features else []
+        st.session_state["token"] = peaks[0] if peaks else len(tokens) - 1
     position = st.pills(
         "Token",
         range(len(tokens)),

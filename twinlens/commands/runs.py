@@ -21,9 +21,8 @@ def runs(store: StoreOption = DEFAULT_STORE) -> None:
     width = max((len(run.name) for run in found), default=0)
     for run in found:
         try:
-            manifest, unfinished = run.manifest(), run.unfinished()
-            state = f"unfinished: {', '.join(unfinished)}" if unfinished else "complete"
-            facts = f"{manifest.created}  {manifest.model_name}  {state}"
+            manifest = run.manifest()
+            facts = f"{manifest.created}  {manifest.model_name}  {run.state()}"
         except TwinLensError as error:
             facts = str(error)
         print(f"{run.name:<{width}}  {facts}")

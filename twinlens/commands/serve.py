@@ -1,4 +1,4 @@
-"""`serve`: the dashboard."""
+"""`serve` and `demo`: the dashboard."""
 
 from typing import Annotated
 
@@ -29,3 +29,15 @@ def serve(
 
     with nullcontext() if read_only or not find_spec("torch") else supervising(store):
         start(store, host, port, read_only)
+
+
+@app.command()
+def demo(host: HostOption = "127.0.0.1", port: PortOption = 8501, store: StoreOption = DEFAULT_STORE) -> None:
+    """Copy the example's shipped results into the store as the run `demo`, and serve them. Needs no model."""
+    from compute.shipped import install_demo
+
+    if not install_demo(store):
+        print(
+            f"{store} already has a run demo, which is kept. `twinlens rm demo` makes way for a fresh copy."
+        )
+    serve(host, port, False, store)

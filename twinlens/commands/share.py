@@ -1,4 +1,4 @@
-"""`export`: taking a run out of its store."""
+"""`export` and `report`: taking a run out of its store."""
 
 from pathlib import Path
 from typing import Annotated
@@ -35,3 +35,18 @@ def export(
     if unfinished := stored.unfinished():
         logging.warning("The run is unfinished (%s), and so is its bundle.", ", ".join(unfinished))
     print(f"Wrote run {run} to {file} ({file.stat().st_size / 1e6:.1f} MB).")
+
+
+@app.command()
+def report(
+    run: RunArgument,
+    file: Annotated[Path, typer.Argument(metavar="FILE", dir_okay=False, help="Such as my-study.html.")],
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Write a run's findings, figures, caveats and provenance as one HTML file that opens offline."""
+    from dashboard.report import report as html
+    from store.atomic import write_text
+    from store.runs import find_run
+
+    write_text(file, html(find_run(store, run)))
+    print(f"Wrote the report on run {run} to {file}.")

@@ -107,9 +107,9 @@ def _items(path: Path, reader: Reader) -> Iterator[Check]:
                 stated = theirs[field] or CENSORED
                 yield compare("results", tag, field, stated, found if role == "baseline" else found[0])
         for field, column in _FLAGS.items():
-            if (name := f"{field}_reparsed") in theirs and (gate := gates.get(tag)):
-                if gate["n_samples"] or field == "correct":
-                    yield compare("results", tag, name, theirs[name], gate[column])
+            name, gate = f"{field}_reparsed", gates.get(tag)
+            if name in theirs and gate and (gate["n_samples"] or field == "correct"):
+                yield compare("results", tag, name, theirs[name], gate[column])
 
 
 def _summary(path: Path, reader: Reader) -> Iterator[Check]:

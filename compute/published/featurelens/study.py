@@ -1,9 +1,10 @@
 """A FeatureLens folder as a run. Any of its files may be absent."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
@@ -100,7 +101,7 @@ class _AsPublished(NamedTuple):
     kind: type[BaseModel]
     columns: str
     """`ours=theirs`, or one name where they are the same."""
-    constants: Record = {}
+    constants: Mapping[str, Any] = MappingProxyType({})
 
 
 _AS_PUBLISHED = (

@@ -8,7 +8,7 @@ import torch
 
 import twinlens
 from compute.lens.files import load_lens, save_lens
-from compute.lens.kept import kept_lenses, refit
+from compute.lens.kept import kept_lens, refit
 from compute.lens.lens import Lens
 from compute.lens.reads import read_prompt
 from compute.runner import run_study
@@ -62,7 +62,7 @@ def test_the_run_verifies_and_has_both_lenses_on_every_variant(reader):
 def test_stored_ranks_and_cells_equal_a_plain_pass(reader, tiny_model, name):
     lm, where = tiny_model(), "item = 'a' AND variant = 'space'"
     [ids] = reader.query(f"SELECT token_ids FROM lens_prompts WHERE {where}")["token_ids"].to_list()
-    lens = kept_lenses(reader.runs()[0])["own"]
+    lens = kept_lens(reader.runs()[0], "own")
     with torch.no_grad():
         output = lm.hf(torch.tensor([ids]), output_hidden_states=True)
     states = [output.hidden_states[layer + 1][0] for layer in range(3)]
@@ -85,7 +85,7 @@ def test_the_fit_follows_its_recipe_and_describes_its_blocks(reader, tiny_model)
     lm, [run] = tiny_model(), reader.runs()
     stored = reader.query("SELECT token_ids FROM lens_calibration ORDER BY sequence")["token_ids"].to_list()
     assert stored == [list(lm.source.encode(text, False)[:8]) for text in TEXTS[1:4]]
-    lens = kept_lenses(run)["own"]
+    lens = kept_lens(run, "own")
     [row] = reader.records("FROM lenses WHERE lens = 'own'")
     assert (row["sha256"], row["source_layers"], row["same_model"]) == (lens.sha256, [0, 1, 2], True)
     for block in reader.records("FROM lens_blocks"):
@@ -124,7 +124,12 @@ def test_findings_name_the_null_and_its_causes(reader):
 def test_a_typed_prompt_reads_as_the_same_item_did(reader, tiny_model, tmp_path):
     lm, prompt = tiny_model(), SUMS[0]["prompt"]
     rows = read_prompt(
-        lm, kept_lenses(reader.runs()[0]), prompt, lm.source.encode(prompt, False), None, ["5", " "]
+        lm,
+        {"own": kept_lens(reader.runs()[0], "own")},
+        prompt,
+        lm.source.encode(prompt, False),
+        None,
+        ["5", " "],
     )
     sql = "SELECT lens, rank_kind, rank FROM lens_ranks WHERE concept = '5' AND role = 'intermediate' {} ORDER BY ALL"
     live = make_run(tmp_path, {"live": rows}).query(sql.format(""))
@@ -132,12 +137,13 @@ def test_a_typed_prompt_reads_as_the_same_item_did(reader, tiny_model, tmp_path)
 
 
 def test_a_lens_is_refitted_from_the_store_alone(copy, tiny_model):
-    before = {layer: matrix.clone() for layer, matrix in kept_lenses(copy)["own"].stored.items()}
+    before = {layer: matrix.clone() for layer, matrix in kept_lens(copy, "own").stored.items()}
     shutil.rmtree(copy.weights)
-    assert kept_lenses(copy) == {}
+    with pytest.raises(TwinLensError, match="not in this store"):
+        kept_lens(copy, "own")
     again = refit(tiny_model(), copy, "own")
     torch.testing.assert_close(again.stored, before)
-    assert kept_lenses(copy)["own"].sha256 == again.sha256
+    assert kept_lens(copy, "own").sha256 == again.sha256
     with pytest.raises(TwinLensError, match="no token ids"):
         refit(tiny_model(), copy, "logit")
 
@@ -157,7 +163,7 @@ def test_changes_recompute_only_what_they_touch_and_a_lost_lens_never_mixes(copy
     assert reader.query("SELECT DISTINCT gated FROM lens_gate").rows() == [(None,)]
     run()
     assert (
-        reader.query("SELECT sha256 FROM lenses WHERE lens = 'own'").item() == kept_lenses(copy)["own"].sha256
+        reader.query("SELECT sha256 FROM lenses WHERE lens = 'own'").item() == kept_lens(copy, "own").sha256
     )
     written = [copy.path_of(unit.files[0]) for unit in copy.units() if unit.stage == "lens_reads"]
     [lens_file] = copy.weights.iterdir()
@@ -173,7 +179,7 @@ def test_a_lens_of_another_model_is_read_with_a_warning(finished, tmp_path):
     reader = Reader(tmp_path / "store", "tiny")
     assert "The lens theirs was fitted on" in lens_findings.warnings(reader)[0]
     assert reader.query("SELECT count(*) FROM lens_ranks WHERE lens = 'theirs'").item() > 0
-    assert list(kept_lenses(reader.runs()[0])) == ["theirs"]
+    assert kept_lens(reader.runs()[0], "theirs").sha256 == given[0]["sha256"].lower()
     assert str(tmp_path) not in json.dumps(reader.runs()[0].manifest().model_dump())
 
 

@@ -1,0 +1,117 @@
+"""A run as one HTML file: findings, figures, caveats and provenance. It holds no script and makes no request."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from typing import Any
+
+import polars as pl
+
+from dashboard.figure import Figure, number_style, with_visible_spaces
+from dashboard.figures import (
+    association,
+    baselines,
+    causal,
+    concepts,
+    dictionary_screen,
+    dose,
+    lens_checks,
+    lens_scores,
+    sets,
+    source_checks,
+    two_lenses,
+    verdicts,
+)
+from dashboard.images import image
+from store.findings import findings, warnings
+from store.provenance import provenance
+from store.reader import Reader
+from store.runs import Run
+from store.words import PRIMARY_POLICY
+
+MOST_ROWS = 100
+
+_PRIMARY = {"policy": PRIMARY_POLICY, "null_kind": "isotropic"}
+_SECTIONS: dict[str, list[tuple[Figure, dict[str, Any]]]] = {
+    "Verdicts": [(figure, {}) for figure in (verdicts.EACH_NULL, verdicts.SIGNS, verdicts.ROBUSTNESS)],
+    "Causal tests": [
+        (causal.HEADLINE, {}),
+        (causal.EACH_EDIT, _PRIMARY | {"mode": "ablate"}),
+        (causal.BY_CONCEPT, _PRIMARY),
+        (sets.TOP_SETS, {}),
+        (dose.ALL_DOSE_CURVES, {}),
+        (association.ASSOCIATION, {}),
+    ],
+    "Concepts": [
+        (concepts.PREDICTION, {}),
+        (concepts.RECONSTRUCTION, {}),
+        (concepts.PARAPHRASES, {"pooling": "profile"}),
+    ],
+    "Baselines": [(baselines.DETECTION, {}), (baselines.CAUSAL_BASELINE, {})],
+    "The whole dictionary": [(dictionary_screen.CONFIRMATIONS, {}), (dictionary_screen.SCREEN_ERROR, {})],
+    "The lens": [(lens_scores.BY_SET, {}), (lens_checks.BLOCKS, {})],
+    "The two lenses": [(two_lenses.LENS_AGREEMENT, {}), (two_lenses.LENS_VERDICTS, {})],
+    "Source checks": [(source_checks.TALLY, {})],
+}
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">
+<style>
+body { font: 16px/1.5 sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; color: #222; background: #fff }
+img { max-width: 100% } .caveat { color: #555; font-size: 0.9rem }
+.warning { background: #fdf3dc; padding: 0.5rem 1rem }
+.rows { overflow-x: auto } table { border-collapse: collapse; font-size: 0.85rem }
+th, td { border-bottom: 1px solid #ddd; padding: 0.2rem 0.6rem; text-align: left; white-space: pre-wrap }
+</style>"""
+
+
+def report(run: Run) -> str:
+    reader, manifest = Reader(run.root, run.name), run.manifest()
+    cautions = warnings(reader) + [f"Left out: {line}" for line in manifest.left_out]
+    if run.unfinished():
+        cautions.append(f"This run is {run.state()}.")
+    if manifest.as_published:
+        cautions.append(f"As published, not recomputed: {', '.join(manifest.as_published)}.")
+    parts = [
+        _HEAD,
+        _tag("title", f"TwinLens: {run.name}"),
+        _tag("h1", f"{run.name}: {manifest.model_name}"),
+        _tag("h2", "Findings"),
+        *(_tag("p", text) for text in findings(reader) or ["This run has no results yet."]),
+        *(_tag("p", text, "warning") for text in cautions),
+    ]
+    for heading, figures in _SECTIONS.items():
+        if drawn := [part for figure, parameters in figures for part in _figure(reader, figure, parameters)]:
+            parts += [_tag("h2", heading), *drawn]
+    parts += [_tag("h2", "Provenance"), _table(["Name", "Value"], provenance(run).items()), "</html>\n"]
+    return "\n".join(parts)
+
+
+def _figure(reader: Reader, figure: Figure, parameters: dict[str, Any]) -> Iterator[str]:
+    rows = with_visible_spaces(reader.query(figure.sql, parameters or None))
+    if rows.is_empty():
+        return
+    yield _tag("h3", figure.title) + _tag("p", figure.says(rows))
+    if figure.chart:
+        encoded = b64encode(image(figure.chart(rows), "svg")).decode()
+        yield f'<img alt="{escape(figure.title)}" src="data:image/svg+xml;base64,{encoded}">'
+    yield _tag("p", figure.caveat, "caveat")
+    cells = zip(*(_cells(rows[name].head(MOST_ROWS)) for name in figure.columns), strict=True)
+    label = "Table" if len(rows) <= MOST_ROWS else f"Table: the first {MOST_ROWS} of {len(rows):,} rows"
+    yield f"<details>{_tag('summary', label)}{_table(list(figure.columns.values()), cells)}</details>"
+
+
+def _cells(column: pl.Series) -> list[str]:
+    style = number_style(column) if column.dtype.is_float() else "%s"
+    return ["–" if value is None else style % (value,) for value in column.to_list()]
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["".join(_tag("th", text) for text in headings)]
+    lines += ["".join(_tag("td", text) for text in row) for row in rows]
+    return '<div class="rows"><table>' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table></div>"
+
+
+def _tag(name: str, text: str, style: str = "") -> str:
+    opening = f'{name} class="{style}"' if style else name
+    return f"<{opening}>{escape(text)}</{name}>"

@@ -1,0 +1,38 @@
+"""Rows as Parquet files, each with the record that a ledger keeps of it."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from store.atomic import replacing
+from store.hashing import file_sha256
+from store.runs import StoredFile
+from store.schema import Rows, tables
+
+_ROW_GROUP = 122_880
+
+
+def write_files(folder: Path, unit: str, rows: Rows) -> tuple[StoredFile, ...]:
+    """Validate a unit's rows and write them as `folder/<table>/[layer=<n>/]<unit>.parquet`."""
+    files = []
+    for name, records in rows.items():
+        table = tables()[name].conform(records)
+        table = table.append_column("unit", pa.repeat(unit, len(table)))
+        parts = {"": table}
+        if tables()[name].by_layer:
+            layers = pc.unique(table["layer"]).to_pylist()
+            parts = {
+                f"layer={n}/": table.filter(pc.field("layer") == n).drop_columns("layer") for n in layers
+            }
+        files += [
+            write_file(folder, name, f"{at}{unit}.parquet", part) for at, part in parts.items() if len(part)
+        ]
+    return tuple(files)
+
+
+def write_file(folder: Path, table: str, path: str, rows: pa.Table) -> StoredFile:
+    with replacing(folder / table / path) as scratch:
+        pq.write_table(rows, scratch, compression="zstd", row_group_size=_ROW_GROUP)
+    return StoredFile(table=table, path=path, rows=len(rows), sha256=file_sha256(folder / table / path))

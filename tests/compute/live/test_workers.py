@@ -1,0 +1,128 @@
+"""Workers as processes: sharing a queue, dying, and belonging to a server."""
+
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import twinlens
+from compute.live.worker import Worker
+from store.jobs import request
+from store.queue import Queue
+from store.runs import Run
+from store.writer import writing
+from tests.browser import TWINLENS, serving
+
+_DIES_WHILE_WRITING = """
+import os, sys
+from pathlib import Path
+from store import queue
+from store.parquet import write_files
+
+with (jobs := queue.Queue(Path(sys.argv[1]))).claim() as job:
+    queue.write_text = lambda *_: os._exit(9)  # its files are in place, and its record is not
+    jobs.finish(job, {"tasks": [{"task": "live"}]}, 0, {})
+"""
+
+
+@pytest.fixture
+def store(tiny_store, tmp_path):
+    return shutil.copytree(tiny_store, tmp_path / "store")
+
+
+def until(condition):
+    for _ in range(1200):
+        if found := condition():
+            return found
+        time.sleep(0.1)
+    raise AssertionError("it never happened")
+
+
+def test_no_job_is_taken_twice(store):
+    jobs = [Queue(store).submit("tiny", request(kind="read", prompt=f"p {n}")) for n in range(20)]
+
+    def work(_):
+        queue, taken = Queue(store), []
+        while not queue.is_empty():
+            with queue.claim() as job:
+                if job:
+                    taken.append(job.id)
+                    time.sleep(0.01)
+                    queue.finish(job, {}, 0, {})
+        return taken
+
+    with ThreadPoolExecutor(3) as pool:
+        shares = list(pool.map(work, range(3)))
+    assert sorted(job for share in shares for job in share) == sorted(job.id for job in jobs)
+    assert sum(map(bool, shares)) > 1
+
+
+def test_a_job_whose_worker_dies_is_retried_once_and_leaves_no_rows(store):
+    queue = Queue(store)
+    job = queue.submit("tiny", request(kind="read", prompt="the cat"))
+    for _ in range(2):
+        assert subprocess.run([sys.executable, "-c", _DIES_WHILE_WRITING, store]).returncode == 9
+        assert twinlens.open(store).sql("FROM live_effects").is_empty()
+    ended = Worker(store).answer(job)
+    assert (ended.state, ended.attempts) == ("failed", 2) and "killed" in ended.error
+    assert list(store.glob("live/**/*.parquet")) == []
+
+
+def test_a_server_starts_a_worker_replaces_it_and_leaves_nothing_behind(store):
+    def workers():
+        return [
+            p for p in psutil.Process().children(recursive=True) if "compute.live.supervisor" in p.cmdline()
+        ]
+
+    queue, run = Queue(store), Run(store, "tiny")
+    with serving(store):
+        assert workers() == []
+        job = queue.submit("tiny", request(kind="read", prompt="the cat"))
+        until(lambda: queue.get(run, job.id).state == "running")
+        [first] = workers()
+        first.kill()
+        until(lambda: not queue.get(run, job.id).is_open)
+        [second] = workers()
+    assert (queue.get(run, job.id).state, queue.get(run, job.id).attempts) == ("done", 2)
+    assert psutil.wait_procs([first, second], timeout=30)[1] == []
+
+
+def test_a_worker_alone_serves_while_a_batch_writes(store, tmp_path):
+    (tmp_path / "compute.py").write_text("raise SystemExit('the wrong module')")
+    queue, run = Queue(store), Run(store, "tiny")
+    with (
+        subprocess.Popen([TWINLENS, "worker", "--store", store], cwd=tmp_path) as worker,
+        writing(run) as batch,
+    ):
+        try:
+            job = queue.submit(
+                "tiny", request(kind="discovery", prompt="the cat", layer=0, concept="animals")
+            )
+            dose = {unit.name for unit in run.units() if unit.stage == "dose"}
+
+            def rewrite_until_done():
+                batch.retire(dose)
+                assert all(batch.restore(name) for name in dose)
+                return not queue.get(run, job.id).is_open
+
+            until(rewrite_until_done)
+        finally:
+            worker.terminate()
+    assert queue.get(run, job.id).state == "done" and not queue.has_worker()
+
+
+def test_an_idle_worker_frees_its_model(store):
+    worker, stop = Worker(store), threading.Event()
+    worker.answer(worker.queue.submit("tiny", request(kind="read", prompt="the cat")))
+    assert worker.bench is not None
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(worker.serve, stop, 0)
+        try:
+            until(lambda: worker.bench is None)
+        finally:
+            stop.set()
