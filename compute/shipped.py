@@ -26,12 +26,14 @@ _TRIMMED = {
     ) USING (item_set, item)""",
     "lens_reads": """SELECT * REPLACE (top_tokens[:8] AS top_tokens, top_ids[:8] AS top_ids, top_probs[:8] AS top_probs)
                      FROM lens_reads""",
+    "feature_reads": "SELECT * EXCLUDE (promoted_logits, suppressed_logits) FROM feature_reads",
     "corpus_peaks": "FROM corpus_peaks SEMI JOIN corpus_contexts USING (layer, feature, passage)",
 }
 _LEFT_OUT = [
     f"Whole lens grids are kept for only {GRIDS} items, the first of each set by name; the others have their scored "
     "position.",
     "At a scored position the top 8 tokens are kept, not the top 64. Every rank is kept.",
+    "Of each feature's direction through the lenses, the tokens are kept and their logits are not.",
     "Of the corpus, the aggregates and each feature's strongest contexts are kept.",
     "The fitted lens is not shipped. A live read fits it again from the stored token ids.",
 ]

@@ -10,9 +10,9 @@ from typing import Any
 
 import streamlit as st
 
+from dashboard import READ_ONLY_VARIABLE
 from dashboard.context import current_run, store_root
 from dashboard.marks import escaped
-from dashboard.server import READ_ONLY_VARIABLE
 from store.errors import TwinLensError
 from store.jobs import Job, request, weights_of
 from store.local import missing_weights

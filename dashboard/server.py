@@ -4,12 +4,12 @@ import os
 import socket
 from pathlib import Path
 
+import pandas  # noqa: F401 (Altair imports it on use, and two tabs that do so at once meet half a module)
 from streamlit.web import cli
 
+from dashboard import READ_ONLY_VARIABLE
 from dashboard.palette import BLUE
 from store.errors import TwinLensError
-
-READ_ONLY_VARIABLE = "TWINLENS_READ_ONLY"
 
 _OPTIONS = {
     "server.headless": "true",
@@ -18,6 +18,7 @@ _OPTIONS = {
     # On a public address, the welcome message asks an outside service for this machine's own.
     "logger.hideWelcomeMessage": "true",
     "client.toolbarMode": "viewer",
+    "client.showErrorLinks": "false",
     "runner.magicEnabled": "false",
     "theme.light.primaryColor": BLUE,
     "theme.dark.primaryColor": BLUE,

@@ -4,6 +4,7 @@ The query runs in a process of its own, `guard_process`, since DuckDB can neithe
 its memory limit while it builds one huge value.
 """
 
+import glob
 import json
 import os
 import re
@@ -51,10 +52,11 @@ def guarded_query(reader: Reader, sql: str, limits: Limits) -> Answer:
         raise TwinLensError(f"The query has {len(sql):,} characters. Shorten it to {MAX_QUERY_CHARACTERS:,}.")
     if re.search(r"[\0\ud800-\udfff]", sql):
         raise TwinLensError("The query holds bytes that are not text. Write it in UTF-8.")
+    folders = [str(reader.root.absolute() / folder) for folder in ("tables", "live")]
     request = {
         "sql": sql,
         "views": _definitions(reader, None if _LISTS_VIEWS.search(sql) else names_in(sql)),
-        "folders": [str(reader.root.absolute() / folder) for folder in ("tables", "live")],
+        "folders": [*folders, *map(glob.escape, folders)],  # the views name their files as patterns
         **limits._replace(rows=limits.rows + 1)._asdict(),
     }
     rows = pl.read_ipc_stream(_ask(json.dumps(request), limits.seconds))

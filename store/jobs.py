@@ -70,8 +70,10 @@ class Request(BaseModel):
     """For `discovery`, and for the jobs that start from it."""
     lens: str | None = Field(None, max_length=MAX_TARGET_CHARACTERS)
     """By default the logit lens."""
-    token: str = Field("", max_length=MAX_TARGET_CHARACTERS)
-    """For `lens_edit`, the token whose direction is edited; for `lens_read`, a word to rank."""
+    word: str = Field("", max_length=MAX_TARGET_CHARACTERS)
+    """For `lens_read`: a word or number to rank."""
+    token_id: int = Field(0, ge=0)
+    """For `lens_edit`: the token whose direction is edited."""
     recomputes: str | None = Field(None, pattern="^[0-9a-f]{16}$")
     """The `edit_id` of a stored edit that this repeats. Such a job always runs the model."""
 

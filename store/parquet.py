@@ -33,6 +33,20 @@ def write_files(folder: Path, unit: str, rows: Rows) -> tuple[StoredFile, ...]:
 
 
 def write_file(folder: Path, table: str, path: str, rows: pa.Table) -> StoredFile:
+    # Measured numbers seldom repeat, so they pack better byte by byte than as a dictionary.
+    leaves = {
+        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name: pa.types.is_floating(
+            getattr(field.type, "value_type", field.type)
+        )
+        for field in rows.schema
+    }
     with replacing(folder / table / path) as scratch:
-        pq.write_table(rows, scratch, compression="zstd", row_group_size=_ROW_GROUP)
+        pq.write_table(
+            rows,
+            scratch,
+            compression="zstd",
+            row_group_size=_ROW_GROUP,
+            use_dictionary=[name for name, measured in leaves.items() if not measured],
+            use_byte_stream_split=[name for name, measured in leaves.items() if measured],
+        )
     return StoredFile(table=table, path=path, rows=len(rows), sha256=file_sha256(folder / table / path))

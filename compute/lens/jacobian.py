@@ -36,7 +36,7 @@ def choose_method(lm: LanguageModel, ids: Ids, target: int, skip: int) -> Method
         expected = autograd_rows(lm, ids, target, skip, rows, batch)
         try:
             error = relative_error(fast_rows(lm, ids, target, skip, rows, len(rows), batch), expected)
-        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError) as failure:
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as failure:
             # Modules with the familiar names may be wired in any way.
             reason = f"the fast path failed on its blocks with {type(failure).__name__}"
         else:

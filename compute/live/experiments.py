@@ -61,6 +61,14 @@ class _Asked:
             _NO_TARGET
         ]
         ids = self._encode(request.prompt, max(len(each.ids) for each in (target, *others)))
+        if request.concept is not None:
+            known = self.lab.reader.query("SELECT DISTINCT concept FROM contrast_prompts ORDER BY ALL")[
+                "concept"
+            ]
+            if request.concept not in known:
+                raise TwinLensError(
+                    f"This run has no concept {shown(request.concept)}. Choose from {', '.join(known)}."
+                )
         return Case(LIVE_TASK, request.concept, request.prompt, ids, target, tuple(others))
 
     @cached_property
@@ -164,18 +172,18 @@ def _discovery(asked: _Asked) -> Rows:
 def _lens_read(asked: _Asked) -> Rows:
     case = asked.case
     return read_prompt(
-        asked.lab.lm, asked.lenses, case.prompt, case.ids, asked.position, [asked.request.token]
+        asked.lab.lm, asked.lenses, case.prompt, case.ids, asked.position, [asked.request.word]
     )
 
 
 def _lens_edit(asked: _Asked) -> Rows:
     lab, request = asked.lab, asked.request
     lab.setup.source.check_layer(asked.layer)
-    if len(tokens := lab.setup.source.encode_target(request.token)) != 1:
+    if request.token_id >= lab.lm.vocab_size:
         raise TwinLensError(
-            f"A lens direction belongs to one token, and {shown(request.token)} has {len(tokens)}. Choose another."
+            f"There is no token {request.token_id}. Choose from 0 to {lab.lm.vocab_size - 1}."
         )
-    site = (asked.lenses, request.lens or LOGIT_LENS, asked.layer, asked.position, tokens)
+    site = (asked.lenses, request.lens or LOGIT_LENS, asked.layer, asked.position, [request.token_id])
     edit = lens_edit(lab, asked.case, *site, request.mode, request.coefficient)
     return asked.scored([edit.with_isotropic(request.controls, lab.study.seed)])
 

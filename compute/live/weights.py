@@ -43,7 +43,8 @@ class StoredSetup(Setup):
         model = manifest.study["model"]
         # A GPU's number means nothing on a worker's machine.
         model = model | {"device": "cpu" if model["device"] == "cpu" else "auto"}
-        super().__init__(Study.model_validate(manifest.study | {"model": model}))
+        # Lenses are found through the provenance.
+        super().__init__(Study.model_validate(manifest.study | {"model": model, "lens": [], "readout": None}))
 
     @cached_property
     def source(self) -> ModelSource:

@@ -41,7 +41,7 @@ def restore(job: Job | None) -> None:
         if asked and asked.mode == "inject" and asked.coefficient is not None
         else 5.0,
         "greedy_text": asked.greedy_text if asked and asked.kind == "edit" else True,
-        "word": asked.token if asked else "",
+        "word": asked.word if asked else "",
     }
     if asked and asked.concept:
         initial["for_concept"] = asked.concept

@@ -104,7 +104,7 @@ def offer_lens(prompt: str) -> None:
         absent = (
             name is not None and "source" not in entries[name] and not lens_file(current_run(), entries[name])
         )
-        given = {"lens": name, "token": word}
+        given = {"lens": name, "word": word}
         first.button(
             "Read through the lens", on_click=ask, args=("lens_read", prompt), kwargs=given, disabled=absent
         )

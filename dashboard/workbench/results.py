@@ -142,10 +142,14 @@ def _lens_steps(reader: Reader, asked: Request) -> Steps:
     if asked.kind != "lens_read":
         return {"read the prompt through the lens": ("lens_read", {"lens": asked.lens})}
     cell = {"layer": st.session_state["block"], "position": st.session_state["cell_position"]}
-    sql = "SELECT top_tokens FROM lens_grid WHERE lens = $lens AND layer = $layer AND position = $position"
-    tokens = (
-        query(sql, reader, lens=asked.lens or LOGIT_LENS, **cell).item().unique(maintain_order=True).to_list()
+    sql = """SELECT unnest(top_ids), unnest(top_tokens) FROM lens_grid
+             WHERE lens = $lens AND layer = $layer AND position = $position"""
+    tokens = dict(query(sql, reader, lens=asked.lens or LOGIT_LENS, **cell).rows())
+    token = st.selectbox(
+        "A token of the chosen cell",
+        list(tokens),
+        format_func=lambda i: f"{visible(tokens[i])} ({i})",
+        width=240,
     )
-    token = st.selectbox("A token of the chosen cell", tokens, format_func=visible, width=240)
-    given = cell | {"lens": asked.lens, "token": token}
+    given = cell | {"lens": asked.lens, "token_id": token}
     return {f"{mode} its direction": ("lens_edit", given | {"mode": mode}) for mode in ("ablate", "inject")}

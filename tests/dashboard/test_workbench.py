@@ -68,11 +68,11 @@ def test_every_experiment_is_one_click(bench, store):
         "Scale": "Edits against random directions",
         "Inject": "Edits against random directions",
         "Dose": "Dose response",
-        "Preference": "Preference between targets",
+        "Preference": "The target against its alternatives",
         "Cross-target profile": "Feature by target",
         "Sets": "The most active features together",
-        "Next: non-additivity": "Together against one by one",
-        "Next: geometry": "Decoder geometry",
+        "Next: non-additivity": "Alone and together",
+        "Next: geometry": "Cosines of the decoder directions",
     }.items():
         assert title in shown(bench, label)
         assert len(bench.dataframe), label

@@ -61,7 +61,8 @@ def test_similarity_of_codes():
 
 def test_paraphrases_stay_in_their_pair_and_unrelated_prompts_leave_the_concept(tiny_store):
     pairs = Reader(tiny_store).query(
-        """SELECT kind, s.concept = p.concept AS same_concept, bool_and(s.pair_id = p.pair_id) AS same_pair, count(*) AS n
+        """SELECT kind, s.concept = p.concept AS same_concept, bool_and(s.pair_id = p.pair_id) AS same_pair,
+                  count(*) AS n
            FROM pair_similarity s JOIN prompts p ON p.prompt_id = other_prompt_id
            WHERE layer = 0 AND pooling = 'profile' GROUP BY ALL ORDER BY kind"""
     )

@@ -139,8 +139,8 @@ def test_an_inactive_feature_is_told_where_it_fires(store, cli):
         ({"controls": 200}, "less than or equal to 199"),
         ({"path": "/etc"}, "not allowed"),
         ({"kind": "screen", "features": [], "concept": "nothing", "controls": 1}, "nothing"),
-        ({"kind": "lens_edit", "features": [], "token": "two words"}, "one token"),
-        ({"kind": "lens_edit", "features": [], "token": "a", "layer": 9}, "out of range"),
+        ({"kind": "lens_edit", "features": [], "token_id": 999}, "no token 999"),
+        ({"kind": "lens_edit", "features": [], "layer": 9}, "out of range"),
         ({"kind": "lens_read", "features": [], "targets": [], "lens": "../x"}, "has no lens"),
     ],
 )
@@ -186,12 +186,12 @@ def test_other_weights_than_the_runs_are_refused(store):
 
 def test_a_missing_lens_is_fitted_again_and_then_reads_as_before(store, answer):
     sql = "SELECT lens, rank FROM lens_ranks WHERE concept = 'cat' AND rank_kind = 'exact' ORDER BY lens"
-    before = answer(kind="lens_read", lens="own", token="cat").query(sql)
+    before = answer(kind="lens_read", lens="own", word="cat").query(sql)
     next(Run(store, "tiny").weights.glob("lens-*.pt")).unlink()
     with pytest.raises(TwinLensError, match="not in this store"):
-        answer(kind="lens_read", lens="own", token="cat", position=4)
+        answer(kind="lens_read", lens="own", word="cat", position=4)
     answer(kind="lens_fit", lens="own")
-    assert len(before) == 2 and answer(kind="lens_read", lens="own", token="cat", position=4).query(
+    assert len(before) == 2 and answer(kind="lens_read", lens="own", word="cat", position=4).query(
         sql
     ).equals(before)
     assert twinlens.open(store).sql("SELECT count(DISTINCT job) FROM live_lens_ranks").item() == 2
