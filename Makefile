@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 STORE ?= twinlens-store
 PORT ?= 8501
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
 
-.PHONY: run demo test lint test-saelens bench shipped-results
+.PHONY: run demo test lint test-saelens bench bench-scale acceptance shipped-results
 
 # The dashboard opens once the causal test is done, and the other stages run on behind it.
 run: $(VENV)/.compute
@@ -24,7 +25,7 @@ shipped-results: $(VENV)/.compute
 	$(BIN)/python -m compute.shipped $(STORE)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,9 +38,28 @@ test-saelens: $(VENV)/.dev
 	$(INSTALL) sae-lens==6.54.12
 	$(BIN)/pytest tests/compute/sae -k saelens
 
-bench: $(VENV)/.compute
-	$(BIN)/python -m benchmarks.edits
-	$(BIN)/python -m benchmarks.lens_fit
+bench: $(VENV)/.compute $(PEERS)/.peers
+	$(BIN)/python -m benchmarks.edits --controls 8
+	$(BIN)/python -m benchmarks.edits --controls 128
+	$(BIN)/python -m benchmarks.lens_fit --tokens 64
+	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
+
+bench-scale: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.live
+	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.streamed_fit
+	$(BIN)/python -m benchmarks.big_store
+
+# The documented commands on the real model, and a hundred kills.
+acceptance: $(VENV)/.dev
+	$(BIN)/pytest tests/acceptance --full --numprocesses 0 --capture no
+
+$(PEERS)/.peers:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet torch==2.13.0
+	$(PEERS)/bin/pip install --quiet transformer-lens==3.9.0
+	touch $@
 
 $(VENV)/.base: pyproject.toml requirements.txt
 	$(PYTHON) -m venv $(VENV)

@@ -1,68 +1,41 @@
-"""The edit engine's fast path against full batched passes with a hook, timed in turns in one run.
+"""The edit engine's fast path against full batched passes with a hook, on the example's causal test.
 
-python -m benchmarks.edits [--model M] [--controls N] [--repeats N]
+python -m benchmarks.edits [--controls N] [--turns N]
 
-Each of the example's tasks is edited at its final and at its middle token, with two edits, their controls and
-the zero row at each. Tasks take turns over three layers. No delta is zero, so neither path can skip a row.
+Both paths get the same rows: the selected features' ablations and doublings under both policies, with their
+controls. The unbatched pass that measures drift is no part of either, and is timed apart.
 """
 
 import argparse
-import statistics
 import sys
-import time
+import tempfile
+from pathlib import Path
 
-import numpy as np
-import torch
+from benchmarks.engines import compare
+from benchmarks.measure import machine
+from compute.edits import by_site
+from compute.experiments.causal import causal_edits
+from compute.lab import Lab
+from compute.setup import Setup
+from compute.shipped import install_demo
+from compute.study import load_study
+from store.reader import Reader
 
-from compute.builtin import DATA
-from compute.inputs.tasks import read_tasks
-from compute.model.engine import Batch, Engine
-from compute.model.language_model import LanguageModel
-from compute.model.source import ModelSource
-
-DEPTHS = (4 / 30, 15 / 30, 27 / 30)
-"""The example's layers, as shares of the model's depth."""
 TOLERANCE = 1e-4
-
-
-def example_batches(lm: LanguageModel, controls: int) -> list[Batch]:
-    generator, batches = torch.Generator().manual_seed(0), []
-    for index, task in enumerate(read_tasks(DATA / "example" / "tasks.csv")):
-        ids, target = lm.source.encode(task.prompt, False), lm.source.encode_target(task.target)
-        layer = round(DEPTHS[index % len(DEPTHS)] * lm.n_layers)
-        for position in (len(ids) - 1, len(ids) // 2):
-            deltas = torch.randn(2 * (1 + controls), lm.d_model, generator=generator)
-            batches.append(Batch(ids, layer, position, deltas, (target,)))
-    return batches
-
-
-def timed(engine: Engine, batches: list[Batch]) -> tuple[float, np.ndarray]:
-    began = time.perf_counter()
-    effects = np.array([scores.effect for [scores] in engine.score(batches)])
-    return time.perf_counter() - began, effects
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--controls", type=int, default=8)
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=3)
     args = parser.parse_args()
-    lm = LanguageModel.load(ModelSource(args.model))
-    batches = example_batches(lm, args.controls)
-    print(f"{args.model}, {lm.device}, {torch.get_num_threads()} threads, {args.controls} controls")
-    ratios = []
-    for _ in range(args.repeats):
-        # New engines each time, so that both pay for the unbatched passes that measure drift.
-        (fast, ours), (plain, theirs) = (timed(Engine(lm, fast), batches) for fast in (True, False))
-        error = np.abs(ours - theirs).max()
-        ratios.append(plain / fast)
-        print(
-            f"fast {fast:.1f} s, full passes {plain:.1f} s, {ratios[-1]:.2f}x, largest difference {error:.1e} nats"
-        )
-        if not error <= TOLERANCE:
-            sys.exit("The two paths disagree.")
-    print(f"median ratio {statistics.median(ratios):.2f}x")
+    with tempfile.TemporaryDirectory() as folder:
+        install_demo(Path(folder))
+        lab = Lab(Setup(load_study("example")), Reader(Path(folder), "demo"))
+        batches = [batch for batch, _ in by_site(causal_edits(lab, lab.setup.cases, args.controls))]
+    print(f"Edits with {args.controls} controls: {machine(lab.lm)}")
+    if not compare(lab.lm, batches, args.turns) <= TOLERANCE:
+        sys.exit("The two paths disagree.")
 
 
 if __name__ == "__main__":

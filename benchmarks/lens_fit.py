@@ -1,21 +1,32 @@
-"""One prompt's whole Jacobian: the fast path against plain batched autograd at its best batch size.
+"""One prompt's whole Jacobian: the fast path against a baseline at its best batch size.
 
-python -m benchmarks.lens_fit [--model M] [--tokens N] [--dtype D] [--target-layer N]
+python -m benchmarks.lens_fit [--peer PYTHON] [--model M] [--tokens N] [--dtype D] [--turns N]
+
+The baseline is our plain batched autograd or, with --peer, the TransformerLens of that interpreter.
 """
 
 import argparse
-import resource
+import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from benchmarks.measure import machine, report, timed
 from compute.lens.autograd import autograd_rows
+from compute.lens.cost import flops, flops_per_second
+from compute.lens.fast import fast_rows
 from compute.lens.jacobian import TOLERANCE, choose_method, prompt_jacobian, relative_error
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids, ModelSource
+
+Baseline = Callable[[], tuple[Ids, float, Tensor]]
+"""One fit: the ids that it read, its seconds and its Jacobian."""
 
 SKIP = 16
 TEXT = (
@@ -23,12 +34,6 @@ TEXT = (
     "once lined its banks, and barges carried grain, timber and salt between the market towns until the "
     "railway came. "
 )
-
-
-def timed(work: Callable[[], Tensor]) -> tuple[Tensor, float]:
-    """Both paths return on the CPU, so a GPU has finished when they do."""
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
 
 
 def seconds_per_row(lm: LanguageModel, ids: Ids, target: int, batch: int) -> float:
@@ -60,41 +65,83 @@ def best_batch(lm: LanguageModel, ids: Ids, target: int) -> int:
     return min(costs, key=costs.__getitem__)
 
 
-def peak_gigabytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 1e9
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+def plain(lm: LanguageModel, ids: Ids) -> Baseline:
+    target = lm.n_layers - 1
+    batch = best_batch(lm, ids, target)
+
+    def fit() -> tuple[Ids, float, Tensor]:
+        jacobian, seconds = timed(lambda: autograd_rows(lm, ids, target, SKIP, range(lm.d_model), batch))
+        return ids, seconds, jacobian
+
+    return fit
+
+
+@contextmanager
+def peer(args: argparse.Namespace) -> Iterator[Baseline]:
+    script = Path(__file__).with_name("transformer_lens_fit.py")
+    settings = (args.model, args.dtype, torch.get_num_threads(), args.tokens, SKIP, TEXT * args.tokens)
+    command = [args.peer, "-P", script, *map(str, settings)]
+    with (
+        tempfile.NamedTemporaryFile() as file,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process,
+    ):
+
+        def fit() -> tuple[Ids, float, Tensor]:
+            print(file.name, file=process.stdin, flush=True)
+            if "done\n" not in process.stdout:
+                sys.exit("The peer stopped.")
+            ids, seconds, jacobian = torch.load(file.name)
+            return tuple(ids), seconds, jacobian
+
+        yield fit
+
+
+def compare(lm: LanguageModel, baseline: Baseline, turns: int) -> float:
+    """Print the comparison, and return the largest relative error of a block."""
+    target, ours, theirs, error = lm.n_layers - 1, [], [], 0.0
+    for _ in range(turns):
+        ids, slow, expected = baseline()
+        method, check = timed(lambda ids=ids: choose_method(lm, ids, target, SKIP))
+        if method.notice:
+            sys.exit(method.notice)
+        found, seconds = timed(lambda ids=ids, method=method: prompt_jacobian(lm, ids, target, SKIP, method))
+        ours, theirs, error = [*ours, seconds], [*theirs, slow], max(error, relative_error(found, expected))
+    print(f"the check against autograd, once a fit, takes {check:.1f} s")
+    report(lm, ours, theirs, error, flops(lm, [len(ids)], target, SKIP, lm.d_model))
+    return error
+
+
+def half_precision_errors(lm: LanguageModel, ids: Ids) -> None:
+    """On a few rows and a short prompt, since a CPU may only emulate the dtype."""
+    site = (ids[: SKIP + 9], lm.n_layers - 1, SKIP, range(0, lm.d_model, lm.d_model // 4))
+    exact = autograd_rows(LanguageModel.load(lm.source), *site, 4)
+    ours, theirs = (
+        relative_error(rows, exact) for rows in (fast_rows(lm, *site, 4, 4), autograd_rows(lm, *site, 4))
     )
+    print(f"error against fp32 autograd: ours {ours:.1e}, autograd in the same dtype {theirs:.1e}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", metavar="PYTHON")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
-    parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--dtype", default="float32")
-    parser.add_argument("--target-layer", type=int, help="by default the last block")
+    parser.add_argument("--turns", type=int, default=2)
     args = parser.parse_args()
-    lm = LanguageModel.load(ModelSource(args.model), args.dtype)
+    lm = LanguageModel.load(ModelSource(args.model), args.dtype, "cpu")
     ids = lm.source.encode(TEXT * args.tokens, bos=False)[: args.tokens]
-    target = args.target_layer or lm.n_layers - 1
-    print(f"{args.model}, {args.dtype}, {len(ids)} tokens, {lm.device}, {torch.get_num_threads()} threads")
-
-    began = time.perf_counter()
-    method = choose_method(lm, ids, target, SKIP)
-    if method.notice:
-        sys.exit(method.notice)
-    print(f"check against autograd, once a fit: {time.perf_counter() - began:.1f} s")
-    ours, fast = timed(lambda: prompt_jacobian(lm, ids, target, SKIP, method))
-    print(f"fast path: {fast:.1f} s, peak memory {peak_gigabytes(lm.device):.2f} GB", flush=True)
-
-    batch = best_batch(lm, ids, target)
-    plain, slow = timed(lambda: autograd_rows(lm, ids, target, SKIP, range(lm.d_model), batch))
-    print(f"autograd, batch {batch}: {slow:.1f} s, peak memory of the run {peak_gigabytes(lm.device):.2f} GB")
-    error = relative_error(ours, plain)
-    print(f"ratio {slow / fast:.2f}x, largest relative error of a block {error:.1e}")
-    if not error <= TOLERANCE[lm.dtype]:
-        sys.exit("The two paths disagree.")
+    print(
+        f"Lens fit on {len(ids)} tokens against {'TransformerLens' if args.peer else 'autograd'}: {machine(lm)}"
+    )
+    if lm.dtype != torch.float32:
+        half_precision_errors(lm, ids)
+        if flops_per_second(lm.device, lm.dtype) < flops_per_second(lm.device, torch.float32):
+            print(f"This CPU has no {args.dtype} units, so the fit is not timed.")
+            return
+    with peer(args) if args.peer else nullcontext(plain(lm, ids)) as baseline:
+        if not compare(lm, baseline, args.turns) <= TOLERANCE[lm.dtype]:
+            sys.exit("The two paths disagree.")
 
 
 if __name__ == "__main__":

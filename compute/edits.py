@@ -125,22 +125,28 @@ def feature_edit(
 
 def score_edits(lab: Lab, edits: Sequence[Edit]) -> list[dict[str, Any]]:
     """Rows of `effects`: for each edit and target, its reference, itself and its controls."""
-    sites: dict[tuple[Any, ...], list[Edit]] = defaultdict(list)
+    sites = by_site(edits)
+    rows: list[dict[str, Any]] = []
+    for (_, places), scored in zip(sites, lab.engine.score([batch for batch, _ in sites]), strict=True):
+        for edit, own in places.items():
+            for target, scores in zip(edit.targets, scored, strict=True):
+                rows += _rows(lab, edit, target, scores, [0, *own])
+    return rows
+
+
+def by_site(edits: Sequence[Edit]) -> list[tuple[Batch, dict[Edit, list[int]]]]:
+    """One batch for each token that is edited, with the places of each edit's rows in its scores."""
+    groups: dict[tuple[Any, ...], list[Edit]] = defaultdict(list)
     for edit in edits:
-        sites[edit.case.ids, edit.layer, edit.position, tuple(t.ids for t in edit.targets)].append(edit)
-    batches, places = [], []
-    for (ids, layer, position, targets), group in sites.items():
+        groups[edit.case.ids, edit.layer, edit.position, tuple(t.ids for t in edit.targets)].append(edit)
+    sites = []
+    for (ids, layer, position, targets), group in groups.items():
         deltas = [edit.deltas() for edit in group]
         # Two policies often pick the same token, and so list the same deltas.
         distinct, place = torch.cat(deltas).unique(dim=0, return_inverse=True)
-        batches.append(Batch(ids, layer, position, distinct, targets))
-        places.append((1 + place).split([len(part) for part in deltas]))
-    rows: list[dict[str, Any]] = []
-    for group, place, scored in zip(sites.values(), places, lab.engine.score(batches), strict=True):
-        for edit, own in zip(group, place, strict=True):
-            for target, scores in zip(edit.targets, scored, strict=True):
-                rows += _rows(lab, edit, target, scores, [0, *own.tolist()])
-    return rows
+        places = (own.tolist() for own in (1 + place).split([len(part) for part in deltas]))
+        sites.append((Batch(ids, layer, position, distinct, targets), dict(zip(group, places, strict=True))))
+    return sites
 
 
 def _rows(

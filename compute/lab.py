@@ -9,6 +9,7 @@ from torch import Tensor
 
 from compute.lens.declared import GivenLens
 from compute.lens.files import load_lens
+from compute.lens.jacobian import Jacobians
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals, capture, sink_mask
 from compute.model.engine import Engine
@@ -76,6 +77,10 @@ class Lab:
         return {layer: file.load(self.lm.device) for layer, file in self.setup.dictionaries.items()}
 
     @property
+    def jacobians(self) -> Jacobians:
+        return Jacobians(self.lm)
+
+    @property
     def run(self) -> Run:
         return Run(self.reader.root, str(self.reader.run))
 
@@ -112,5 +117,6 @@ class Lab:
         device = self.lm.device
         return {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "tf32": str(device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32).lower(),
             **{package: version(package) for package in ("twinlens", "torch", "transformers")},
         }

@@ -67,8 +67,9 @@ def unit_name(step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model
     return stable_hash(step.name, step.version, inputs, model, [sorted(units[n]) for n in step.needs])[:24]
 
 
-def name_units(planned: Sequence[Planned], model: Any) -> dict[str, list[str]]:
+def name_units(planned: Sequence[Planned], setup: "Setup") -> dict[str, list[str]]:
     """Each stage's unit names, in the order of its work."""
+    model = (setup.source.identity, setup.study.model.dtype)
     units: dict[str, list[str]] = {}
     for entry in planned:
         used = model if isinstance(entry.step, Stage) and entry.step.uses_model else None

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-import torch
-from transformers import AutoModelForCausalLM
-
-from compute.model.language_model import DTYPES
+from compute.model.language_model import LanguageModel, resolve_device
 from compute.plan import Planned, plan
 from compute.setup import Setup
 from compute.stages import Stage
@@ -16,6 +13,7 @@ _WORKING_BYTES = 1.5e9
 
 
 def preview(study: Study) -> Iterator[str]:
+    resolve_device(study.model.device)
     setup = Setup(study)
     planned = plan(setup)
     for entry in planned:
@@ -44,9 +42,7 @@ def _work(planned: Sequence[Planned]) -> Iterator[str]:
 
 
 def _memory(setup: Setup) -> str:
-    with torch.device("meta"):
-        shell = AutoModelForCausalLM.from_config(setup.source.config)
-    model = sum(p.numel() for p in shell.parameters()) * DTYPES[setup.study.model.dtype].itemsize
+    model = LanguageModel.shell(setup.source, setup.study.model.dtype).resident_bytes
     dictionaries = sum(2 * file.width * file.d_model * 4 for file in setup.dictionaries.values())
     lenses = len(setup.lenses) * (setup.source.n_layers - 1) * setup.source.d_model**2 * 2
     total = model + dictionaries + lenses + _WORKING_BYTES

@@ -1,57 +1,66 @@
 """Running a study: plan, retire what no longer belongs, then do each unit that is not finished."""
 
 import shutil
-import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from compute import plan as planning
 from compute.lab import Lab
-from compute.lens.declared import GivenLens
 from compute.live.weights import keep_weights
+from compute.model.language_model import resolve_device
 from compute.progress import SILENT, Progress
 from compute.setup import Setup
 from compute.stages import Stage
 from compute.study import Study
-from compute.summaries import analysis_environment
+from compute.workplace import Workplace
 from store.errors import TwinLensError
 from store.reader import Reader
 from store.runs import Manifest, Run, Unit
 from store.writer import Writer, writing
 
 
-def run_study(study: Study, root: Path, only: str | None = None, progress: Progress = SILENT) -> int:
-    """Bring the run up to date with the study. Returns the number of units that were computed."""
-    run = Run(root, study.name)
+def run_study(
+    study: Study, root: Path, only: str | None = None, progress: Progress = SILENT, ray: str | None = None
+) -> int:
+    """Bring the run up to date with the study, here or on a Ray cluster. Returns how many units were computed."""
+    run = Run(root.absolute(), study.name)
     if run.exists() and run.manifest().origin != "study":
         raise TwinLensError(
             f"Run {run.name!r} in {root} was imported, and running this study would replace it. "
             f"Give the study another name, or remove the run with `twinlens rm {run.name}`."
         )
+    if ray is None:
+        resolve_device(study.model.device)
     setup = Setup(study)
     planned = planning.plan(setup)
     chosen = planned if only is None else planning.only(planned, only)
-    units = planning.name_units(planned, (setup.source.identity, study.model.dtype))
+    units = planning.name_units(planned, setup)
     wanted = {name for names in units.values() for name in names}
-    lab = Lab(setup, Reader(root, run.name), progress)
-    if not run.exists() or not {unit.name for unit in run.units()} >= wanted:
-        # Weights that do not load must leave the store as it was.
-        _ = (
-            lab.dictionaries,
-            [each.lens for each in setup.lenses.values() if isinstance(each, GivenLens)],
-            lab.lm,
-        )
+    with _workplace(setup, run, progress, ray, wanted) as workplace:
+        if ray or not run.exists() or not {unit.name for unit in run.units()} >= wanted:
+            workplace.load()  # weights that do not load must leave the store as it was
+        with writing(run) as writer:
+            writer.retire(writer.units.keys() - wanted)
+            _forget_lost(planned, chosen, units, workplace.lab, writer)
+            keep_weights(run, setup)
+            writer.set_manifest(_manifest(run, setup, units))
+            computed = sum(_run_stage(entry, units[entry.step.name], workplace, writer) for entry in chosen)
+            writer.compact()
+            return computed
 
-    with writing(run) as writer:
-        writer.retire(writer.units.keys() - wanted)
-        _forget_lost(planned, chosen, units, lab, writer)
-        keep_weights(run, setup)
-        writer.set_manifest(_manifest(run, setup, units))
-        computed = sum(_run_stage(entry, units[entry.step.name], lab, writer, progress) for entry in chosen)
-        writer.compact()
-        return computed
+
+def _workplace(
+    setup: Setup, run: Run, progress: Progress, ray: str | None, names: set[str]
+) -> AbstractContextManager[Workplace]:
+    reader = Reader(run.root, run.name)
+    if ray is None:
+        return nullcontext(Workplace(Lab(setup, reader, progress)))
+    from compute.cluster import cluster_at
+
+    return cluster_at(ray, setup, reader, progress, list(names))
 
 
 def _forget_lost(
@@ -81,20 +90,22 @@ def _forget_lost(
                     shutil.rmtree(receipt.parent)
 
 
-def _run_stage(
-    entry: planning.Planned, names: Sequence[str], lab: Lab, writer: Writer, progress: Progress
-) -> int:
+def _run_stage(entry: planning.Planned, names: Sequence[str], workplace: Workplace, writer: Writer) -> int:
     named = dict(zip(names, entry.work, strict=True))
-    pending = [name for name in named if name not in writer.units and not writer.restore(name)]
-    if isinstance(entry.step, Stage) and entry.step.reports_progress:
-        progress = SILENT
-    if pending:
-        progress.start(entry.step.name, len(pending))
-    for name in pending:
-        began = time.perf_counter()
-        rows = named[name].run(lab)
-        environment = lab.environment() if isinstance(entry.step, Stage) else analysis_environment()
-        writer.add(name, entry.step.name, rows, time.perf_counter() - began, environment)
+    pending = {
+        name: work for name, work in named.items() if name not in writer.units and not writer.restore(name)
+    }
+    if not pending:
+        return 0
+    silent = isinstance(entry.step, Stage) and entry.step.shares_its_own_work
+    progress = SILENT if silent else workplace.lab.progress
+    progress.start(entry.step.name, len(pending))
+    for name in workplace.do(entry.step, pending):
+        if not writer.restore(name):
+            raise TwinLensError(
+                f"A finished unit is missing from {writer.run.cache}. On a cluster, put the store on a file system "
+                "that all nodes mount at that path. Then run the same command again."
+            )
         progress.advance()
     return len(pending)
 

@@ -13,7 +13,6 @@ from compute.inputs.remote import fetched, is_url
 from compute.inputs.tasks import Task, read_tasks
 from compute.lens.declared import FittedLens, GivenLens, declare
 from compute.lens.item_sets import ItemSets, read_item_sets
-from compute.model.language_model import resolve_device
 from compute.model.source import Ids, ModelSource
 from compute.sae.file import DictionaryFile
 from compute.sae.source import find_dictionary
@@ -34,7 +33,6 @@ class Setup:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.input_hashes: dict[str, str] = {}
-        resolve_device(study.model.device)
 
     def input_file(self, written: str, sha256: str | None = None) -> Path:
         """The path of a file that the study names, downloaded if need be. Its hash goes into the provenance."""

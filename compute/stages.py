@@ -51,8 +51,8 @@ class Stage(Step):
     preview: Callable[["Setup"], Iterable[str]] | None = None
     """Lines for `check`, such as the token ids that the stage will submit."""
     uses_model: bool = True
-    reports_progress: bool = False
-    """Its units are long, and tell `Lab.progress` of their own steps."""
+    shares_its_own_work: bool = False
+    """Its units are long: they tell `Lab.progress` of their steps, and on a cluster spread those themselves."""
     priority: int = 50
     """Among stages that are ready, the lowest runs first."""
 

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from dashboard.context import choose_run
+from dashboard.context import choose_run, current_run
 from dashboard.marks import escaped
 from store.errors import TwinLensError
 
@@ -33,9 +33,17 @@ pages = {
     section: [st.Page(f"app_pages/{name}.py", title=title) for name, title in titles.items()]
     for section, titles in SECTIONS.items()
 }
-page = st.navigation(pages, expanded=True)
+# The links are drawn by hand so that the run's selector can stand above them.
+page = st.navigation(pages, position="hidden")
 try:
     if choose_run():
+        with st.sidebar.container(gap=None):
+            for section, members in pages.items():
+                st.space("small")
+                st.caption(section)
+                st.space("small")
+                for member in members:
+                    st.page_link(member, query_params={"run": current_run().name})
         page.run()
 except TwinLensError as error:
     st.error(escaped(str(error)))

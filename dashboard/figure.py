@@ -54,6 +54,6 @@ def number_style(values: pl.Series) -> str:
     """A printf format with enough digits for the column's typical size, so that a small effect is not zero."""
     sizes = values.abs().filter(values != 0)
     typical, least = sizes.median(), sizes.min()
-    if not (isinstance(typical, float) and isinstance(least, float)) or (typical >= 0.1 and least >= 0.001):
+    if not (isinstance(typical, float) and isinstance(least, float)) or (typical >= 0.1 and least >= 0.01):
         return "%.3f"
-    return "%.4f" if least >= 0.0001 else "%.3g"
+    return "%.4f" if least >= 0.001 else "%.3g"

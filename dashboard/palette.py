@@ -12,11 +12,16 @@ SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION)
 SEQUENTIAL: Final = "blues"
 DIVERGING: Final = "blueorange"
 
+_LEGEND_CHARACTERS = 85
+"""What fits on one line beside long row labels."""
+
 
 def coloured(field: str, colours: Mapping[str, str]) -> alt.Color:
     """A fixed colour for each value of a field, with the legend above the chart."""
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
-    return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(orient="top", title=None, labelLimit=0))
+    columns = 0 if sum(len(name) + 5 for name in colours) <= _LEGEND_CHARACTERS else 2
+    legend = alt.Legend(orient="top", title=None, labelLimit=0, columns=columns, symbolOpacity=1)
+    return alt.Color(f"{field}:N", scale=scale, legend=legend)
 
 
 def guide(x: float | None = None, y: float | None = None) -> alt.Chart:

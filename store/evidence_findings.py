@@ -1,6 +1,7 @@
 """Verdicts, baselines and the dictionary screen in plain sentences. Each takes the rows of one view."""
 
 from statistics import median
+from typing import Any
 
 import polars as pl
 
@@ -24,6 +25,12 @@ _BASELINE_WORDS = {
 }
 
 
+def _named(row: dict[str, Any]) -> str:
+    """A verdict that claims something stands beside the number of tasks that it rests on."""
+    claims = row["verdict"] in ("supports", "opposes")
+    return row["concept"] + f" on {row['n_active']} of {row['n_tasks']} tasks" * claims
+
+
 def verdicts_say(rows: pl.DataFrame, subject: str = "The best-predicting feature") -> str:
     """Rows of `verdicts`, one a concept."""
     groups = [(words, rows.filter(verdict=verdict), "") for verdict, words in _VERDICT_WORDS.items()]
@@ -32,7 +39,7 @@ def verdicts_say(rows: pl.DataFrame, subject: str = "The best-predicting feature
         for reason, words in _UNTESTED_WORDS.items()
     ]
     clauses = [
-        f"{words} for {len(part)} of {len(rows)} concepts ({listed(part['concept'])})"
+        f"{words} for {len(part)} of {len(rows)} concepts ({listed(map(_named, part.to_dicts()))})"
         + why.format(needed=part["controls_needed"].max())
         for words, part, why in groups
         if len(part)

@@ -9,6 +9,11 @@ LOWEST_RANK = 100
 _EDITS = "FROM effects WHERE experiment = 'causal' AND own_target"
 
 
+def warnings(reader: Reader) -> list[str]:
+    checks = (poor_dictionaries, silent_features, unlikely_targets, effects_within_drift)
+    return [text for check in checks for text in check(reader)]
+
+
 def poor_dictionaries(reader: Reader) -> list[str]:
     rows = reader.records("FROM layer_metrics WHERE variance_explained < ? ORDER BY layer", [LEAST_VARIANCE])
     shares = listed(f"{row['variance_explained']:.0%} at layer {row['layer']}" for row in rows)

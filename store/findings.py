@@ -61,13 +61,7 @@ def findings(reader: Reader) -> list[str]:
 
 def warnings(reader: Reader) -> list[str]:
     """What to check before concluding anything from one run."""
-    return [
-        *feature_warnings.poor_dictionaries(reader),
-        *feature_warnings.silent_features(reader),
-        *feature_warnings.unlikely_targets(reader),
-        *feature_warnings.effects_within_drift(reader),
-        *lens_findings.warnings(reader),
-    ]
+    return [*feature_warnings.warnings(reader), *lens_findings.warnings(reader)]
 
 
 def _headlines(reader: Reader) -> list[dict[str, Any]]:

@@ -42,7 +42,7 @@ def _fault(path: Path, file: StoredFile) -> str | None:
         return "is missing"
     if file_sha256(path) != file.sha256:
         return "does not match its checksum"
-    if tables()[file.table].by_layer != file.path.startswith("layer="):
+    if tables()[file.table].by_layer != (file.layer is not None):
         return "is not in the folder that its table declares"
     try:
         rows = pq.read_metadata(path).num_rows

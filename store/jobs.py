@@ -21,7 +21,7 @@ MAX_ATTEMPTS = 2
 
 LIVE_TASK, OTHER_TASK = "live", "live_other"
 """The `task` and `text_id` under which a job's prompt is stored, and the one that it is compared with."""
-CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection", "paraphrases"}
+CONCEPT_STAGES = {"prompts", "contrast_batch", "activations", "selection", "paraphrases", "token_peaks"}
 """The parent's rows that a live job builds on."""
 
 Kind = Literal[

@@ -1,9 +1,11 @@
 """Reading a store with DuckDB. Only files that a ledger lists are read, so no half-written unit is seen."""
 
 import glob
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +20,19 @@ from store.runs import Run, files_of, find_run, list_runs
 from store.schema import Column, Table, tables
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-Files = dict[str, list[Path]]
+Files = dict[str, list[tuple[str, int | None, Path]]]
+"""Table -> the run, layer and path of each of its files."""
 
-_OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "enable_external_file_cache": False,  # the operating system has one, and gives its memory back
+}
 
 
 @dataclass(frozen=True)
 class Reader:
-    """The views over one run, or over all. Each query has a connection of its own, so threads can share this.
+    """The views over one run, or over all. Threads can share it.
 
     With `job`, the same views hold that live job's rows, beside only the labelled prompts of its run.
     """
@@ -52,34 +59,32 @@ class Reader:
             else "all runs"
         )
 
-    def version(self, sql: str = "") -> tuple[tuple[str, int, int], ...]:
+    def version(self, sql: str = "") -> tuple[tuple[str, int, int, int], ...]:
         """Changes whenever the rows may have: a key for caches. Live jobs count only for SQL that reads them."""
-        paths = [run.ledger_file for run in self.runs()]
+        paths = [path for run in self.runs() for path in (run.ledger_file, run.manifest_file)]
         if self.job:
             paths += [job_file(run, self.job) for run in self.runs()]
-        elif LIVE_PREFIX in sql:
-            paths += [path for run in self.runs() for path in (run.folder / "jobs", run.manifest_file)]
+        elif LIVE_PREFIX in sql.lower():
+            paths += [path for run in self.runs() for path in run.folder.glob("jobs/*.json")]
         stats = [(path, path.stat()) for path in paths if path.exists()]
-        return tuple((str(path), stat.st_mtime_ns, stat.st_size) for path, stat in stats)
+        return tuple(
+            (str(path.absolute()), stat.st_ino, stat.st_mtime_ns, stat.st_size) for path, stat in stats
+        )
 
     def connect(self, names: Iterable[str] | None = None) -> duckdb.DuckDBPyConnection:
-        """A connection with these tables and views, by default all. Making a view takes milliseconds."""
-        files = self._files()
-        connection = duckdb.connect(config=_OFFLINE)
-        for name in with_sources(relations() if names is None else names):
-            body = self._live(live_views()[name]) if name in live_views() else _body(name, files, _RUN)
-            connection.execute(f"CREATE VIEW {name} AS {body}")
-        return connection
+        """A connection of the caller's own, with these tables and views, by default all."""
+        return _Database(self).with_views(relations() if names is None else names, own=True)
 
-    def query(self, sql: str, parameters: Parameters = None) -> pl.DataFrame:
-        """Run SQL of our own. Values go in `parameters`, never in the text."""
+    def query(self, sql: str, parameters: Parameters = None, shared: bool = True) -> pl.DataFrame:
+        """Values go in `parameters`, never in the text. SQL that may change the views must not be `shared`."""
         while True:
-            version = self.version()
+            version = self.version(sql)
             try:
-                with self.connect(names_in(sql)) as connection:
+                database = _shared(self, version) if shared else _Database(self)
+                with database.with_views(names_in(sql)) as connection:
                     return connection.sql(sql, params=parameters).pl()
             except (duckdb.IOException, duckdb.InvalidInputException) as error:
-                if self.version() == version:  # else a writer retired a unit meanwhile: read again
+                if self.version(sql) == version:  # else a writer retired a unit meanwhile: read again
                     raise TwinLensError(
                         f"A file of the store cannot be read ({error}). `twinlens verify` lists the damage, "
                         "and running the study again mends it."
@@ -88,56 +93,82 @@ class Reader:
     def records(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:
         return self.query(sql, parameters).to_dicts()
 
-    def _files(self) -> Files:
-        files = defaultdict(list)
-        for run in self.runs():
+
+class _Database:
+    """A reader's files as they are now. Its views are made when they are first needed, which takes a while."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._runs = reader.runs()
+        self._files: Files = defaultdict(list)
+        for run in self._runs:
             run.manifest()  # refuses a newer format
-            for file in files_of(u for u in run.units() if self.job is None or u.stage in CONCEPT_STAGES):
-                files[file.table].append(run.path_of(file))
-            if self.job and (job := ended_job(run, self.job)):
+            for file in files_of(u for u in run.units() if reader.job is None or u.stage in CONCEPT_STAGES):
+                self._files[file.table].append((run.name, file.layer, run.path_of(file)))
+            if reader.job and (job := ended_job(run, reader.job)):
                 for file in job.files:
-                    files[file.table].append(live_path(run, file))
-        return files
+                    self._files[file.table].append((run.name, file.layer, live_path(run, file)))
+        self._connection = duckdb.connect(config=_SETTINGS)
+        self._made: set[str] = set()
+        self._lock = threading.Lock()
+
+    def with_views(self, names: Iterable[str], own: bool = False) -> duckdb.DuckDBPyConnection:
+        with self._lock:
+            for name in (name for name in with_sources(names) if name not in self._made):
+                body = self._live(live_views()[name]) if name in live_views() else _body(name, self._files)
+                self._connection.execute(f"CREATE VIEW {name} AS {body}")
+                self._made.add(name)
+            return self._connection if own else self._connection.cursor()
 
     def _live(self, name: str) -> str:
         """A view over every job's rows. Each job stands in as a run of its own, so the view's SQL is reused."""
         files: Files = defaultdict(list)
         stale = []
-        for run in self.runs():
+        for run in self._runs:
             weights = weights_of(run.manifest())
             for job in ended_jobs(run):
                 stale += [job.id] * (job.weights != weights)
                 for file in job.files:
-                    files[file.table].append(live_path(run, file))
-        steps = ", ".join(f"{s} AS ({_body(s, files, _RUN_AND_JOB)})" for s in with_sources([name]))
+                    files[file.table].append((run.name, file.layer, live_path(run, file)))
+        steps = ", ".join(f"{s} AS ({_body(s, files, by_job=True)})" for s in with_sources([name]))
         return (
             f"WITH {steps} SELECT * REPLACE (split_part(run, '/', 1) AS run), split_part(run, '/', 2) AS job, "
             f"list_contains({_literal(stale)}::VARCHAR[], job) AS stale FROM {name}"
         )
 
 
-_RUN = "run_in_path"
-_RUN_AND_JOB = "run_in_path || '/' || unit"
+@lru_cache(maxsize=8)
+def _shared(reader: Reader, version: object) -> _Database:
+    return _Database(reader)
 
 
-def _body(name: str, files: Files, run: str) -> str:
-    return _scan(tables()[name], files[name], run) if name in tables() else views()[name].sql
+def _body(name: str, files: Files, by_job: bool = False) -> str:
+    return _scan(tables()[name], files[name], by_job) if name in tables() else views()[name].sql
 
 
-def _scan(table: Table, files: list[Path], run: str) -> str:
-    """The declared columns of these files. One that a file from an earlier release lacks is null."""
-    empty = "SELECT " + ", ".join(f'NULL::{c.type} AS "{c.name}"' for c in table.columns) + " WHERE false"
-    if not files:
-        return empty
-    paths = _literal([glob.escape(str(file.absolute())) for file in files])
-    # DuckDB's own hive reading would also obey a folder above the store, such as `sweep/layer=9/`.
-    from_path = f"parse_path(filename)[{-3 if table.by_layer else -2}][5:] AS run_in_path, {run} AS run"
-    if table.by_layer:
-        from_path += ", parse_path(filename)[-2][7:]::INTEGER AS layer"
-    options = "hive_partitioning = false, filename = true, union_by_name = true"
-    scan = f"SELECT *, {from_path} FROM read_parquet({paths}, {options})"
+def _scan(table: Table, files: list[tuple[str, int | None, Path]], by_job: bool) -> str:
+    """The declared columns of these files. One that a file from an earlier release lacks is null.
+
+    `run` and `layer` are constants, so a filter on them skips whole files. DuckDB's own hive reading would also
+    obey a folder above the store, such as `sweep/layer=9/`.
+    """
+    partitions = defaultdict(list)
+    for run, layer, path in files:
+        partitions[run, layer].append(glob.escape(str(path.absolute())))
+    parts = ["SELECT " + ", ".join(f'NULL::{c.type} AS "{c.name}"' for c in table.columns) + " WHERE false"]
+    for (run, layer), paths in partitions.items():
+        constants = (f"'{run}/' || unit" if by_job else f"'{run}'") + " AS run"
+        constants += "" if layer is None else f", {layer}::INTEGER AS layer"
+        options = "hive_partitioning = false, union_by_name = true"
+        parts.append(f"SELECT *, {constants} FROM read_parquet({_literal(paths)}, {options})")
     names = ", ".join(f'"{column.name}"' for column in table.columns)
-    return f"SELECT {names} FROM (({empty}) UNION ALL BY NAME ({scan}))"
+    return f"SELECT {names} FROM ({_united(parts)})"
+
+
+def _united(parts: list[str]) -> str:
+    """By halves, since DuckDB limits how deeply a query may nest."""
+    if len(parts) == 1:
+        return parts[0]
+    return f"({_united(parts[: len(parts) // 2])}) UNION ALL BY NAME ({_united(parts[len(parts) // 2 :])})"
 
 
 def _literal(texts: list[str]) -> str:

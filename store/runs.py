@@ -22,6 +22,11 @@ class StoredFile(BaseModel, frozen=True):
     sha256: str
 
     @property
+    def layer(self) -> int | None:
+        folder = self.path.rpartition("/")[0]
+        return int(folder.removeprefix("layer=")) if folder else None
+
+    @property
     def is_merged(self) -> bool:
         """Whether it holds the rows of several units, each of which lists it."""
         return Path(self.path).name.startswith("merged_")

@@ -24,6 +24,18 @@ from store.schema import Rows
 _RECEIPT = "unit.json"
 
 
+def stage_unit(
+    run: Run, name: str, stage: str, rows: Rows, seconds: float, environment: Mapping[str, str]
+) -> Unit:
+    """Write a unit whole in the cache, from where `Writer.restore` takes it. This needs no lock."""
+    folder = run.cache / name
+    shutil.rmtree(folder, ignore_errors=True)
+    files = write_files(folder, name, rows)
+    unit = Unit(name=name, stage=stage, files=files, seconds=seconds, environment=dict(environment))
+    write_text(folder / _RECEIPT, unit.model_dump_json())
+    return unit
+
+
 class Writer:
     """Get one from `writing`, which holds the run's lock."""
 
@@ -45,12 +57,7 @@ class Writer:
         seconds: float = 0.0,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        folder = self.run.cache / name
-        shutil.rmtree(folder, ignore_errors=True)
-        files = write_files(folder, name, rows)
-        unit = Unit(name=name, stage=stage, files=files, seconds=seconds, environment=dict(environment or {}))
-        write_text(folder / _RECEIPT, unit.model_dump_json())
-        self._publish(unit)
+        self._publish(stage_unit(self.run, name, stage, rows, seconds, environment or {}))
 
     def restore(self, name: str) -> bool:
         """Bring back a unit that lies whole in the cache, if there is one."""

@@ -12,6 +12,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run tests/acceptance on the real model and in full")
+
+
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """Architecture -> the folder of a tiny random model. Shared: copy it before changing it."""

@@ -73,3 +73,16 @@ def assert_glob_equals_views(root):
         assert_frame_equal(
             ours.sort(key), theirs.sort(key), check_column_order=False, check_dtypes=False, check_exact=True
         )
+
+
+def assert_same_rows(found, expected):
+    """Two stores hold the same keys and row counts, with values within 1e-4. A lens's file records its time."""
+    for name, table in tables().items():
+        ours, theirs = (
+            Reader(root)
+            .query(f"FROM {name}")
+            .drop("sha256", "fit_seconds", strict=False)
+            .sort("run", *table.key)
+            for root in (found, expected)
+        )
+        assert_frame_equal(ours, theirs, abs_tol=1e-4, rel_tol=0)

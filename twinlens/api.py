@@ -31,16 +31,17 @@ def run(
     *,
     only: str | None = None,
     analysis_only: bool = False,
+    ray: str | None = None,
 ) -> "Results":
     """Run a study file or a built-in study, resuming where it stopped, and return that run's views.
 
     `only` runs one stage and what it needs. `analysis_only` rebuilds the summaries from stored rows, without
-    torch; `study` may then also be the name of a run.
+    torch; `study` may then also be the name of a run. `ray` is the address of a Ray cluster to work on.
     """
     from twinlens.results import Results
 
     root = _store(store)
-    name, _ = bring_up_to_date(study, root, only, analysis_only)
+    name, _ = bring_up_to_date(study, root, only, analysis_only, ray)
     return Results(root, name)
 
 
@@ -110,7 +111,9 @@ def _worker(root: Path) -> "Worker":
     return Worker(root)
 
 
-def bring_up_to_date(study: str | Path, root: Path, only: str | None, analysis_only: bool) -> tuple[str, int]:
+def bring_up_to_date(
+    study: str | Path, root: Path, only: str | None, analysis_only: bool, ray: str | None
+) -> tuple[str, int]:
     """The run's name, and the number of units that were computed."""
     from compute.study import load_study
 
@@ -119,8 +122,10 @@ def bring_up_to_date(study: str | Path, root: Path, only: str | None, analysis_o
         from store.runs import find_run, list_runs
         from store.writer import writing
 
-        if only is not None:
-            raise TwinLensError("--analysis-only rebuilds every summary, so it takes no --only. Drop one.")
+        if only is not None or ray is not None:
+            raise TwinLensError(
+                "--analysis-only rebuilds every summary here, so it takes no --only or --ray. Drop one."
+            )
         is_run = not Path(study).exists() and study in [known.name for known in list_runs(root)]
         stored = find_run(root, str(study) if is_run else load_study(study).name)
         with writing(stored) as writer, show_progress() as progress:
@@ -130,7 +135,7 @@ def bring_up_to_date(study: str | Path, root: Path, only: str | None, analysis_o
     with naming_missing_extras(), show_progress() as progress:
         from compute.runner import run_study
 
-        return loaded.name, run_study(loaded, root, only, progress)
+        return loaded.name, run_study(loaded, root, only, progress, ray)
 
 
 def existing_store(store: str | Path | None) -> Path:

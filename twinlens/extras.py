@@ -10,6 +10,8 @@ _EXTRA_OF = {
     "transformers": "compute",
     "safetensors": "compute",
     "huggingface_hub": "compute",
+    "psutil": "compute",
+    "ray": "ray",
 }
 
 

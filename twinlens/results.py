@@ -34,6 +34,6 @@ class Results:
     def sql(self, query: str, parameters: Parameters = None) -> pl.DataFrame:
         """Run DuckDB SQL over the views, with values for its `?` or `$name` marks. It runs with your rights."""
         try:
-            return self._reader.query(query, parameters)
+            return self._reader.query(query, parameters, shared=False)
         except duckdb.Error as error:
             raise TwinLensError(f"The query failed: {error}") from error

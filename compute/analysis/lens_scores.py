@@ -104,7 +104,7 @@ def _place(read: Row) -> tuple[str, ...]:
 
 def _by_role(read: Row, column: str) -> dict[str, Ranked]:
     absent = CENSORED if read["rank_kind"] == "top8" else math.inf
-    roles: dict[str, Ranked] = defaultdict(list)
+    roles: dict[str, list[Row]] = defaultdict(list)
     for concept in read["concepts"]:
         roles[concept["role"]] += [concept] * concept["weight"]
     found = {}

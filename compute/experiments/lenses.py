@@ -32,7 +32,7 @@ def _rows(lab: Lab, name: str, lens: Lens) -> Rows:
 def _fit(lab: Lab, declared: FittedLens) -> Rows:
     name, path = declared.section.name, weights_file(lab.run, declared.entry())
     if not path.exists():
-        fit_to_file(lab.lm, declared.plan, lab.run, path, lab.progress)
+        fit_to_file(lab.jacobians, declared.plan, lab.run, path, lab.progress)
     sequences = [
         {"lens": name, "sequence": n, "token_ids": ids} for n, ids in enumerate(declared.plan.prompts)
     ]
@@ -85,6 +85,6 @@ LENSES = Stage(
     version=1,
     plan=_plan,
     preview=_show,
-    reports_progress=True,
+    shares_its_own_work=True,
     priority=70,
 )

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from compute.lens.fast import has_closed_form_mixer, obstacle
 from compute.lens.plan import FitPlan
-from compute.model.language_model import DTYPES, LanguageModel, resolve_device
+from compute.model.language_model import LanguageModel, resolve_device
+from compute.model.memory import free_bytes
+from compute.model.streamed import StreamedModel
 
 CPU_WORKING_BYTES = 2 * 2**30
 MAX_BATCH = 8
@@ -46,12 +47,12 @@ class Estimate:
 
 
 def sizes(lm: LanguageModel, device: torch.device, tokens: int, target: int) -> Sizes:
-    """The most rows at once that fit in half of what the weights leave of a GPU, or in a CPU's allowance."""
-    weights, d = _weight_bytes(lm), lm.d_model
-    if device.type == "cuda":
-        allowed = (torch.cuda.get_device_properties(device).total_memory - weights) // 2
-    else:
-        allowed = max(CPU_WORKING_BYTES, weights // 2)
+    """The most rows at once that fit in half of what the weights leave free, and in a CPU's allowance."""
+    weights, d = lm.resident_bytes, lm.d_model
+    still_to_load = weights if next(lm.blocks.parameters()).is_meta else 0
+    allowed = (free_bytes(device) - still_to_load) // 2
+    if device.type == "cpu":
+        allowed = min(allowed, max(CPU_WORKING_BYTES, weights // 2))
     config = lm.source.config
     heads = getattr(config, "num_attention_heads", 1)
     key_width = (getattr(config, "num_key_value_heads", None) or heads) * (
@@ -65,25 +66,39 @@ def sizes(lm: LanguageModel, device: torch.device, tokens: int, target: int) -> 
     return Sizes(chunk, batch, chunk * row, batch * copy)
 
 
+def must_stream(plan: FitPlan, device: str = "auto") -> bool:
+    """Whether the model is too large for the device, and has the fast path that takes a block at a time."""
+    shell = LanguageModel.shell(plan.source, plan.dtype)
+    return not shell.fits_on(resolve_device(device)) and obstacle(shell.blocks) is None
+
+
 def estimate(plan: FitPlan, device: str = "auto", done: int = 0) -> Estimate:
     """The cost of the prompts after the first `done`: counted products over the device's measured rate."""
     where = resolve_device(device)
-    with torch.device("meta"):
-        empty = AutoModelForCausalLM.from_config(plan.source.full_config, dtype=DTYPES[plan.dtype])
-    lm, target = LanguageModel(plan.source, empty), plan.target_layer
+    streams = must_stream(plan, device)
+    lm = (
+        StreamedModel(plan.source, plan.dtype, device)
+        if streams
+        else LanguageModel.shell(plan.source, plan.dtype)
+    )
+    target = plan.target_layer
     fast = obstacle(lm.blocks) is None
     held = sizes(lm, where, max(map(len, plan.prompts)), target)
-    lengths, blocks = [len(ids) for ids in plan.prompts[done:]], list(lm.blocks)[1 : target + 1]
-    if fast:
-        products = sum(_fast_products(block, lengths, plan.skip_first, held.chunk) for block in blocks)
-    else:
-        products = sum(lengths) * sum(map(_matrix_entries, blocks))
-    seconds = 2 * lm.d_model * products / (_MATMUL_SHARE * _flops_per_second(where, lm.dtype))
+    work = flops(lm, [len(ids) for ids in plan.prompts[done:]], target, plan.skip_first, held.chunk)
+    seconds = work / (_MATMUL_SHARE * flops_per_second(where, lm.dtype))
     entries = target * lm.d_model**2
     # The check against autograd comes first, on a short prompt, and holds less than either path.
     working = held.chunk_bytes if fast else held.batch_bytes
     method = "fast" if fast else "autograd"
-    return Estimate(method, str(where), seconds, _weight_bytes(lm), working, 8 * entries, 2 * entries)
+    return Estimate(method, str(where), seconds, lm.resident_bytes, working, 8 * entries, 2 * entries)
+
+
+def flops(lm: LanguageModel, lengths: list[int], target: int, skip: int, chunk: int) -> float:
+    """Of the products with weights, over prompts of these lengths."""
+    blocks = list(lm.blocks)[1 : target + 1]
+    if obstacle(lm.blocks) is None:
+        return 2 * lm.d_model * sum(_fast_products(block, lengths, skip, chunk) for block in blocks)
+    return 2 * lm.d_model * sum(lengths) * sum(map(_matrix_entries, blocks))
 
 
 def _fast_products(block: Any, lengths: list[int], skip: int, chunk: int) -> float:
@@ -99,11 +114,7 @@ def _matrix_entries(module: Any) -> int:
     return sum(parameter.numel() for parameter in module.parameters() if parameter.ndim > 1)
 
 
-def _weight_bytes(lm: LanguageModel) -> int:
-    return sum(parameter.numel() * parameter.element_size() for parameter in lm.hf.parameters())
-
-
-def _flops_per_second(device: torch.device, dtype: torch.dtype) -> float:
+def flops_per_second(device: torch.device, dtype: torch.dtype) -> float:
     """The best rate of a few square products, which grow until one is long enough to time."""
     best = 0.0
     for size in (128, 256, 512, 1024, 2048, 4096, 8192):

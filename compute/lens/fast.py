@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from compute.lens.steps import through_attention, through_mlp
 from compute.model.language_model import LanguageModel
@@ -65,7 +66,9 @@ def _walk_down(lm: LanguageModel, calls: dict[int, _Call], rows: Tensor, skip: i
     carried = one_hot.repeat(len(calls[target].middle[skip:-1]), 1, 1)
     means = carried.new_empty(target, len(rows), lm.d_model)
     for layer in range(target, 0, -1):
-        _through_block(carried, lm.blocks[layer], calls[layer], skip, batch)
+        carried = carried.to(calls[layer].middle.device)  # a model may span several GPUs
+        with lm.holding(layer):
+            _through_block(carried, lm.blocks[layer], calls[layer], skip, batch)
         means[layer - 1] = carried.mean(0)
     return means
 
@@ -110,7 +113,9 @@ def _record(lm: LanguageModel, ids: Ids, target: int) -> dict[int, _Call]:
         inputs[layer] = args, dict(kwargs)
 
     def halfway(layer: int, _: nn.Module, args: tuple[Any, ...]) -> None:
-        calls[layer] = _Call(*inputs[layer], args[0][0])
+        calls[layer] = _Call(
+            *tree_map_only(Tensor, lambda x: x.to(args[0].device), inputs[layer]), args[0][0]
+        )
 
     tokens = torch.tensor([ids], device=lm.device)
     with ExitStack() as hooks:

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from compute.lens.files import check_writable, read_tensors, write_tensors
-from compute.lens.jacobian import Method, choose_method, prompt_jacobian
+from compute.lens.jacobian import Jacobians, Method
 from compute.lens.lens import SETTINGS, Lens
 from compute.lens.plan import FitPlan
-from compute.model.language_model import DTYPES, LanguageModel
 from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
 
@@ -32,7 +31,7 @@ class Fit:
 
 
 def fit(
-    lm: LanguageModel,
+    jacobians: Jacobians,
     plan: FitPlan,
     checkpoint: Path,
     halves: bool = False,
@@ -43,16 +42,15 @@ def fit(
 
     `notify` hears of a fallback before the work begins; the result holds the same notice.
     """
-    if lm.dtype != DTYPES[plan.dtype]:
-        raise ValueError(f"the plan is for {plan.dtype}, but the model is in {lm.dtype}")
     state = _resume(plan, checkpoint, halves) or _begin(plan, halves)
     began = time.monotonic() - state["provenance"]["fit_seconds"]
-    method = choose_method(lm, max(plan.prompts, key=len), plan.target_layer, plan.skip_first)
+    method = jacobians.method(max(plan.prompts, key=len), plan.target_layer, plan.skip_first)
     if method.notice and notify:
         notify(method.notice)
     progress.start("Fitting the lens", len(plan.prompts) - state["n_done"])
-    for ids in plan.prompts[state["n_done"] :]:
-        _add(state, prompt_jacobian(lm, ids, plan.target_layer, plan.skip_first, method), plan)
+    for jacobian in jacobians.of(plan.prompts[state["n_done"] :], plan.target_layer, plan.skip_first, method):
+        _add(state, jacobian, plan)
+        del jacobian  # before the next one is made
         record = state["provenance"]
         record["fit_methods"] = sorted({*record["fit_methods"], method.name})
         record["fit_seconds"] = time.monotonic() - began

@@ -8,6 +8,7 @@ from compute.inputs.remote import fetched, is_url
 from compute.lens.blocks import half_agreement
 from compute.lens.files import fetch_lens, load_lens, save_lens
 from compute.lens.fit import fit
+from compute.lens.jacobian import Jacobians
 from compute.lens.lens import Lens
 from compute.lens.plan import FitPlan, plan_fit
 from compute.model.language_model import LanguageModel
@@ -42,14 +43,16 @@ def refit(lm: LanguageModel, run: Run, name: str, progress: Progress = SILENT) -
         )
     path = refit_file(run, entries[name])
     if not path.exists():
-        fit_to_file(lm, plan_fit(lm.source, prompts, **entries[name]["fit"]), run, path, progress)
+        fit_to_file(Jacobians(lm), plan_fit(lm.source, prompts, **entries[name]["fit"]), run, path, progress)
     return load_lens(path)
 
 
-def fit_to_file(lm: LanguageModel, plan: FitPlan, run: Run, path: Path, progress: Progress = SILENT) -> None:
+def fit_to_file(
+    jacobians: Jacobians, plan: FitPlan, run: Run, path: Path, progress: Progress = SILENT
+) -> None:
     """Fit or resume. The halves' agreement goes into the file, so that it outlasts the checkpoint."""
     checkpoint = run.cache / f"{path.name}.checkpoint"
-    result = fit(lm, plan, checkpoint, halves=True, progress=progress, notify=log.warning)
+    result = fit(jacobians, plan, checkpoint, halves=True, progress=progress, notify=log.warning)
     agreement = {"half_agreement": half_agreement(*result.halves)} if result.halves else {}
     save_lens(replace(result.lens, provenance=result.lens.provenance | agreement), path)
     checkpoint.unlink()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compute.model.language_model import DTYPES
+from compute.model.language_model import dtype_named
 from compute.model.source import Ids, ModelSource
 from store.errors import TwinLensError
 
@@ -56,8 +56,7 @@ def plan_fit(
             f"Target layer {target} is out of range: it must be a block of {source.name} with another before "
             f"it. Choose from 1 to {source.n_layers - 1}."
         )
-    if dtype not in DTYPES:
-        raise TwinLensError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
+    dtype_named(dtype)
     if skip_first < 0:
         raise TwinLensError(f"Cannot skip the first {skip_first} positions. Give 0 or more.")
     shortest = skip_first + 2

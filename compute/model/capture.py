@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from compute.model.language_model import LanguageModel
+from compute.model.memory import halving
 from compute.model.source import Ids
 
 SINK_NORM_RATIO = 10.0
@@ -28,11 +29,19 @@ def capture(
     batch: list[Ids] = []
     for ids in sequences:
         if batch and (len(batch) + 1) * max(map(len, [*batch, ids])) > batch_tokens:
-            yield from _capture_batch(lm, batch, layers)
+            yield from _in_halves(lm, batch, layers)
             batch = []
         batch.append(ids)
     if batch:
-        yield from _capture_batch(lm, batch, layers)
+        yield from _in_halves(lm, batch, layers)
+
+
+def _in_halves(lm: LanguageModel, batch: list[Ids], layers: Sequence[int]) -> list[Residuals]:
+    def by(size: int) -> list[Residuals]:
+        parts = (batch[start : start + size] for start in range(0, len(batch), size))
+        return [residuals for part in parts for residuals in _capture_batch(lm, part, layers)]
+
+    return halving(by, len(batch))[0]
 
 
 @torch.no_grad()
@@ -43,7 +52,7 @@ def _capture_batch(lm: LanguageModel, batch: list[Ids], layers: Sequence[int]) -
     seen: Residuals = {}
 
     def keep(layer: int, residual: Tensor) -> None:
-        seen[layer] = residual.to(torch.float32, copy=True)
+        seen[layer] = residual.to(lm.device, torch.float32, copy=True)
         if layer == max(layers):
             raise _Captured
 

@@ -61,7 +61,7 @@ def generate(
     for step in range(min(new_tokens, lm.source.max_tokens + 1 - ids.shape[1])):
         with prompt_edit if prompt_edit is not None and step == 0 else nullcontext():
             output = lm.hf(input_ids=ids, **{name: cache}, **options)
-        ids, cache = choose(output.logits[:, -1].float())[:, None], getattr(output, name)
+        ids, cache = choose(output.logits[:, -1].to(lm.device, torch.float32))[:, None], getattr(output, name)
         steps.append(ids.masked_fill(stopped[:, None], -1))
         stopped |= torch.isin(ids[:, 0], stops)
         if stopped.all():

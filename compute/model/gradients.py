@@ -19,8 +19,12 @@ def target_gradients(lm: LanguageModel, prompt: Ids, target: Ids, layers: Sequen
     nudges = [torch.zeros(shape, dtype=lm.dtype, device=lm.device, requires_grad=True) for _ in layers]
     with ExitStack() as hooks:
         for layer, nudge in zip(layers, nudges, strict=True):
-            hooks.enter_context(lm.tap(layer, partial(torch.add, nudge)))
+            hooks.enter_context(lm.tap(layer, partial(_added, nudge)))
         logits = lm.hf(input_ids=ids, use_cache=False).logits[0, -len(target) :]
     logprob = logits.float().log_softmax(-1)[list(range(len(target))), list(target)].mean()
     found = torch.autograd.grad(logprob, nudges)
     return {layer: g[: len(prompt)].float() for layer, g in zip(layers, found, strict=True)}
+
+
+def _added(nudge: Tensor, residual: Tensor) -> Tensor:
+    return residual + nudge.to(residual.device)

@@ -1,7 +1,7 @@
 """A loaded model, and access to its blocks, final norm and head."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -9,13 +9,14 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
-from compute.model.memory import free_bytes
+from compute.model.memory import free_bytes, weight_bytes
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
+_WEIGHTS_SHARE = 0.7
 _FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm")
 
 
@@ -34,17 +35,17 @@ class LanguageModel:
 
     @classmethod
     def load(cls, source: ModelSource, dtype: str = "float32", device: str = "auto") -> "LanguageModel":
-        if dtype not in DTYPES:
-            raise TwinLensError(f"Unknown dtype {dtype!r}. Choose from {', '.join(DTYPES)}.")
-        where = resolve_device(device)
-        # sdpa silently drops the soft cap on attention scores.
-        attention = "eager" if getattr(source.config, "attn_logit_softcapping", None) else None
+        """With the device `auto`, a model that is too large for one GPU is spread over all of them."""
+        kind, where = dtype_named(dtype), prepare_device(device)
+        spread = (
+            device == "auto" and torch.cuda.device_count() > 1 and not cls.shell(source, dtype).fits_on(where)
+        )
         try:
             hf, report = AutoModelForCausalLM.from_pretrained(
                 source.weight_files[0].parent,
-                dtype=DTYPES[dtype],
-                device_map=where,
-                attn_implementation=attention,
+                dtype=kind,
+                device_map="auto" if spread else where,
+                attn_implementation=attention_for(source),
                 trust_remote_code=False,
                 output_loading_info=True,
             )
@@ -55,7 +56,30 @@ class LanguageModel:
                 f"The checkpoint of {source.location!r} lacks {len(missing)} of the model's tensors, such as "
                 f"{missing[0]}. Use a complete checkpoint of a causal language model."
             )
+        if any(parameter.is_meta for parameter in hf.parameters()):
+            raise TwinLensError(
+                f"{source.name} does not fit on this machine's GPUs in {dtype}. Use bfloat16, or more GPUs."
+            )
         return cls(source, hf)
+
+    @classmethod
+    def shell(cls, source: ModelSource, dtype: str = "float32") -> "LanguageModel":
+        """The model's modules and shapes, without weights."""
+        with torch.device("meta"):
+            return cls(source, AutoModelForCausalLM.from_config(source.full_config, dtype=dtype_named(dtype)))
+
+    @property
+    def resident_bytes(self) -> int:
+        """The weights that are held at one time."""
+        return weight_bytes(self.hf)
+
+    def fits_on(self, device: torch.device) -> bool:
+        """Whether the weights, not yet loaded, would leave room to work."""
+        return self.resident_bytes <= _WEIGHTS_SHARE * free_bytes(device)
+
+    def holding(self, layer: int) -> AbstractContextManager[None]:
+        """Within this, a block's weights can be read. Only a streamed model ever lacks them."""
+        return nullcontext()
 
     def pass_tokens(self) -> int:
         """How many tokens a pass should hold: what half of the free memory allows, up to what still pays."""
@@ -110,6 +134,26 @@ class LanguageModel:
             yield
         finally:
             handle.remove()
+
+
+def dtype_named(name: str) -> torch.dtype:
+    if name not in DTYPES:
+        raise TwinLensError(f"Unknown dtype {name!r}. Choose from {', '.join(DTYPES)}.")
+    return DTYPES[name]
+
+
+def attention_for(source: ModelSource) -> str | None:
+    """sdpa silently drops the soft cap on attention scores."""
+    return "eager" if getattr(source.config, "attn_logit_softcapping", None) else None
+
+
+def prepare_device(device: str) -> torch.device:
+    """As `resolve_device`. On a GPU, sums are kept in fp32, and TF32 is used only if torch has been asked for it."""
+    if (where := resolve_device(device)).type == "cuda":
+        matmul = torch.backends.cuda.matmul
+        matmul.allow_bf16_reduced_precision_reduction = matmul.allow_fp16_reduced_precision_reduction = False
+        torch.backends.cudnn.allow_tf32 = matmul.allow_tf32
+    return where
 
 
 def resolve_device(device: str) -> torch.device:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from compute.model.capture import capture
-from compute.model.language_model import DTYPES, LanguageModel, resolve_device
+from compute.model.language_model import LanguageModel, dtype_named, resolve_device
 from compute.model.source import Ids, ModelSource
 from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Dictionary, Encoding
@@ -108,8 +108,7 @@ class _Job:
                 f"{HELD_OUT_EVERY} passages and a token for each of the {self.width} features. Give more "
                 "text, raise --tokens or lower --width."
             )
-        if self.recipe.dtype not in DTYPES:
-            raise TwinLensError(f"Unknown --dtype {self.recipe.dtype!r}. Choose from {', '.join(DTYPES)}.")
+        dtype_named(self.recipe.dtype)
         if self.out.exists() and not self.out.is_dir():
             raise TwinLensError(f"--out {self.out} is a file. Name a folder.")
 

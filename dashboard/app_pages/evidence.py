@@ -8,10 +8,10 @@ from dashboard.figures.dictionary_screen import AUROC_AGAINST_EFFECT, CONFIRMATI
 from dashboard.figures.verdicts import EACH_NULL, ROBUSTNESS, SIGNS
 from dashboard.notices import warn
 from dashboard.widgets import choose, show
-from store.feature_warnings import effects_within_drift, poor_dictionaries, silent_features, unlikely_targets
+from store.feature_warnings import warnings
 
 st.title("Evidence")
-warn(poor_dictionaries, silent_features, unlikely_targets, effects_within_drift)
+warn(warnings)
 
 st.header("Do the selected features hold up?", anchor="nulls")
 if not show(EACH_NULL).is_empty():

@@ -6,12 +6,12 @@ from urllib.parse import urlencode
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_reader, current_run, query
+from dashboard.context import current_run, query
 from dashboard.figure import with_visible_spaces
 from dashboard.figures.lens_checks import BLOCKS, FUNNEL
 from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, VARIANT_WORDS
 from dashboard.figures.lens_scores import AGAINST_RIVALS, BREAKDOWN, BY_K, BY_SET, BY_SPELLING, SCOPE_WORDS
-from dashboard.marks import escaped
+from dashboard.notices import warn
 from dashboard.widgets import choose, show
 from store.lens_findings import warnings
 
@@ -80,8 +80,7 @@ def show_items(item_set: str | None, variant: str, rank_kind: str) -> None:
 
 st.title("Lens results")
 if not show(BY_SET).is_empty():
-    for warning in warnings(current_reader()):
-        st.warning(escaped(warning))
+    warn(warnings)
     st.divider()
     group = choose_group()
     show(BY_K, **group)

@@ -7,12 +7,12 @@ from dashboard.figures.verdicts import VERDICTS
 from dashboard.marks import escaped
 from dashboard.notices import said, warn
 from dashboard.widgets import say_why_empty, show
-from store import evidence_findings, lens_findings
-from store.findings import answer, prediction, warnings
+from store import evidence_findings, feature_warnings, lens_findings, two_lenses_findings
+from store.findings import answer, prediction
 
 st.title("Overview")
 verdicts, pooled, predicted = said(evidence_findings.verdicts), said(answer), said(prediction)
-lens_results = said(lens_findings.sentences)
+lens_results = said(lens_findings.sentences) + said(two_lenses_findings.sentences)
 
 if verdicts or pooled or predicted:
     st.header("Do the features that predict a concept also drive behaviour?", anchor=False)
@@ -21,13 +21,7 @@ if verdicts or pooled or predicted:
     elif not pooled:
         say_why_empty("Nothing has been edited. The causal test needs a [causal] section in the study.")
     st.markdown(escaped(" ".join(text for text in (pooled, predicted) if text)))
-if lens_results:
-    st.header("Does the lens show what the model works out on the way?", anchor=False)
-    st.container(border=True).markdown("\n\n".join(map(escaped, lens_results)))
-if not (verdicts or pooled or predicted or lens_results):
-    say_why_empty("This run has no results on features, and none on a lens's items.")
-warn(warnings)
-
+warn(feature_warnings.warnings)
 if verdicts:
     show(VERDICTS)
 if pooled:
@@ -35,3 +29,9 @@ if pooled:
     st.page_link(
         "app_pages/evidence.py", label="Evidence: harder nulls, baselines and the whole dictionary →"
     )
+if lens_results:
+    st.header("Does the lens show what the model works out on the way?", anchor=False)
+    st.container(border=True).markdown("\n\n".join(map(escaped, lens_results)))
+if not (verdicts or pooled or predicted or lens_results):
+    say_why_empty("This run has no results on features, and none on a lens's items.")
+warn(lens_findings.warnings)

@@ -37,7 +37,7 @@ def take_worked_query() -> None:
 
 def show_answer(reader: Reader, sql: str) -> None:
     try:
-        rows, cut = answer(reader, reader.version(sql.lower()), sql)
+        rows, cut = answer(reader, reader.version(sql), sql)
     except TwinLensError as error:
         st.error(escaped(str(error)))
         return

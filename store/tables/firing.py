@@ -10,6 +10,19 @@ FIRST_PASSAGE = Column(
     "first_passage", INT, "The first of the consecutive passages that were counted together."
 )
 
+TOKEN_PEAKS = Table(
+    "token_peaks",
+    "Each feature's five strongest tokens in the labelled prompts. Read it through `feature_tokens`.",
+    ("layer", "feature", "token"),
+    (
+        LAYER,
+        DICTIONARY,
+        FEATURE,
+        Column("token", TEXT, "The token's text."),
+        ACTIVATION._replace(description="The feature's largest code on it."),
+    ),
+)
+
 CONTRAST_PROMPTS = Table(
     "contrast_prompts",
     "The batch of concept contrast and discovery: the first wording of each concept's first pairs.",

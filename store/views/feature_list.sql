@@ -6,7 +6,6 @@
 WITH strongest AS (
     SELECT run, layer, dictionary, feature, list(token ORDER BY rank) AS top_tokens
     FROM feature_tokens
-    WHERE rank <= 5
     GROUP BY run, layer, dictionary, feature
 )
 SELECT run, layer, dictionary, feature, hint, train_auroc, test_auroc, firing_rate, top_tokens

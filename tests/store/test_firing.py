@@ -2,6 +2,7 @@
 
 import pytest
 
+from compute.analysis.token_peaks import token_peaks
 from store.reader import Reader
 from tests.stores import make_run
 
@@ -37,7 +38,8 @@ def rows_of(tmp_path):
 
     def store(rows):
         for name in ("hand", "other"):
-            make_run(tmp_path, {"all": rows}, name)
+            peaks = token_peaks(make_run(tmp_path / "raw", {"all": rows}, name), 0)
+            make_run(tmp_path, {"all": rows, "token_peaks": peaks}, name)
 
         def ask(columns, view, where="true"):
             sql = f"SELECT {columns} FROM {view} WHERE run = 'hand' AND {where} ORDER BY ALL"

@@ -47,10 +47,13 @@ def fit(
 ) -> None:
     """Fit a lens. Run the same command again to resume from FILE.pt.checkpoint."""
     from compute.lens import fit as fitting
+    from compute.lens.cost import must_stream
     from compute.lens.files import check_writable, save_lens
+    from compute.lens.jacobian import Jacobians
     from compute.lens.plan import plan_fit, read_calibration
     from compute.model.language_model import LanguageModel
     from compute.model.source import ModelSource
+    from compute.model.streamed import StreamedModel
 
     check_writable(out)
     _spare_inputs(out, [prompts])
@@ -62,9 +65,11 @@ def fit(
     if dry_run:
         _show_plan(plan, done)
         return
-    lm = LanguageModel.load(plan.source, dtype)
+    if streams := must_stream(plan):
+        _notify(f"{plan.source.name} does not fit in memory, so it is read one block at a time.")
+    lm = (StreamedModel if streams else LanguageModel.load)(plan.source, dtype)
     with show_progress() as progress:
-        result = fitting.fit(lm, plan, checkpoint, progress=progress, notify=_notify)
+        result = fitting.fit(Jacobians(lm), plan, checkpoint, progress=progress, notify=_notify)
     save_lens(result.lens, out)
     checkpoint.unlink()
     path = "the fast path" if result.method.name == "fast" else "plain autograd"

@@ -57,6 +57,9 @@ def run(
     analysis_only: Annotated[
         bool, typer.Option("--analysis-only", help="Rebuild the summaries from stored rows, without torch.")
     ] = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Work on a Ray cluster that shares the store.")
+    ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a study. Always resumes, and recomputes only what a changed setting affects."""
@@ -65,7 +68,7 @@ def run(
     from store.runs import Run
     from twinlens.api import bring_up_to_date
 
-    name, computed = bring_up_to_date(study, store, only, analysis_only)
+    name, computed = bring_up_to_date(study, store, only, analysis_only, ray)
     stored = Run(store, name)
     done = f"computed {computed} of its {len(stored.units())} units" if computed else "nothing to compute"
     print(f"Run {name} in {store}: {done}.")

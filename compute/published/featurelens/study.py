@@ -216,7 +216,7 @@ def _prompt(prompt: Prompt, split: _Split | None) -> Record:
 def _as_published(folder: Path, table: _AsPublished, dictionary_of: DictionaryOf) -> Iterator[Record]:
     names = [(pair.split("=")[0], pair.split("=")[-1]) for pair in ["layer", *table.columns.split()]]
     for record in read_records(folder / table.file, table.kind):
-        row = {ours: getattr(record, theirs) for ours, theirs in names} | table.constants
+        row = {ours: getattr(record, theirs) for ours, theirs in names} | dict(table.constants)
         yield row if table.table == "probe_scores" else row | {"dictionary": dictionary_of(row["layer"])}
 
 

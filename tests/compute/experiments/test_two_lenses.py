@@ -9,6 +9,7 @@ import twinlens
 from compute.experiments.lens_predictions import predictors
 from compute.lens.directions import direction_logits, token_direction
 from compute.lens.fit import fit
+from compute.lens.jacobian import Jacobians
 from compute.lens.kept import kept_lens
 from compute.lens.plan import plan_fit
 from compute.model.gradients import target_gradients
@@ -37,7 +38,7 @@ def test_the_prediction_is_first_order_when_later_blocks_are_linear_and_per_toke
         matrix = torch.eye(D_MODEL) + 0.3 * torch.randn(D_MODEL, D_MODEL, generator=generator)
         block.forward = lambda hidden, *_, matrix=matrix, **__: hidden @ matrix.T
     plan = plan_fit(lm.source, ["one two three four five six"], None, 1, 8, False, "float32")
-    fitted = fit(lm, plan, tmp_path / "checkpoint", notify=print).lens
+    fitted = fit(Jacobians(lm), plan, tmp_path / "checkpoint", notify=print).lens
     ids = lm.source.encode("The cat sat on the", False)
     gradients = target_gradients(lm, ids, lm.source.encode_target(" mat")[:1], [0, 3])
     vectors = predictors(fitted, 0, gradients)

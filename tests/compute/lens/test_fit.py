@@ -9,6 +9,7 @@ from compute.lens.autograd import autograd_rows
 from compute.lens.cost import estimate
 from compute.lens.files import load_lens
 from compute.lens.fit import fit, prompts_done
+from compute.lens.jacobian import Jacobians
 from compute.lens.lens import merge
 from compute.lens.plan import plan_fit, read_calibration
 from compute.model.source import ModelSource
@@ -43,7 +44,7 @@ def plan(lm):
 
 def interrupt(lm, plan, checkpoint, after, **options):
     with pytest.raises(KeyboardInterrupt):
-        fit(lm, plan, checkpoint, progress=KilledAfter(after), **options)
+        fit(Jacobians(lm), plan, checkpoint, progress=KilledAfter(after), **options)
 
 
 def stacked(lens):
@@ -51,7 +52,7 @@ def stacked(lens):
 
 
 def test_the_lens_is_the_uniform_mean_over_prompts(lm, plan, tmp_path):
-    result = fit(lm, plan, tmp_path / "c")
+    result = fit(Jacobians(lm), plan, tmp_path / "c")
     each = torch.stack([autograd_rows(lm, ids, 3, 2, range(32), 32) for ids in PROMPTS])
     torch.testing.assert_close(stacked(result.lens), each.mean(0))
     assert result.method.name == "fast" and result.lens.provenance["fit_methods"] == ["fast"]
@@ -61,16 +62,18 @@ def test_the_lens_is_the_uniform_mean_over_prompts(lm, plan, tmp_path):
 
 def test_a_fallback_is_announced(tiny_model, tmp_path):
     lm, heard = tiny_model("gpt2"), []
-    result = fit(lm, plan_fit(lm.source, PROMPTS[:1], skip_first=2), tmp_path / "c", notify=heard.append)
+    result = fit(
+        Jacobians(lm), plan_fit(lm.source, PROMPTS[:1], skip_first=2), tmp_path / "c", notify=heard.append
+    )
     assert result.method.name == "autograd" and heard == [result.method.notice]
 
 
 @pytest.mark.parametrize("after", [1, 2, 3, 5])
 def test_a_killed_and_resumed_fit_equals_an_unbroken_one(lm, plan, tmp_path, after):
-    whole, checkpoint = fit(lm, plan, tmp_path / "whole", halves=True), tmp_path / "broken"
+    whole, checkpoint = fit(Jacobians(lm), plan, tmp_path / "whole", halves=True), tmp_path / "broken"
     interrupt(lm, plan, checkpoint, after, halves=True)
     assert prompts_done(plan, checkpoint) == after
-    resumed = fit(lm, plan, checkpoint, halves=True)
+    resumed = fit(Jacobians(lm), plan, checkpoint, halves=True)
     for found, expected in zip([resumed.lens, *resumed.halves], [whole.lens, *whole.halves], strict=True):
         assert stacked(found).equal(stacked(expected)) and found.n_prompts == expected.n_prompts
 
@@ -80,13 +83,13 @@ def test_time_adds_up_over_resumes(lm, plan, tmp_path):
     state = torch.load(tmp_path / "c")
     state["provenance"]["fit_seconds"] = 5000.0
     torch.save(state, tmp_path / "c")
-    assert fit(lm, plan, tmp_path / "c").seconds > 5000
+    assert fit(Jacobians(lm), plan, tmp_path / "c").seconds > 5000
 
 
 def test_the_halves_are_the_lenses_of_their_prompts_and_merge_to_the_whole(lm, plan, tmp_path):
-    result = fit(lm, plan, tmp_path / "c", halves=True)
+    result = fit(Jacobians(lm), plan, tmp_path / "c", halves=True)
     for half, prompts in zip(result.halves, [PROMPTS[:2], PROMPTS[2:]], strict=True):
-        alone = fit(lm, plan_fit(lm.source, prompts, skip_first=2), tmp_path / str(len(prompts)))
+        alone = fit(Jacobians(lm), plan_fit(lm.source, prompts, skip_first=2), tmp_path / str(len(prompts)))
         torch.testing.assert_close(stacked(half), stacked(alone.lens))
     merged = merge(result.halves)
     torch.testing.assert_close(stacked(merged), stacked(result.lens))
@@ -100,7 +103,7 @@ def test_a_checkpoint_is_the_lens_of_the_prompts_so_far(lm, plan, tmp_path):
     )
     lens, two = (
         load_lens(tmp_path / "c"),
-        fit(lm, plan_fit(lm.source, PROMPTS[:2], skip_first=2), tmp_path / "d"),
+        fit(Jacobians(lm), plan_fit(lm.source, PROMPTS[:2], skip_first=2), tmp_path / "d"),
     )
     assert stacked(lens).equal(stacked(two.lens))
     assert lens.provenance["input_ids"] == two.lens.provenance["input_ids"]

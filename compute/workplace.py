@@ -1,0 +1,29 @@
+"""Where units are done: in this process. A cluster takes its place with the same two methods."""
+
+import time
+from collections.abc import Iterator, Mapping
+
+from compute.lab import Lab
+from compute.lens.declared import GivenLens
+from compute.stages import Stage, Step, Work
+from compute.summaries import analysis_environment
+from store.writer import stage_unit
+
+
+class Workplace:
+    def __init__(self, lab: Lab) -> None:
+        self.lab = lab
+
+    def load(self) -> None:
+        """Raise now if any weights cannot be loaded."""
+        given = (each for each in self.lab.setup.lenses.values() if isinstance(each, GivenLens))
+        _ = self.lab.dictionaries, [each.lens for each in given], self.lab.lm
+
+    def do(self, step: Step, units: Mapping[str, Work]) -> Iterator[str]:
+        """Leave each unit whole in the run's cache, and yield its name. Only the writer touches the ledger."""
+        for name, work in units.items():
+            began = time.perf_counter()
+            rows = work.run(self.lab)
+            environment = self.lab.environment() if isinstance(step, Stage) else analysis_environment()
+            stage_unit(self.lab.run, name, step.name, rows, time.perf_counter() - began, environment)
+            yield name

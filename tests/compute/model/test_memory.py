@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+import torch
+
+from compute.model.capture import capture
+from compute.model.engine import Batch, Engine
+from compute.model.memory import halving
+from store.errors import TwinLensError
+
+
+def cramped(lm, tokens):
+    """The last block runs out of memory on more than so many tokens."""
+
+    def check(residual):
+        if residual[..., 0].numel() > tokens:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    return lm.tap(lm.n_layers - 2, check)
+
+
+def test_edits_and_captures_that_run_out_of_memory_give_the_same_in_halves(tiny_model):
+    lm, deltas = tiny_model(), torch.randn(30, 32, generator=torch.Generator().manual_seed(0))
+    ids, engine = lm.source.encode("The cat sat on the", False), Engine(tiny_model())
+    batch = Batch(ids, 0, 1, deltas, ((5,),))
+    [[expected]], whole = engine.score([batch]), list(capture(lm, [ids] * 9, [3]))
+    with cramped(lm, 20):
+        [[found]], parts = engine.score([batch]), list(capture(lm, [ids] * 9, [3]))
+    assert engine.pass_tokens <= 20
+    np.testing.assert_allclose(found.effect, expected.effect, atol=1e-5)
+    torch.testing.assert_close(parts, whole)
+
+
+def test_passes_shrink_with_free_memory(tiny_model, monkeypatch):
+    roomy = tiny_model().pass_tokens()
+    monkeypatch.setattr("compute.model.language_model.free_bytes", lambda _: 10**6)
+    assert 1 <= tiny_model().pass_tokens() < roomy / 4
+
+
+def test_only_running_out_of_memory_is_retried_and_not_for_ever():
+    with pytest.raises(TwinLensError, match="smallest piece"):
+        halving(lambda _: torch.empty(2**60, dtype=torch.uint8), 8)
+    with pytest.raises(RuntimeError, match="negative"):
+        halving(lambda _: torch.empty(-1), 8)
