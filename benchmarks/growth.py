@@ -72,7 +72,8 @@ def main() -> None:
             for stages, peak in runs
         )
         print(
-            f"{grown}: {few:.1f} s to {many:.1f} s ({many / few:.1f}x), {small:.2f} GB to {large:.2f} GB ({large / small:.2f}x)"
+            f"{grown}: {few:.1f} s to {many:.1f} s ({many / few:.1f}x), "
+            f"{small:.2f} GB to {large:.2f} GB ({large / small:.2f}x)"
         )
 
 

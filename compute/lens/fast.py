@@ -113,9 +113,8 @@ def _record(lm: LanguageModel, ids: Ids, target: int) -> dict[int, _Call]:
         inputs[layer] = args, dict(kwargs)
 
     def halfway(layer: int, _: nn.Module, args: tuple[Any, ...]) -> None:
-        calls[layer] = _Call(
-            *tree_map_only(Tensor, lambda x: x.to(args[0].device), inputs[layer]), args[0][0]
-        )
+        given, named = tree_map_only(Tensor, lambda x: x.to(args[0].device), inputs[layer])
+        calls[layer] = _Call(given, named, args[0][0])
 
     tokens = torch.tensor([ids], device=lm.device)
     with ExitStack() as hooks:

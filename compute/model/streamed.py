@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,6 @@ class StreamedModel(LanguageModel):
             )
         super().__init__(source, hf)
         self.device = prepare_device(device)
-        self._places = _places(source, self.backbone)
         self._names = {module: name for name, module in self.backbone.named_modules()}
         self._parts = [*self.blocks, *(part for part in self.backbone.children() if part is not self.blocks)]
         for module in self.backbone.modules():
@@ -59,6 +58,11 @@ class StreamedModel(LanguageModel):
         finally:
             part.load_state_dict(empty, strict=False, assign=True)
 
+    @cached_property
+    def _places(self) -> dict[str, tuple[Path, str]]:
+        """Found at the first read, so that an estimate needs no weights."""
+        return _find_places(self.source, self.backbone)
+
     def _read(self, name: str, like: torch.Tensor) -> torch.Tensor:
         file, key = self._places[name]
         with safe_open(file, "pt") as shard:
@@ -70,7 +74,7 @@ def _emptied(_module: nn.Module, _name: str, parameter: nn.Parameter) -> nn.Para
     return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"))
 
 
-def _places(source: ModelSource, backbone: nn.Module) -> dict[str, tuple[Path, str]]:
+def _find_places(source: ModelSource, backbone: nn.Module) -> dict[str, tuple[Path, str]]:
     """The shard and key of each parameter. A checkpoint puts one prefix, such as `model.`, before their names."""
     files: dict[str, Path] = {}
     for file in (file for file in source.weight_files if file.suffix == ".safetensors"):

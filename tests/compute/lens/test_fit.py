@@ -194,7 +194,12 @@ def test_bad_calibration_files(tmp_path, name, content, named):
         read_calibration(tmp_path / name)
 
 
-def test_a_27b_model_is_estimated_without_weights_and_in_bounded_memory(tiny_folder, tmp_path):
+@pytest.mark.parametrize(("free", "held"), [(80 * 10**9, 64), (16 * 10**9, 2)])
+def test_a_27b_model_is_estimated_without_weights_and_in_bounded_memory(
+    tiny_folder, tmp_path, monkeypatch, free, held
+):
+    for module in ("compute.model.language_model", "compute.lens.cost"):
+        monkeypatch.setattr(f"{module}.free_bytes", lambda _: free)
     folder = shutil.copytree(
         tiny_folder("qwen3_5_text"), tmp_path / "m", ignore=shutil.ignore_patterns("model*")
     )
@@ -204,5 +209,5 @@ def test_a_27b_model_is_estimated_without_weights_and_in_bounded_memory(tiny_fol
     (folder / "config.json").write_text(json.dumps(config))
     cost = estimate(plan_fit(ModelSource(str(folder)), [tuple(range(128))], dtype="bfloat16"), "cpu")
     assert cost.method == "fast" and cost.file_bytes == 63 * 5120**2 * 2
-    assert cost.weight_bytes == pytest.approx(2 * 64 * 3 * 5120 * 17408, rel=0.05)
-    assert cost.working_bytes <= cost.weight_bytes / 2 and cost.seconds > 0
+    assert cost.weight_bytes == pytest.approx(2 * held * 3 * 5120 * 17408, rel=0.05)
+    assert cost.working_bytes <= (free - cost.weight_bytes) / 2 and cost.seconds > 0

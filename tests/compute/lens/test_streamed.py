@@ -18,7 +18,8 @@ TEXT = "The cat sat on the mat and the dog ran in the park."
 
 def jacobian(lm):
     site = (lm.source.encode(TEXT, False), lm.n_layers - 1, 2)
-    assert (method := choose_method(lm, *site)).name == "fast"
+    method = choose_method(lm, *site)
+    assert method.name == "fast"
     return prompt_jacobian(lm, *site, method)
 
 
@@ -63,7 +64,7 @@ def test_weights_that_are_not_safetensors_cannot_be_streamed(tiny_model, tiny_fo
     )
     torch.save(tiny_model().hf.state_dict(), folder / "pytorch_model.bin")
     with pytest.raises(TwinLensError, match="needs safetensors"):
-        StreamedModel(ModelSource(str(folder)))
+        jacobian(StreamedModel(ModelSource(str(folder))))
 
 
 def test_a_fit_that_runs_out_of_memory_goes_on_in_halves(tiny_model, monkeypatch):

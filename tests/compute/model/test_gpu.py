@@ -17,7 +17,8 @@ ARCHITECTURES = ["llama", "qwen3", "gemma2", "qwen3_5_text"]
 def effects(lm):
     ids = lm.source.encode("The cat sat on the mat and the", False)
     deltas = torch.randn(9, lm.d_model, generator=torch.Generator().manual_seed(0))
-    assert (engine := Engine(lm)).fast
+    engine = Engine(lm)
+    assert engine.fast
     return [
         scores.effect for [scores] in engine.score([Batch(ids, 1, p, deltas, ((5, 6),)) for p in (0, 3, 7)])
     ]
@@ -25,7 +26,8 @@ def effects(lm):
 
 def jacobian(lm):
     site = (lm.source.encode("one two three four five six seven eight", False), lm.n_layers - 1, 2)
-    assert (method := choose_method(lm, *site)).name == "fast"
+    method = choose_method(lm, *site)
+    assert method.name == "fast"
     return prompt_jacobian(lm, *site, method)
 
 
