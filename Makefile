@@ -7,7 +7,7 @@ PORT ?= 8501
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
 
-.PHONY: run demo test lint test-saelens bench bench-scale acceptance shipped-results
+.PHONY: run demo test lint test-saelens bench bench-scale acceptance shipped-results references
 
 # The dashboard opens once the causal test is done, and the other stages run on behind it.
 run: $(VENV)/.compute
@@ -23,6 +23,9 @@ demo: $(VENV)/.base
 shipped-results: $(VENV)/.compute
 	$(BIN)/twinlens run example --store $(STORE)
 	$(BIN)/python -m compute.shipped $(STORE)
+
+references: $(VENV)/.compute
+	$(BIN)/python -m tools.references
 
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -51,7 +54,7 @@ bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.streamed_fit
 	$(BIN)/python -m benchmarks.big_store
 
-# The documented commands on the real model, and a hundred kills.
+# The documented commands on the real models, whole installs, and a hundred kills.
 acceptance: $(VENV)/.dev
 	$(BIN)/pytest tests/acceptance --full --numprocesses 0 --capture no
 

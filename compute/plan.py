@@ -26,6 +26,10 @@ def analyses() -> list[Analysis]:
     return in_order(declared_in("compute.analysis", Analysis))
 
 
+def all_steps() -> list[Stage | Analysis]:
+    return [*declared_in("compute.experiments", Stage), *analyses()]
+
+
 def in_order(steps: Iterable[S]) -> list[S]:
     """Each after what it needs. Of those that are ready, analyses come first: results should show early."""
     by_name = {step.name: step for step in steps}
@@ -43,9 +47,8 @@ def in_order(steps: Iterable[S]) -> list[S]:
 
 def plan(setup: "Setup") -> list[Planned]:
     """The stages that the study switches on, in running order. Reads and checks every input."""
-    steps: list[Stage | Analysis] = [*declared_in("compute.experiments", Stage), *analyses()]
     planned: dict[str, Planned] = {}
-    for step in in_order(steps):
+    for step in in_order(all_steps()):
         if planned.keys() >= set(step.needs):
             work = step.plan(setup) if isinstance(step, Stage) else [_summarising(step, setup.study.seed)]
             if work:

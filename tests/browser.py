@@ -19,14 +19,12 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 @contextmanager
-def serving(store, *flags, command="serve", cwd=None):
+def serving(store, *flags, command="serve", cwd=None, program=TWINLENS):
     """Yield the URL of `twinlens serve` over a store."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"
-    server = subprocess.Popen(
-        [TWINLENS, command, "--store", str(store), "--port", str(port), *flags], cwd=cwd
-    )
+    server = subprocess.Popen([program, command, "--store", str(store), "--port", str(port), *flags], cwd=cwd)
     try:
         for _ in range(PATIENCE_MS // 100):
             assert server.poll() is None, "the server stopped"

@@ -17,6 +17,11 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """Architecture -> the folder of a tiny random model. Shared: copy it before changing it."""
     from tests.tiny import save_model
@@ -49,6 +54,14 @@ def _load(location):
     from compute.model.source import ModelSource
 
     return LanguageModel.load(ModelSource(location), device="cpu")
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A hub in a folder: write repositories under `root`; `fetched` lists what was downloaded."""
+    from tests.hub import mock_hub
+
+    return mock_hub(tmp_path, monkeypatch)
 
 
 @pytest.fixture

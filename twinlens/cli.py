@@ -1,5 +1,6 @@
 """The `twinlens` command: gathers the modules of `twinlens.commands`, and turns errors into messages."""
 
+import errno
 import importlib
 import logging
 import os
@@ -22,6 +23,13 @@ app = typer.Typer(
 for module in pkgutil.iter_modules(commands.__path__):
     app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
 
+_INTERRUPTED = 130
+_KEPT = "Finished work is kept, and the same command resumes."
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), f"Free some space on that disk. {_KEPT}"),
+    **dict.fromkeys((errno.EROFS, errno.EACCES), "Check its permissions, or choose another place."),
+}
+
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -33,6 +41,18 @@ def main() -> None:
     try:
         with naming_missing_extras():
             app()
-    except (TwinLensError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+    except TwinLensError as error:
+        _refuse(str(error))
+    except OSError as error:
+        _refuse(f"{error}. {_REMEDIES.get(error.errno or 0, '')}".strip())
+    except (SystemExit, RuntimeError) as stop:
+        # Typer turns Ctrl-C into an exit status, and DuckDB turns it into an error of its own.
+        if stop.args != (_INTERRUPTED,) and not isinstance(stop.__cause__, KeyboardInterrupt):
+            raise
+        print(f"Stopped. {_KEPT}", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
+
+
+def _refuse(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from compute.inputs.files import check_length, check_rows, read_text
+from compute.inputs.files import text_lines
 from compute.inputs.table import read_table
 from store.errors import TwinLensError
 
@@ -17,11 +17,7 @@ class Document:
 def read_corpus(path: Path) -> list[Document]:
     """A .txt file with one document a line, or a table with a text column. Blank documents are skipped."""
     if path.suffix.lower() == ".txt":
-        text = read_text(path)
-        check_rows(path, text.count("\n"))
-        documents = [Document(line, f"{path.name}, line {n}") for n, line in enumerate(text.split("\n"), 1)]
-        for document in documents:
-            check_length(document.where, document.text)
+        documents = [Document(line, f"{path.name}, line {n}") for n, line in text_lines(path).items()]
     else:
         documents = [Document(row.text("text"), row.where) for row in read_table(path, ("text",))]
     if not (documents := [document for document in documents if document.text.strip()]):

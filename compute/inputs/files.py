@@ -1,5 +1,6 @@
 """Opening a user's file, and the limits on what is read."""
 
+import re
 from pathlib import Path
 
 from store.errors import TwinLensError
@@ -12,6 +13,8 @@ MAX_CHARACTERS = 100_000
 """Of one cell or one line of a text file."""
 MAX_DEPTH = 16
 """Of lists and objects in JSON."""
+
+_STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
 def check_file(path: Path) -> None:
@@ -40,6 +43,21 @@ def check_length(where: str, text: str) -> None:
         )
 
 
+def check_json_shape(path: Path, text: str) -> None:
+    """Apply the limits before parsing, which would take the memory that they are there to save."""
+    entries: list[int] = []  # of each list or object that is open
+    for match in _STRING_OR_MARK.finditer(text):
+        if (first := text[match.start()]) in "[{":
+            if len(entries) == MAX_DEPTH:
+                raise TwinLensError(f"{path.name} is nested over {MAX_DEPTH} deep, the limit. Flatten it.")
+            entries.append(1)
+        elif entries and first == ",":
+            entries[-1] += 1
+            check_rows(path, entries[-1])
+        elif entries and first in "]}":
+            entries.pop()
+
+
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, without a byte-order mark and with every line ending as \\n."""
     check_file(path)
@@ -54,6 +72,16 @@ def read_text(path: Path) -> str:
     if "\0" in text:
         raise TwinLensError(f"{path.name} is not UTF-8 text: it holds NUL bytes. {remedy}")
     return text
+
+
+def text_lines(path: Path) -> dict[int, str]:
+    """The lines that are not blank, by number. A form feed or U+2028 belongs to its line."""
+    text = read_text(path)
+    check_rows(path, text.count("\n"))
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    for number, line in lines.items():
+        check_length(f"{path.name}, line {number}", line)
+    return lines
 
 
 def shown(value: object) -> str:

@@ -1,21 +1,18 @@
 """JSON and JSON Lines. Numbers keep the text that they were written in."""
 
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from compute.inputs.files import MAX_DEPTH, check_rows, read_text, shown
+from compute.inputs.files import check_json_shape, check_rows, read_text, shown
 from compute.inputs.row import Row, column_name
 from store.errors import TwinLensError
-
-_STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
 def read_document(path: Path, required: Sequence[str]) -> list[Row]:
     """A list of objects, alone or as a field of one object, as in {"items": [...]}."""
     text = read_text(path)
-    _check_shape(path, text)
+    check_json_shape(path, text)
     records = _records(path, _parse(path, text, first_line=1), required)
     return _rows(path, {f"record {number}": each for number, each in enumerate(records, 1)}, required)
 
@@ -23,24 +20,9 @@ def read_document(path: Path, required: Sequence[str]) -> list[Row]:
 def read_lines(path: Path, required: Sequence[str]) -> list[Row]:
     text = read_text(path)
     check_rows(path, text.count("\n"))
-    _check_shape(path, text)
+    check_json_shape(path, text)
     lines = enumerate(text.split("\n"), 1)
     return _rows(path, {f"line {n}": _parse(path, line, n) for n, line in lines if line.strip()}, required)
-
-
-def _check_shape(path: Path, text: str) -> None:
-    """Apply the limits before parsing, which would take the memory that they are there to save."""
-    entries: list[int] = []  # of each list or object that is open
-    for match in _STRING_OR_MARK.finditer(text):
-        if (first := text[match.start()]) in "[{":
-            if len(entries) == MAX_DEPTH:
-                raise TwinLensError(f"{path.name} is nested over {MAX_DEPTH} deep, the limit. Flatten it.")
-            entries.append(1)
-        elif entries and first == ",":
-            entries[-1] += 1
-            check_rows(path, entries[-1])
-        elif entries and first in "]}":
-            entries.pop()
 
 
 def _parse(path: Path, text: str, first_line: int) -> object:

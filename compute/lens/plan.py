@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compute.inputs.files import check_json_shape, read_text, text_lines
 from compute.model.language_model import dtype_named
 from compute.model.source import Ids, ModelSource
 from store.errors import TwinLensError
@@ -91,31 +92,25 @@ def _encode(source: ModelSource, prompt: Prompt, number: int, bos: bool) -> Ids:
 def read_calibration(path: Path) -> list[Prompt]:
     """Prompts from JSON (a list, or one under `prompts`), JSON Lines, or text with one on each line."""
     kind = path.suffix.lower()
-    if kind in (".csv", ".tsv"):
+    if kind in (".csv", ".tsv", ".xlsx"):
         raise TwinLensError(
             f"{path} is a table, whose header and other columns would be fitted on. "
             "Save the prompts as .txt with one on each line, or as .json or .jsonl."
         )
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise TwinLensError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
-    if "\0" in text:
-        raise TwinLensError(f"{path} is not UTF-8 text: it holds NUL bytes. Save it as UTF-8.")
-    # Not splitlines: a form feed or U+2028 belongs to its prompt.
-    lines = {f"{path}, line {n}": line for n, line in enumerate(text.split("\n"), 1) if line.strip()}
     if kind in (".jsonl", ".ndjson"):
-        return [_prompt(_parse(line, place), place) for place, line in lines.items()]
+        lines = {f"{path}, line {n}": line for n, line in text_lines(path).items()}
+        return [_prompt(_parse(path, line, place), place) for place, line in lines.items()]
     if kind != ".json":
-        return list(lines.values())
-    content = _parse(text, str(path))
+        return list(text_lines(path).values())
+    content = _parse(path, read_text(path), str(path))
     records = content.get("prompts") if isinstance(content, dict) else content
     if not isinstance(records, list):
         raise TwinLensError(f'{path} has no list of prompts. Write a list, or {{"prompts": [...]}}.')
     return [_prompt(record, f"{path}, prompt {n}") for n, record in enumerate(records, 1)]
 
 
-def _parse(text: str, place: str) -> Any:
+def _parse(path: Path, text: str, place: str) -> Any:
+    check_json_shape(path, text)
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:

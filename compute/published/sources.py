@@ -43,24 +43,10 @@ HELD_OUT_ITEMS = _from_release(
     "data/items_new50.json", "6f08fc447b0930b546756a672e36b8871cc0e45321082ed70bee34ed36f03631"
 )
 """The study's own 50 items, the set `new`."""
-CALIBRATION = _from_release("calibration/prompts.json")
-"""The token ids that the five-prompt lens was fitted on."""
 RAW_READS = Source(
     f"{_EVIDENCE}/artifacts/raw_reads.tar.gz",
     "order-ops/artifacts/raw_reads.tar.gz",
     "d1588433a1e5e08b5fd344abdc8d89822b845b35deebe894ef49e8c2ab1a47e6",
-)
-FIVE_PROMPT_LENS = Source(
-    f"{_EVIDENCE}/lenses/qwen36_pile5.pt",
-    "lenses/qwen36_pile5.pt",
-    "fd9af5fdb7322c9559e7a4702a845c7db0d92f780e53fdf415df899e065e0022",
-)
-# Its commit is not known: `qwen-n1000` is a branch, so the hash alone pins it.
-HOSTED_LENS = Source(
-    "https://huggingface.co/neuronpedia/jacobian-lens/resolve/qwen-n1000/"
-    "qwen3.6-27b/jlens/Salesforce-wikitext/Qwen3.6-27B_jacobian_lens_n1000.pt",
-    "lenses/Qwen3.6-27B_jacobian_lens_n1000.pt",
-    "1718c8c52dd8a9dad03738d4d625937c1fbba10be325b872ed446c7290fc11e1",
 )
 
 STUDIES: dict[str, tuple[Source, ...]] = {

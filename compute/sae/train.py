@@ -10,6 +10,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from compute.inputs.files import text_lines
 from compute.model.capture import capture
 from compute.model.language_model import LanguageModel, dtype_named, resolve_device
 from compute.model.source import Ids, ModelSource
@@ -205,13 +206,14 @@ def _read_pieces(source: ModelSource, file: Path, recipe: Recipe, length: int) -
 
     Repeats are dropped, so that none can lie on both sides of the split.
     """
-    try:
-        lines = file.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeDecodeError) as error:
-        raise TwinLensError(f"--text {file} cannot be read ({error}). Give a text file in UTF-8.") from error
+    if file.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json", ".jsonl"):
+        raise TwinLensError(
+            f"--text {file} is a table, whose headings and punctuation would be trained on. "
+            "Save the texts as .txt, with one on each line."
+        )
     opening = source.encode("", recipe.bos)
     room = length - len(opening)
-    documents = (source.encode_target(line) for line in lines if line.strip())
+    documents = (source.encode_target(line) for line in text_lines(file).values())
     cut = (opening + ids[start : start + room] for ids in documents for start in range(0, len(ids), room))
     pieces = list(dict.fromkeys(cut))
     random.Random(recipe.seed).shuffle(pieces)

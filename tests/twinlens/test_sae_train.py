@@ -106,6 +106,7 @@ def test_a_long_line_is_cut_into_passages_and_tokens_limits_it(command, tmp_path
         (["--device", "abacus"], "abacus"),
         (["--text", "absent.txt"], "absent.txt cannot be read"),
         (["--text", "wide.txt"], "UTF-8"),
+        (["--text", "texts.csv"], "is a table"),
         (["--text", "empty.txt"], "0 tokens"),
         (["--out", "empty.txt"], "is a file"),
     ],

@@ -30,7 +30,10 @@ _N_FILES = {
     **dict(zip(AUXILIARY, (105, 74), strict=True)),
 }
 _MODEL = "Qwen/Qwen3.6-27B"
-_LENS_HASHES = {HOSTED: sources.HOSTED_LENS.sha256, FIVE_PROMPT: sources.FIVE_PROMPT_LENS.sha256}
+_LENS_HASHES = {
+    HOSTED: "1718c8c52dd8a9dad03738d4d625937c1fbba10be325b872ed446c7290fc11e1",
+    FIVE_PROMPT: "fd9af5fdb7322c9559e7a4702a845c7db0d92f780e53fdf415df899e065e0022",
+}
 _ITEMS = {"paper": sources.PUBLISHED_ITEMS, "new": sources.HELD_OUT_ITEMS}
 
 

@@ -180,6 +180,7 @@ def test_calibration_files(tmp_path, name, content, expected):
 @pytest.mark.parametrize(
     ("name", "content", "named"),
     [
+        ("a.json", b"[" * 5000, "nested over 16 deep"),
         ("a.txt", "é".encode("cp1252"), "not UTF-8"),
         ("a.txt", "ab".encode("utf-16-le"), "not UTF-8"),
         ("a.csv", b"text\na", "is a table"),

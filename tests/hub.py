@@ -1,14 +1,13 @@
+"""A stand-in for the Hugging Face hub."""
+
 import shutil
 from types import SimpleNamespace
 
 import huggingface_hub
-import pytest
 from huggingface_hub.utils import filter_repo_objects
 
 
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """A hub in a folder: write repositories under `root`; `fetched` lists what was downloaded."""
+def mock_hub(tmp_path, monkeypatch):
     hub = SimpleNamespace(root=tmp_path / "hub", fetched=[], commit="c0ffee", online=True)
 
     def snapshot(repo, revision, allow_patterns, ignore_patterns=None):

@@ -1,0 +1,58 @@
+"""Commands in processes that have imported everything already, so that a signal meets the work and not the start-up."""
+
+import multiprocessing
+import os
+import sys
+import time
+
+from store.runs import Run
+from store.writer import writing
+from twinlens.cli import main
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(
+    [
+        __name__,
+        "compute.runner",
+        "compute.sae.train",
+        "compute.published.importing",
+        "transformers.models.llama.modeling_llama",
+    ]
+)
+
+
+def command(*arguments):
+    sys.argv = ["twinlens", *map(str, arguments)]
+    main()
+
+
+def compact(store):
+    with writing(Run(store, "tiny")) as writer:
+        writer.compact()
+
+
+def _work(began, log, work, arguments):
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    began.send(True)
+    work(*arguments)
+
+
+def started(log, work, *arguments):
+    """A process whose work has just begun. Its output goes to `log`."""
+    ours, theirs = _CONTEXT.Pipe()
+    process = _CONTEXT.Process(target=_work, args=(theirs, log, work, arguments))
+    process.start()
+    theirs.close()
+    ours.recv()
+    return process
+
+
+def finish(log, work, *arguments):
+    """Let the work end, and return its seconds."""
+    process = started(log, work, *arguments)
+    began = time.monotonic()
+    process.join()
+    assert process.exitcode == 0, log.read_text()[-3000:]
+    return time.monotonic() - began

@@ -1,0 +1,95 @@
+"""The manual's commands, queries and Python, run as written and in order: with --full on the real models, else on
+random ones of the same width and depth."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import httpx
+import pytest
+
+import twinlens
+from compute.builtin import DATA
+from tests.browser import serving
+from tests.lens_studies import SUMS
+from tests.tiny import save_model
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "docs/your-study.md", ROOT / "docs/lens-fitting.md"]
+PAGES += sorted(set(ROOT.glob("docs/*.md")) - set(PAGES))
+MODELS = {
+    "HuggingFaceTB/SmolLM2-135M": (
+        "llama",
+        {"hidden_size": 576, "num_hidden_layers": 28, "intermediate_size": 8},
+    ),
+    "openai-community/gpt2": ("gpt2", {"num_hidden_layers": 12}),
+}
+# These need the internet or a cluster, or never end. Other tests run them against mocks; here they are only parsed.
+ONLY_PARSED = re.compile(r"fetch|import ~|--ray|worker|lens capture(?!.*--dry-run)|Qwen|import captures")
+
+
+def blocks():
+    for page in PAGES:
+        yield from re.findall(r"(?ms)^```(sh|python|sql|toml)\n(.*?)^```", page.read_text(encoding="utf-8"))
+
+
+def write_the_readers_files():
+    corpus = (DATA / "example/corpus.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = [" ".join(json.loads(line)["text"].split()) for line in corpus]
+    Path("texts.txt").write_text("\n".join(lines), encoding="utf-8")
+    for name, line in zip(("calibration.txt", "more.txt"), lines, strict=False):
+        Path(name).write_text(line[:200], encoding="utf-8")
+    Path("items.json").write_text(json.dumps(SUMS))
+
+
+def run_line(cli, line, full):
+    program, *arguments = shlex.split(line, comments=True) or [""]
+    if program == "make":
+        assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+    if program != "twinlens":
+        return 0
+    if ONLY_PARSED.search(line):
+        arguments.append("--help")
+    elif arguments[0] in ("serve", "demo"):
+        with serving("twinlens-store", *arguments[1:], command=arguments[0]) as url:
+            assert httpx.get(url, trust_env=False).is_success
+        return 1
+    elif not full and arguments[:2] == ["sae", "train"]:
+        arguments += ["--tokens", "1280"]
+    elif not full and arguments[:2] == ["lens", "fit"]:
+        arguments += ["--max-tokens", "18"]
+    code, _, error = cli(*arguments)
+    assert code == 0, f"{line}\n{error}"
+    return 1
+
+
+def test_the_documented_commands_work(cli, full, request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TWINLENS_STORE", raising=False)
+    if not full:
+        for name, (architecture, shape) in MODELS.items():
+            save_model(
+                request.getfixturevalue("hub").root / name, architecture, initializer_range=0.02, **shape
+            )
+    write_the_readers_files()
+    commands = 0
+    for language, text in blocks():
+        if language == "sh":
+            commands += sum(run_line(cli, line, full) for line in text.replace("\\\n", "").splitlines())
+        elif language == "python":
+            exec(text, {})
+        elif language == "sql":
+            assert len(twinlens.open().sql(text)), text
+        else:  # a file, named by its first line
+            Path(text.partition("\n")[0].removeprefix("# ")).write_text(text, encoding="utf-8")
+    assert commands > 20 and {"demo", "my-study", "gpt2-study"} <= set(twinlens.open().runs())
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/reference/*.md")], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (file := page.parent / target if target else page).exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

@@ -1,0 +1,50 @@
+import ast
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+from dashboard.figure import Figure
+from store.catalog import names_in, with_sources
+from tools.references import pages
+
+ROOT = Path(__file__).parents[1]
+MEASURES = re.findall(
+    r"(?m)^\| ([^|]+) \| .+ \| (`.+`) \| ([^|]+) \|$", (ROOT / "docs/measures.md").read_text(encoding="utf-8")
+)
+PAGE_FILES = {
+    title: name for name, title in re.findall(r'"(\w+)": "([^"]+)"', (ROOT / "dashboard/app.py").read_text())
+}
+
+
+def read_by(title):
+    """The tables and views behind a page's own queries and the figures that it imports."""
+    text = (ROOT / f"dashboard/app_pages/{PAGE_FILES[title]}.py").read_text(encoding="utf-8")
+    imported = [
+        getattr(importlib.import_module(node.module), each.name)
+        for node in ast.parse(text).body
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("dashboard.figures")
+        for each in node.names
+    ]
+    queries = [each.sql for each in imported if isinstance(each, Figure)]
+    return with_sources(names_in(" ".join([*queries, *re.findall(r"FROM \w+", text)])))
+
+
+def test_the_references_are_those_of_the_code():
+    for file, text in pages().items():
+        assert file.read_text(encoding="utf-8") == text, "run `make references`"
+
+
+def test_every_row_of_measures_is_checked():
+    lines = (ROOT / "docs/measures.md").read_text(encoding="utf-8").splitlines()
+    assert (
+        len(MEASURES)
+        == sum(line.startswith("| ") and not line.startswith("| Measure") for line in lines)
+        > 30
+    )
+
+
+@pytest.mark.parametrize(("measure", "views", "page"), MEASURES, ids=[row[0] for row in MEASURES])
+def test_a_measures_page_reads_its_views(measure, views, page):
+    assert set(re.findall(r"`(\w+)`", views)) <= set(read_by(page))

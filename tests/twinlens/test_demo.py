@@ -1,0 +1,43 @@
+"""The example's shipped results."""
+
+import pytest
+
+from compute.builtin import DATA
+from compute.shipped import BUNDLE, GRIDS, MAX_BYTES, install_demo, write_trimmed
+from dashboard.worked_queries import WORKED_QUERIES
+from store.bundle import import_bundle
+from store.catalog import LIVE_PREFIX
+from store.guard import ON_SCREEN, guarded_query
+from store.local import missing_weights
+from store.reader import Reader
+from store.runs import Run
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    assert install_demo(root := tmp_path_factory.mktemp("demo")) and not install_demo(root)
+    return Run(root, "demo")
+
+
+def test_what_ships_is_small_whole_and_supported_by_its_raw_rows(demo, cli):
+    assert BUNDLE.stat().st_size <= MAX_BYTES
+    assert sum(file.stat().st_size for file in DATA.glob("example/dictionaries/*/*")) <= 16 * 10**6
+    assert demo.state() == "complete" and demo.manifest().left_out and missing_weights(demo) is None
+    assert Reader(demo.root).query("SELECT count(DISTINCT (item_set, item)) FROM lens_grid").item() == GRIDS
+    assert cli("verify", "--store", demo.root)[0] == 0
+
+
+@pytest.mark.parametrize("sql", WORKED_QUERIES.values(), ids=WORKED_QUERIES)
+def test_each_worked_query_has_an_answer_on_the_demo(demo, sql):
+    rows, cut = guarded_query(Reader(demo.root), sql, ON_SCREEN)
+    assert not cut and rows.is_empty() == (LIVE_PREFIX in sql)
+
+
+def test_trimming_keeps_every_effect_and_rank(both_store, tmp_path):
+    write_trimmed(Run(both_store, "tiny"), tmp_path / "results.zip")
+    import_bundle(tmp_path / "results.zip", tmp_path / "store")
+    for view in ("effects", "lens_ranks"):
+        whole, trimmed = (
+            Reader(root).query(f"FROM {view} ORDER BY ALL") for root in (both_store, tmp_path / "store")
+        )
+        assert len(whole) and trimmed.equals(whole)

@@ -1,0 +1,125 @@
+"""Writes docs/reference from the code: `make references`. A test fails while the pages are out of date."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from compute.plan import all_steps, in_order
+from compute.study import Study
+from store.catalog import live_views, relations, summary, views
+from store.reader import Reader, columns_of
+from store.schema import tables
+from twinlens.cli import app
+
+FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+_NOTICE = "<!-- Written from the code by `make references`. -->"
+_TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [[" ".join(cell.split()).replace("|", "\\|") for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in [headings, ["---"] * len(headings), *lines])
+
+
+def study_sections() -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each section's heading in the file, and its schema."""
+    schema = Study.model_json_schema()
+
+    def visit(heading: str, section: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+        yield heading, section
+        for name, field in section["properties"].items():
+            node = field.get("items") or field.get("anyOf", [field])[0]
+            if "$ref" in node:
+                path = f"{heading.strip('[]')}.{name}".lstrip(".")
+                inner = schema["$defs"][node["$ref"].rpartition("/")[2]]
+                yield from visit(f"[[{path}]]" if "items" in field else f"[{path}]", inner)
+
+    return visit("", schema)
+
+
+def study_file() -> Iterator[str]:
+    yield "# The study file"
+    yield "A TOML file. Paths are relative to it, and a section that is left out switches its stages off."
+    for heading, section in study_sections():
+        rows = []
+        for name, field in section["properties"].items():
+            if "description" in field:
+                kind = field.get("anyOf", [field])[0]
+                values = " or ".join(f"`{each}`" for each in kind.get("enum", ())) or _TYPES[kind["type"]]
+                unset = "required" if name in section.get("required", ()) else ""
+                default = unset if field.get("default") is None else f"`{json.dumps(field['default'])}`"
+                rows.append((f"`{name}`", values, default, field["description"]))
+        yield f"## `{heading}`" if heading else "## At the top"
+        yield _table(("Field", "Value", "Default", "Meaning"), rows)
+    yield "## Stages"
+    yield "`twinlens run STUDY --only STAGE` runs one of these and what it needs. `check` lists those of your study."
+    yield _table(("Stage", "Does"), ((f"`{step.name}`", step.summary) for step in in_order(all_steps())))
+
+
+def all_commands(group: Any = None, prefix: str = "twinlens") -> Iterator[tuple[str, Any]]:
+    for name, command in sorted((group or typer.main.get_command(app)).commands.items()):
+        if hasattr(command, "commands"):
+            yield from all_commands(command, f"{prefix} {name}")
+        else:
+            yield f"{prefix} {name}", command
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    yield (
+        "Every command takes `--store DIR`, by default `$TWINLENS_STORE`, else `./twinlens-store`. Results go to "
+        "stdout and progress to stderr. Bad input gives exit status 2 and one message."
+    )
+    for name, command in all_commands():
+        context = command.context_class(command, info_name=name)
+        records = (each.get_help_record(context) for each in command.params if each.name != "store")
+        rows = [(f"`{record[0]}`", record[1]) for record in records if record and record[1] != "[required]"]
+        usage = " ".join([name, *command.collect_usage_pieces(context)[1:]])
+        yield from (f"## `{usage}`", command.help)
+        if rows:
+            yield _table(("Argument", "Meaning"), rows)
+
+
+def all_columns() -> dict[str, list[Any]]:
+    with tempfile.TemporaryDirectory() as empty, Reader(Path(empty)).connect() as connection:
+        return {name: columns_of(connection, name) for name in relations()}
+
+
+def tables_and_views() -> Iterator[str]:
+    yield "# Tables and views"
+    yield (
+        "Each has the column `run`, and each table has `unit`, the unit of work that wrote the row. A column is "
+        "described where it first appears; a view's other columns mean what they do in its sources. The SQL page "
+        "shows every column's type and description."
+    )
+    for name, columns in all_columns().items():
+        yield from (f"## `{name}`", summary(name))
+        if name in live_views():
+            yield "It adds `job`, and `stale`: whether the run's weights have changed since."
+            continue
+        shown = [column for column in columns if column.name not in ("run", "unit")]
+        own = [column for column in shown if name in tables() or column.name in views()[name].notes]
+        if own:
+            yield _table(("Column", "Type", "Meaning"), ((f"`{c.name}`", c.type, c.description) for c in own))
+        if name in tables():
+            yield f"A table, with the key {_listed(tables()[name].key)}."
+        else:
+            yield f"From {_listed(views()[name].sources)}: {_listed(c.name for c in shown if c not in own)}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def pages() -> dict[Path, str]:
+    writers = {"study-file.md": study_file, "commands.md": commands, "views.md": tables_and_views}
+    return {FOLDER / name: "\n\n".join([_NOTICE, *write()]) + "\n" for name, write in writers.items()}
+
+
+if __name__ == "__main__":
+    for file, text in pages().items():
+        file.write_text(text, encoding="utf-8")
