@@ -37,11 +37,11 @@ pages = {
 page = st.navigation(pages, position="hidden")
 try:
     if choose_run():
-        with st.sidebar.container(gap=None):
+        with st.sidebar.container(gap="xsmall"):
             for section, members in pages.items():
-                st.space("small")
+                st.space("xxsmall")
                 st.caption(section)
-                st.space("small")
+                st.space("xxsmall")
                 for member in members:
                     st.page_link(member, query_params={"run": current_run().name})
         page.run()

@@ -52,6 +52,8 @@ def span(values: pl.Series, style: str) -> str:
 
 def number_style(values: pl.Series) -> str:
     """A printf format with enough digits for the column's typical size, so that a small effect is not zero."""
+    if (values == values.round()).all():
+        return "%.0f"
     sizes = values.abs().filter(values != 0)
     typical, least = sizes.median(), sizes.min()
     if not (isinstance(typical, float) and isinstance(least, float)) or (typical >= 0.1 and least >= 0.01):

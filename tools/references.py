@@ -1,6 +1,7 @@
 """Writes docs/reference from the code: `make references`. A test fails while the pages are out of date."""
 
 import json
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -61,7 +62,8 @@ def study_file() -> Iterator[str]:
 
 
 def all_commands(group: Any = None, prefix: str = "twinlens") -> Iterator[tuple[str, Any]]:
-    for name, command in sorted((group or typer.main.get_command(app)).commands.items()):
+    group = group or typer.main.get_command(app)
+    for name, command in sorted(group.commands.items()):
         if hasattr(command, "commands"):
             yield from all_commands(command, f"{prefix} {name}")
         else:
@@ -77,8 +79,13 @@ def commands() -> Iterator[str]:
     for name, command in all_commands():
         context = command.context_class(command, info_name=name)
         records = (each.get_help_record(context) for each in command.params if each.name != "store")
-        rows = [(f"`{record[0]}`", record[1]) for record in records if record and record[1] != "[required]"]
+        rows = [
+            (f"`{re.sub(' <.*>', '', record[0])}`", record[1])
+            for record in records
+            if record and record[1] != "[required]"
+        ]
         usage = " ".join([name, *command.collect_usage_pieces(context)[1:]])
+        usage = re.sub(r"[{}]|(?<=\.\.\.\})\.\.\.", "", usage)
         yield from (f"## `{usage}`", command.help)
         if rows:
             yield _table(("Argument", "Meaning"), rows)

@@ -35,7 +35,7 @@ def show_times(run: Run) -> None:
     )
     st.subheader("Time by stage", anchor=False)
     st.markdown(
-        f"Its stages took {stages['seconds'].sum() / 60:.1f} minutes, most of all {slowest['stage'][0]}."
+        f"Its stages took {stages['seconds'].sum() / 60:.1f} minutes. The longest is “{slowest['stage'][0]}”."
     )
     bars = (
         alt.Chart(slowest)

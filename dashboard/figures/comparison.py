@@ -33,7 +33,7 @@ def _gap_says(rows: pl.DataFrame, value: str, noun: str) -> str:
     both = rows.filter(pl.col("is_first")).join(rows.filter(~pl.col("is_first")), on="label")
     both = both.with_columns(gap=(pl.col(value) - pl.col(f"{value}_right")).abs()).drop_nulls("gap")
     if both.is_empty():
-        return f"No {noun} stands in both runs."
+        return f"The two runs have no {noun} to compare."
     row = both.sort("gap", descending=True, maintain_order=True).row(0, named=True)
     if not row["gap"]:
         return f"Every {noun} that stands in both runs is the same."
@@ -85,7 +85,6 @@ ORDER BY concept, is_first DESC""",
     columns={
         "label": "Concept",
         "run": "Run",
-        "dictionary": "Dictionary",
         "layer": "Layer",
         "number": "Feature",
         "match": "Across the runs",

@@ -75,7 +75,7 @@ def _reconstruction_says(rows: pl.DataFrame) -> str:
     row = rows.row(0, named=True)
     return (
         f"The dictionaries explain {span(rows['variance_explained'], '.0%')} of the variance in these prompts' "
-        f"residuals. At layer {row['layer']}, {row['n_sinks']:,} of {row['n_tokens']:,} tokens are attention sinks"
+        f"residuals. Of layer {row['layer']}'s {row['n_tokens']:,} tokens, {row['n_sinks']:,} are attention sinks"
         f"{' and were left out' if row['n_masked'] else ''}."
     )
 

@@ -4,21 +4,16 @@ import multiprocessing
 import os
 import sys
 import time
+from types import ModuleType
+from unittest.mock import patch
 
 from store.runs import Run
 from store.writer import writing
 from twinlens.cli import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [
-        __name__,
-        "compute.runner",
-        "compute.sae.train",
-        "compute.published.importing",
-        "transformers.models.llama.modeling_llama",
-    ]
-)
+_HEAVY = ["compute.runner", "compute.sae.train", "compute.published.importing"]
+_CONTEXT.set_forkserver_preload([__name__, *_HEAVY, "transformers.models.llama.modeling_llama"])
 
 
 def command(*arguments):
@@ -43,7 +38,9 @@ def started(log, work, *arguments):
     """A process whose work has just begun. Its output goes to `log`."""
     ours, theirs = _CONTEXT.Pipe()
     process = _CONTEXT.Process(target=_work, args=(theirs, log, work, arguments))
-    process.start()
+    # A new process would run `__main__` again, and Streamlit's AppTest leaves the dashboard there.
+    with patch.dict(sys.modules, __main__=ModuleType("__main__")):
+        process.start()
     theirs.close()
     ours.recv()
     return process

@@ -34,7 +34,7 @@ def wheel(folder):
 def git(_):
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
-    return f"git+{ROOT.as_uri()}"
+    return f"git+{ROOT.as_uri()}".replace("file://", "file://localhost")
 
 
 @pytest.mark.browser

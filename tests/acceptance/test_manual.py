@@ -56,7 +56,7 @@ def run_line(cli, line, full):
             assert httpx.get(url, trust_env=False).is_success
         return 1
     elif not full and arguments[:2] == ["sae", "train"]:
-        arguments += ["--tokens", "1280"]
+        arguments += ["--tokens", "1600", "--width", "64"]
     elif not full and arguments[:2] == ["lens", "fit"]:
         arguments += ["--max-tokens", "18"]
     code, _, error = cli(*arguments)
@@ -89,7 +89,8 @@ def test_the_documented_commands_work(cli, full, request, tmp_path, monkeypatch)
 @pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/reference/*.md")], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (file := page.parent / target if target else page).exists(), target
+        file = page.parent / target if target else page
+        assert file.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", file.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]

@@ -77,7 +77,7 @@ def test_a_chart_gives_its_rows_its_sql_and_its_images(browser, tmp_path):
     assert pl.read_parquet(files["Parquet"]).equals(reader.query(sql))
     [row] = csv.DictReader(io.StringIO(files["CSV"].decode("utf-8-sig")))
     assert (row["prompt"], float(row["effect"])) == ("'" + ODD, 1.0)
-    assert "=1+1 <img" in "".join(ElementTree.fromstring(files["SVG"]).itertext())
+    assert "</script> **b**" in "".join(ElementTree.fromstring(files["SVG"]).itertext())
     assert files["PNG"].startswith(b"\x89PNG") and files["PDF"].startswith(b"%PDF")
 
 

@@ -15,7 +15,8 @@ from store.runs import Run
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    assert install_demo(root := tmp_path_factory.mktemp("demo")) and not install_demo(root)
+    root = tmp_path_factory.mktemp("demo")
+    assert install_demo(root) and not install_demo(root)
     return Run(root, "demo")
 
 

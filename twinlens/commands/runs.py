@@ -30,7 +30,7 @@ def runs(store: StoreOption = DEFAULT_STORE) -> None:
 
 @app.command()
 def verify(
-    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help="By default, every run.")] = None,
+    run: Annotated[str | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Check schemas, hashes and keys, and summaries against their raw rows. Exits with 1 on a fault."""
