@@ -14,6 +14,16 @@ from store.runs import Run
 from store.schema import tables
 
 FOLDER = Path(__file__).with_name("format_1")
+ROWS = {
+    "effects": 662,
+    "selected_features": 3,
+    "causal_summary": 6,
+    "verdicts": 7,
+    "lens_ranks": 112,
+    "lens_summary": 8,
+    "live_effects": 4,
+}
+RATIO = 0.6921635433839227
 
 
 @pytest.fixture(params=["store", "bundle.zip"])
@@ -36,6 +46,8 @@ def test_every_stored_value_is_read_back(store):
 def test_the_views_give_what_they_gave(store):
     results = twinlens.open(store)
     assert {name: len(results.view(name)) for name in ROWS} == ROWS
-    ratio = "SELECT ratio FROM causal_summary WHERE policy = 'max_feature_activation' AND null_kind = 'isotropic'"
+    ratio = (
+        "SELECT ratio FROM causal_summary WHERE policy = 'max_feature_activation' AND null_kind = 'isotropic'"
+    )
     assert results.sql(ratio).item() == pytest.approx(RATIO)
     assert results.view("live_effects")["stale"].unique().to_list() == [False]
