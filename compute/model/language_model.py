@@ -136,6 +136,20 @@ class LanguageModel:
             handle.remove()
 
 
+@contextmanager
+def replaced(module: nn.Module, forward: Callable[..., Tensor]) -> Iterator[None]:
+    """Within this, calling the module calls `forward`."""
+    own = vars(module).get("forward")  # accelerate sets one on the instance
+    vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        if own is None:
+            del vars(module)["forward"]
+        else:
+            vars(module)["forward"] = own
+
+
 def dtype_named(name: str) -> torch.dtype:
     if name not in DTYPES:
         raise TwinLensError(f"Unknown dtype {name!r}. Choose from {', '.join(DTYPES)}.")

@@ -9,17 +9,17 @@ model's own modules. Only the token mixers are replaced: they alone need to know
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AttentionInterface
 
-from compute.model.language_model import LanguageModel
+from compute.model.language_model import LanguageModel, replaced
 from compute.model.plain import LOGITS_PER_TOKEN, Branch
 from compute.model.source import Ids
 
@@ -143,10 +143,10 @@ def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Cl
 
     with ExitStack() as stack:
         for block in lm.blocks[: layer + 1]:
-            stack.enter_context(_replaced(block, lambda hidden, *_, **__: hidden))
+            stack.enter_context(replaced(block, lambda hidden, *_, **__: hidden))
         stack.enter_context(lm.tap(layer, lambda _: residual))
         last_mlp: Any = lm.blocks[-1].mlp
-        stack.enter_context(_replaced(last_mlp, partial(_only_at, scored, last_mlp.forward)))
+        stack.enter_context(replaced(last_mlp, partial(_only_at, scored, last_mlp.forward)))
         normed = _run(lm, spans, inputs_embeds=residual)[0].to(lm.device)
 
     pieces = lm.logits(normed[scored]).split([own.numel() for own in wanted])
@@ -167,7 +167,7 @@ def _run(lm: LanguageModel, spans: list[_Span], **inputs: Tensor) -> Tensor:
     with ExitStack() as stack:
         for index, block in enumerate(lm.blocks):
             if (mixer := getattr(block, "linear_attn", None)) is not None:
-                stack.enter_context(_replaced(mixer, partial(_recur, mixer.forward, index, spans)))
+                stack.enter_context(replaced(mixer, partial(_recur, mixer.forward, index, spans)))
         stack.callback(setattr, config, "_attn_implementation", usual)
         config._attn_implementation = _ATTENTION
         output = lm.backbone(**inputs, position_ids=positions[None], use_cache=False, spans=spans)
@@ -218,16 +218,3 @@ def _recur(
         whole = span.with_prefix(block, part.unflatten(0, (span.rows, -1)))
         mixed.append(forward(whole)[:, span.start :].flatten(0, 1))
     return torch.cat(mixed)[None]
-
-
-@contextmanager
-def _replaced(module: nn.Module, forward: Callable[..., Tensor]) -> Iterator[None]:
-    own = vars(module).get("forward")  # accelerate sets one on the instance
-    vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        if own is None:
-            del vars(module)["forward"]
-        else:
-            vars(module)["forward"] = own

@@ -46,7 +46,9 @@ def show_answer(reader: Reader, sql: str) -> None:
     else:
         st.markdown("1 row." if len(rows) == 1 else f"{len(rows):,} rows.")
     # Streamlit's own four decimals would show a small effect as 0.
-    digits = dict.fromkeys(rows.select(pl.selectors.float()).columns, st.column_config.NumberColumn(format="%.6g"))
+    digits = dict.fromkeys(
+        rows.select(pl.selectors.float()).columns, st.column_config.NumberColumn(format="%.6g")
+    )
     st.dataframe(nested_as_json(rows), column_config=digits, hide_index=True, placeholder="–")
     with st.container(horizontal=True):
         offer_rows("query", partial(all_rows, reader, sql))
