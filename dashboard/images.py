@@ -9,7 +9,6 @@ MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/p
 _WIDTH = 640
 
 alt.data_transformers.disable_max_rows()
-alt.utils.schemapi.disable_debug_mode()  # a whole chart is validated once, so its parts need not be
 
 
 def image(chart: Any, kind: str) -> bytes:

@@ -4,11 +4,14 @@ Each step updates `carried` in place: the cotangents G[position, out, in] in fp3
 `skip` to the last but one. Products with weights run in the model's dtype; sums are kept in fp32.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from compute.model.products import linear
 
 QUERY_TILE = 8
 """Positions that attention takes at once. A tile meets no later key, which halves the work."""
@@ -61,8 +64,19 @@ def through_mlp(carried: Tensor, mlp: Any, before: Any, after: Any | None, x: Te
     for t, grad in enumerate(carried):
         torch.mul(mlp.gate_proj.weight, a[t, :, None], out=inner).addcmul_(mlp.up_proj.weight, b[t, :, None])
         outer = grad if last is None else last.pull(grad, t)
-        # multi_dot forms the Jacobian only where there are enough cotangents to pay for it.
-        first.add_pulled(grad, torch.linalg.multi_dot([outer.to(x.dtype), mlp.down_proj.weight, inner]), t)
+        first.add_pulled(grad, _chained(outer.to(x.dtype), mlp.down_proj.weight, inner), t)
+
+
+def _chained(grad: Tensor, down: Tensor, inner: Tensor) -> Tensor:
+    """grad·down·inner. The Jacobian down·inner is formed only where there are enough cotangents to pay for it."""
+    rows, (d, hidden) = len(grad), down.shape
+    if d * (hidden + rows) < 2 * rows * hidden:
+        return _product(grad, _product(down, inner))
+    return _product(_product(grad, down), inner)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return linear(left, right.T)
 
 
 def through_attention(
@@ -86,6 +100,9 @@ def through_attention(
     projections, widths = torch.cat(matrices), [len(matrix) for matrix in matrices]
     joined = x.new_empty(QUERY_TILE, carried.shape[1], sum(widths))
     dk, dv = carried.new_zeros(2, len(k), *carried.shape[:2], size)
+    # Fresh memory for each tile would cost a CPU a tenth of the step in page faults.
+    for_do, for_ds = (carried.new_empty(joined[..., 0].numel() * len(k) * group * n) for n in (size, len(x)))
+    for_dq = torch.empty_like(for_do)
 
     # From the last tile to the first: once a tile has been the queries, no other adds to its keys and values.
     for low in reversed(range(0, len(carried), QUERY_TILE)):
@@ -96,19 +113,25 @@ def through_attention(
         centred = values[..., :seen, :] - (weights @ values[:, :, 0, :seen]).unsqueeze(-2)
         to_scores = centred.mul_(attention.scaling * weights.unsqueeze(-1))
 
-        do = carried[low:high].to(x.dtype) @ attention.o_proj.weight
-        do = _by_head(do, group, size).contiguous().float()
-        ds = to_scores[..., skip:, :] @ do.mT
+        do = _product(carried[low:high].to(x.dtype), attention.o_proj.weight)
+        do = _by_head(do, group, size)
+        do = _front(for_do, do.shape).copy_(do)
+        ds = _front(for_ds, (*do.shape[:3], high, do.shape[3]))
+        torch.matmul(to_scores[..., skip:, :], do.mT, out=ds)
         _add_products(dk[:, :high].flatten(1, 2), ds.flatten(3).flatten(1, 2).mT, q[:, tile].flatten(1, 2))
         _add_products(
             dv[:, :high].flatten(2), weights[..., skip:].flatten(1, 2).mT, do.flatten(3).flatten(1, 2)
         )
-        dq = do @ pull_q(to_scores.mT @ keys[..., :seen, :], tile)
+        dq = torch.matmul(do, pull_q(to_scores.mT @ keys[..., :seen, :], tile), out=_front(for_dq, do.shape))
 
         parts = dq, pull_k(dk[:, low:high, None], tile), dv[:, low:high, None]
         for slot, part in zip(joined[: high - low].split(widths, -1), parts, strict=True):
             _by_head(slot, part.shape[2], size).copy_(part)
-        norm.add_pulled(carried[low:high], joined[: high - low] @ projections, tile)
+        norm.add_pulled(carried[low:high], _product(joined[: high - low], projections), tile)
+
+
+def _front(buffer: Tensor, shape: Sequence[int]) -> Tensor:
+    return buffer[: math.prod(shape)].view(*shape)
 
 
 def _add_products(totals: Tensor, left: Tensor, right: Tensor) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from compute.lab import Lab
 from compute.live.experiments import rows_for
 from compute.live.weights import StoredSetup
+from compute.model.products import quick_linears
 from store.errors import TwinLensError
 from store.jobs import Job, weights_of
 from store.reader import Reader
@@ -37,7 +38,7 @@ class Bench:
 
         if job.request.recomputes:
             self.lab.read.cache_clear()
-        with ExitStack() as hooks:
+        with quick_linears(self.lab.lm), ExitStack() as hooks:
             for block in self.lab.lm.blocks:
                 hooks.enter_context(block.register_forward_pre_hook(go_on))
             return rows_for(self.lab, job.request), time.perf_counter() - began

@@ -1,17 +1,15 @@
 """Greedy and sampled continuations, optionally with an edit in the prompt pass."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from compute.model.language_model import LanguageModel, replaced
+from compute.model.language_model import LanguageModel
+from compute.model.products import quick_linears
 from compute.model.source import Ids
-
-_FEW_ROWS = 8
 
 Chooser = Callable[[Tensor], Tensor]
 """fp32 logits [rows, vocab] -> next ids [rows]."""
@@ -62,7 +60,7 @@ def generate(
     stopped = torch.zeros(len(prompts), dtype=torch.bool, device=lm.device)
     steps: list[Tensor] = []
     for step in range(min(new_tokens, lm.source.max_tokens + 1 - ids.shape[1])):
-        with _weights_on_the_left(lm, len(ids)) if step else prompt_edit or nullcontext():
+        with quick_linears(lm) if step else prompt_edit or nullcontext():
             output = lm.hf(input_ids=ids, **{name: cache}, **options)
         ids, cache = choose(output.logits[:, -1].to(lm.device, torch.float32))[:, None], getattr(output, name)
         steps.append(ids.masked_fill(stopped[:, None], -1))
@@ -70,19 +68,3 @@ def generate(
         if stopped.all():
             break
     return [tuple(i for i in row if i >= 0) for row in torch.cat(steps, dim=1).tolist()]
-
-
-@contextmanager
-def _weights_on_the_left(lm: LanguageModel, rows: int) -> Iterator[None]:
-    """On a few rows, a CPU's BLAS can be twice as quick with W·xᵀ as with x·Wᵀ."""
-
-    def forward(linear: nn.Linear, x: Tensor) -> Tensor:
-        y = (linear.weight @ x.flatten(0, -2).T).T.contiguous().view(*x.shape[:-1], -1)
-        return y if linear.bias is None else y + linear.bias
-
-    pays = rows <= _FEW_ROWS and lm.device.type == "cpu" and lm.dtype == torch.float32
-    with ExitStack() as stack:
-        for module in lm.hf.modules() if pays else ():
-            if type(module) is nn.Linear:
-                stack.enter_context(replaced(module, partial(forward, module)))
-        yield
