@@ -49,7 +49,7 @@ class Estimate:
 def sizes(lm: LanguageModel, device: torch.device, tokens: int, target: int) -> Sizes:
     """The most rows at once that fit in half of what the weights leave free, and in a CPU's allowance."""
     weights, d = lm.resident_bytes, lm.d_model
-    still_to_load = weights if next(lm.blocks.parameters()).is_meta else 0
+    still_to_load = weights if any(weight.is_meta for weight in lm.blocks.parameters()) else 0
     allowed = (free_bytes(device) - still_to_load) // 2
     if device.type == "cpu":
         allowed = min(allowed, max(CPU_WORKING_BYTES, weights // 2))
