@@ -1,6 +1,5 @@
 """Seeded order-of-operations items, after the held-out set of the qwen36-arithmetic-readouts study."""
 
-import json
 import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
@@ -65,22 +64,6 @@ class GeneratedItems:
     rules: tuple[str, ...]
     shortfall: str | None
     """To be shown to the user: why there are fewer than 50 items."""
-
-    def to_json(self) -> str:
-        """A file that `read_items` and the upstream tools read, with the seed and the rules."""
-        items = [
-            {
-                "name": item.name,
-                "prompt": item.prompt,
-                "target": item.target,
-                "intermediates": [*item.intermediates, item.operation],
-                "decoy": item.decoy,
-            }
-            for item in self.items
-        ]
-        return json.dumps(
-            {"seed": self.seed, "rules": self.rules, "shortfall": self.shortfall, "items": items}, indent=1
-        )
 
 
 def generate_items(

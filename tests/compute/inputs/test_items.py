@@ -150,15 +150,11 @@ def test_generator_agrees_with_the_published_items(published):
         assert (item.prompt, item.intermediates[0], item.target, item.decoy, item.operation) in ours
 
 
-def test_generated_items_are_seeded_saved_and_can_avoid_others(tmp_path):
+def test_generated_items_are_seeded_and_can_avoid_others():
     generated = generate_items(bool)
     assert generated == generate_items(bool) != generate_items(bool, seed=1)
     prompts = {item.prompt for item in generated.items}
     assert not prompts & {item.prompt for item in generate_items(bool, exclude=prompts).items}
-    (tmp_path / "arithmetic.json").write_text(generated.to_json())
-    assert json.loads(generated.to_json())["rules"] == list(generated.rules)
-    read = read_items(tmp_path / "arithmetic.json")
-    assert [replace(item, where="") for item in read] == [replace(item, where="") for item in generated.items]
 
 
 def test_too_few_one_token_spellings_are_reported():
