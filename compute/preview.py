@@ -6,7 +6,7 @@ from compute.model.language_model import LanguageModel, resolve_device
 from compute.plan import Planned, plan
 from compute.setup import Setup
 from compute.stages import Stage
-from compute.study import Study
+from compute.study import DEFAULT_CONTROLS, Study
 
 _WORKING_BYTES = 1.5e9
 """The libraries, and one pass's activations and logits, as measured on the example."""
@@ -29,6 +29,7 @@ def preview(study: Study) -> Iterator[str]:
         yield f"Dictionary {file.id}: layer {layer}, {file.width:,} features, {kind}."
     yield from _work(planned)
     yield _memory(setup)
+    yield from _few_controls(study)
     yield f"The study {study.name} is valid."
 
 
@@ -39,6 +40,15 @@ def _work(planned: Sequence[Planned]) -> Iterator[str]:
         count = f"{sequences:,}" if sequences else ""
         yield f"{entry.step.name:<20}{len(entry.work):>6}{count:>11}  {entry.step.summary}"
     yield "Sequences are upper bounds: the edits of an inactive feature are not run.\n"
+
+
+def _few_controls(study: Study) -> Iterator[str]:
+    if study.causal and study.causal.controls < DEFAULT_CONTROLS:
+        yield (
+            f"With controls = {study.causal.controls}, at most {(study.causal.controls + 1) // 20} directions of a "
+            "group can get a verdict, and a larger group is untested. The selected features are one group; up to "
+            f"ten winners of the screen, and up to ten lens directions, need as many as {DEFAULT_CONTROLS}."
+        )
 
 
 def _memory(setup: Setup) -> str:

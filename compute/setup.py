@@ -2,12 +2,14 @@
 
 import logging
 import random
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from compute.cases import Case, Target
 from compute.inputs.files import shown
+from compute.inputs.items import Item
 from compute.inputs.prompts import Prompt, read_prompts
 from compute.inputs.remote import fetched, is_url
 from compute.inputs.tasks import Task, read_tasks
@@ -113,7 +115,7 @@ class Setup:
             for task in tasks
             for text in (task.target, *task.alternatives)
         }
-        self._warn_of_missing_spaces(tasks)
+        self.warn_of_missing_spaces(tasks)
         pool = list({targets[task.target].ids: targets[task.target] for task in tasks}.values())
         return [self._case(task, targets, pool) for task in tasks]
 
@@ -163,23 +165,25 @@ class Setup:
             others = [t for t in drawn if t.ids != own.ids and len(t.ids) <= room][:BORROWED_TARGETS]
         return Case(task.id, task.concept, task.prompt, ids, own, tuple(others))
 
-    def _warn_of_missing_spaces(self, tasks: list[Task]) -> None:
-        """A target is tokenised alone, so "Paris" after "is" asks for the text "isParis"."""
+    def warn_of_missing_spaces(self, given: Iterable[Task | Item]) -> None:
+        """A target follows its prompt as written, so "Paris" after "is" asks for the text "isParis"."""
+        encode = self.source.encode_target
         glued = [
-            task
-            for task in tasks
-            if not (task.prompt[-1].isspace() or task.prompt.endswith(_TAKES_NO_SPACE))
-            and task.target[0].isalnum()
-            and self.source.decode(self.source.encode_target(task.target))[:1] != " "
-            and len(self.source.encode_target(" " + task.target))
-            <= len(self.source.encode_target(task.target))
+            (each.where, target)
+            for each in given
+            if (target := each.target)
+            and not (each.prompt[-1].isspace() or each.prompt.endswith(_TAKES_NO_SPACE))
+            and target[0].isalnum()
+            and self.source.decode(encode(target))[:1] != " "
+            and len(encode(" " + target)) <= len(encode(target))
         ]
         if glued:
+            where, target = glued[0]
             log.warning(
                 "%s: the target %s has no leading space, so it is scored as glued to the prompt's last word "
                 "(%d such in all). If it is a new word, write %s.",
-                glued[0].where,
-                shown(glued[0].target),
+                where,
+                shown(target),
                 len(glued),
-                shown(" " + glued[0].target),
+                shown(" " + target),
             )

@@ -14,7 +14,7 @@ _VERDICT_WORDS = {
     "no better than chance": "does no better than chance",
 }
 _UNTESTED_WORDS = {
-    "never active": "it never fires on the tasks",
+    "never active": "the feature never fires on the tasks",
     "too few controls": "there are too few controls: set controls = {needed} or more",
     "controls differ by task": "the source drew other controls for each task; a run of your own needs {needed}",
 }
@@ -31,7 +31,7 @@ def _named(row: dict[str, Any]) -> str:
     return row["concept"] + f" on {row['n_active']} of {row['n_tasks']} tasks" * claims
 
 
-def verdicts_say(rows: pl.DataFrame, subject: str = "The best-predicting feature") -> str:
+def verdicts_say(rows: pl.DataFrame, subject: str = "Judged by ablation, the best-predicting feature") -> str:
     """Rows of `verdicts`, one a concept."""
     groups = [(words, rows.filter(verdict=verdict), "") for verdict, words in _VERDICT_WORDS.items()]
     groups += [

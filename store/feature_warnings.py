@@ -19,7 +19,7 @@ def poor_dictionaries(reader: Reader) -> list[str]:
     shares = listed(f"{row['variance_explained']:.0%} at layer {row['layer']}" for row in rows)
     text = (
         f"A dictionary explains little of the variance of these prompts' residuals: {shares}. Check that it was "
-        "trained on this model and block, and the setting sae.centre."
+        "trained on this model and block, on enough text like these prompts, and the setting sae.centre."
     )
     return [text] if rows else []
 

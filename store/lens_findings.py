@@ -14,6 +14,7 @@ RIVAL_WORDS = {
     "decoy": "the decoy",
 }
 _LEVEL = 0.05
+_STOPS_EARLY = f"lens <> '{LOGIT_LENS}' AND len(source_layers) < n_layers - 1"
 
 _HEADLINES = f"""
 WITH tests AS (
@@ -48,7 +49,7 @@ def verdict(test: dict[str, Any]) -> str:
         if test["wins"] > test["losses"]
         else "worse than"
     )
-    counts = f"{test['wins']} wins, {test['losses']} losses, {p_text(test['p_value'])}"
+    counts = f"{test['wins']} won, {test['losses']} lost, {p_text(test['p_value'])}"
     return f"{how} {RIVAL_WORDS[test['rival']]} ({counts})"
 
 
@@ -58,7 +59,8 @@ def sentences(reader: Reader) -> list[str]:
 
 
 def warnings(reader: Reader) -> list[str]:
-    return [*_foreign_lenses(reader), *_unanswered(reader), *_unreachable(reader), *_shortfalls(reader)]
+    checks = (_foreign_lenses, _unanswered, _unreachable, _shortfalls, _untransported)
+    return [text for check in checks for text in check(reader)]
 
 
 def _sentence(row: dict[str, Any]) -> str:
@@ -86,6 +88,23 @@ def _foreign_lenses(reader: Reader) -> list[str]:
         f"run's {model}. Its reads may mean nothing here."
         for row in reader.records("FROM lenses WHERE same_model IS NOT true ORDER BY lens")
         if row["same_model"] is False or (row["fitted_on"] and short(row["fitted_on"]) != short(model))
+    ]
+
+
+def _untransported(reader: Reader) -> list[str]:
+    """From its target block on a lens is the logit lens, and the best rank over blocks may come from there."""
+    if reader.query(f"FROM lenses WHERE {_STOPS_EARLY}").is_empty():
+        return []
+    sql = f"""SELECT lens, count(*) FILTER (NOT list_contains(source_layers, layer)) AS borrowed, count(*) AS n
+              FROM lens_ranks JOIN lenses USING (lens, source)
+              WHERE {_STOPS_EARLY} AND role = 'intermediate' AND rank_kind = 'exact' AND variant <> 'nospace'
+                AND rank IS NOT NULL
+              GROUP BY lens HAVING borrowed > 0 ORDER BY lens"""
+    return [
+        f"For {row['borrowed']} of {row['n']} intermediates, the best rank under the lens {row['lens']} comes from "
+        "a block that it does not transport, and so is the logit lens's own. Lens results also counts transported "
+        "blocks only."
+        for row in reader.records(sql)
     ]
 
 

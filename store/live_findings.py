@@ -2,6 +2,7 @@
 
 import json
 
+from store.feature_warnings import LOWEST_RANK
 from store.reader import Reader
 
 _VERBS = {"ablate": "Ablating", "scale": "Scaling", "inject": "Injecting"}
@@ -31,6 +32,26 @@ def edit_sentences(reader: Reader) -> list[str]:
         f"That is {row['specificity']:.2f} times the mean size for {row['n_controls']} random directions of the "
         f"same length (tail {row['tail']:.2f}; the smallest possible is {1 / (row['n_controls'] + 1):.2g}).",
     ]
+
+
+def target_warnings(reader: Reader) -> list[str]:
+    """What to check about a job's target before reading its effects."""
+    sql = """SELECT prompt, target, min(first_rank) FROM effects WHERE own_target AND condition = 'reference'
+             GROUP BY ALL ORDER BY ALL"""
+    found = []
+    for prompt, target, rank in reader.query(sql).rows():
+        if prompt[-1].isalnum() and target[0].isalnum():
+            word = prompt.split()[-1] + target.split()[0]
+            found.append(
+                f"The target has no leading space, so it is scored as part of the word {_quoted(word)}. "
+                f"If it is a new word, write {_quoted(' ' + target)}."
+            )
+        if rank > LOWEST_RANK:
+            found.append(
+                f"The model ranks the target's first token at {rank:,}, so an effect is on something that it would "
+                "not say."
+            )
+    return found
 
 
 def _where_it_fires(reader: Reader, layer: int, features: list[int]) -> str:

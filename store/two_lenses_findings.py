@@ -24,7 +24,7 @@ def agreement_says(rows: pl.DataFrame) -> str:
 
 def verdicts_say(rows: pl.DataFrame) -> str:
     """Rows of `verdicts` on lens directions."""
-    lead = f"Of {len(rows)} intermediates that a lens reads, each ablated where it is read best,"
+    lead = f"Of {len(rows)} intermediates, each ablated where a lens ranks it best,"
     counts = dict(rows["verdict"].value_counts().rows())
     if counts.get("untested") == len(rows):
         return f"{lead} none can be tested: set controls = {max(rows['controls_needed'])} or more."

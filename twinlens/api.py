@@ -1,5 +1,6 @@
 """The Python API. Heavy modules are imported on use, so that importing `twinlens` is quick."""
 
+import logging
 import os
 from functools import lru_cache
 from importlib.util import find_spec
@@ -61,7 +62,11 @@ def probe(
 
     Returns the edit against its controls, as its one row of `live_edit_stats`. `live_effects` has each control.
     """
+    from store.live_findings import target_warnings
+
     reader = run_probe(store, run, layer, feature, prompt, target, position, mode, controls)
+    for text in target_warnings(reader):
+        logging.getLogger(__name__).warning("%s", text)
     return reader.query("SELECT *, ? AS job, false AS stale FROM edit_stats", [reader.job])
 
 

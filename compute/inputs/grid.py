@@ -21,7 +21,8 @@ def find_header(top: Iterable[Cells], required: Sequence[str]) -> int | None:
 def no_header(path: Path, candidates: Iterable[Cells], required: Sequence[str]) -> TwinLensError:
     """Says what the row that comes nearest to a header lacks."""
     filled = [[cell for cell in cells if not _is_blank(cell)] for cells in candidates]
-    nearest = min(filter(None, filled), key=lambda cells: len(_lacking(cells, required)), default=None)
+    titles_last = sorted(filter(None, filled), key=lambda cells: len(cells) == 1)
+    nearest = min(titles_last, key=lambda cells: len(_lacking(cells, required)), default=None)
     remedy = f"It needs a header row that names {', '.join(required)}."
     if nearest is None:
         return TwinLensError(f"{path.name} is empty. {remedy}")

@@ -1,5 +1,7 @@
 """Prompts labelled with concepts, and their split into training and held-out pairs."""
 
+import difflib
+import logging
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,6 +11,8 @@ from pathlib import Path
 from compute.inputs.files import shown
 from compute.inputs.table import read_table
 from store.errors import TwinLensError
+
+log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.25
 MIN_TRAINING_PROMPTS = 3
@@ -32,6 +36,13 @@ def read_prompts(path: Path) -> list[Prompt]:
     """Columns: text, concept and optionally pair_id. A prompt without a pair id is its own pair."""
     rows = read_table(path, ("text", "concept"))
     given = {row.label("pair_id") for row in rows}
+    if not any(given) and (alike := [name for name in rows[0].cells if "pair" in name and name != "pair_id"]):
+        log.warning(
+            "%s has no pair_id, and its column %s is ignored, so two wordings of one meaning can fall on both "
+            "sides of the split. If that column pairs them, rename it to pair_id.",
+            path.name,
+            shown(alike[0]),
+        )
     wordings: Counter[tuple[str, str]] = Counter()
     prompts = []
     for number, row in enumerate(rows):
@@ -114,8 +125,10 @@ def _check_sizes(path: Path, prompts: Sequence[Prompt]) -> None:
         fewest = sum(sorted(sizes.values())[:-n_held_out])
         if fewest < MIN_TRAINING_PROMPTS:
             where = next(prompt.where for prompt in prompts if prompt.concept == concept)
+            close = difflib.get_close_matches(concept, concepts.keys() - {concept}, n=1, cutoff=0.8)
             raise TwinLensError(
                 f"{where}: concept {shown(concept)} is too small to split. Holding out {n_held_out} of its "
                 f"{len(sizes)} pair(s) can leave {fewest} prompt(s) to train on, and {MIN_TRAINING_PROMPTS} "
                 "are needed. Give it at least 3 pairs of two wordings, or 4 single prompts."
+                + "".join(f" Or did you mean {shown(name)}?" for name in close)
             )

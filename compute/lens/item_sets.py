@@ -64,6 +64,7 @@ def read_item_sets(setup: "Setup", readout: ReadoutSection) -> ItemSets:
             )
         sets[name] = read_items(path, name)
     items = [item for members in sets.values() for item in members]
+    setup.warn_of_missing_spaces(item for item in items if not item.arithmetic)
     generated = _generate(setup.source, readout.generate_seed, items) if readout.generate else None
     items += generated.items if generated else []
     return ItemSets(items, [each for item in items for each in _variants(setup, item, readout)], generated)

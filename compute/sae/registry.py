@@ -19,7 +19,8 @@ def find_release(source: str) -> Any | None:
         return None
     if find_spec("sae_lens") is None:
         raise TwinLensError(
-            f"Dictionary source {source!r} is neither a folder nor a hub id (owner/name). If it is a name "
+            f"Dictionary source {source!r} is neither a folder nor a hub id (owner/name). Check the path, "
+            "or make the folder with `twinlens sae train`. If it is a name "
             'from SAELens\'s registry, run pip install ".[saelens]" in the TwinLens checkout.'
         )
     from sae_lens.loading.pretrained_saes_directory import get_pretrained_saes_directory
@@ -28,7 +29,7 @@ def find_release(source: str) -> Any | None:
     if release is None:
         raise TwinLensError(
             f"Dictionary source {source!r} is not a folder, a hub id (owner/name) or a release in SAELens's "
-            "registry. Check the name."
+            "registry. Check the name, or make the folder with `twinlens sae train`."
         )
     if release.conversion_func not in (None, *_CONVERTED):
         raise TwinLensError(

@@ -189,8 +189,8 @@ WHERE experiment = 'causal' AND policy = $policy AND null_kind = $null_kind AND 
 ORDER BY measure, subset DESC""",
     says=_headline_says,
     caveat="Evidence is supported if the ratio is at least 1.5, the interval lies above zero and p is below 0.05; "
-    "suggestive on the ratio alone; else modest. Leaving inactive tasks out cannot change the ratio, "
-    "and changes p only by sampling error.",
+    "suggestive on the ratio alone; else modest, which is no evidence. Leaving inactive tasks out cannot change "
+    "the ratio, and changes p only by sampling error.",
     empty=NO_TASKS,
     columns={"measured": "Measure", "tasks": "Over", **_COMPARISON},
 )

@@ -112,8 +112,9 @@ LENS_VERDICTS = Figure(
             for row in rows.to_dicts()
         ],
     ),
-    caveat="Up to ten items, chosen for being answered and well read, never for their effect. The direction is removed "
-    "at one block and token; a null may mean that the model holds the intermediate elsewhere as well.",
+    caveat="Up to ten items: those that the model answers first, then the best read, however poorly. No effect enters "
+    "the choice. The direction is removed at one block and token; a null may mean that the model holds the "
+    "intermediate elsewhere as well.",
     empty="This needs a [[lens]], and a [readout] with items that have targets.",
     columns={"concept": "Intermediate", "lens_token": "Lens and token", "layer": "Block", **VERDICT_COLUMNS},
 )

@@ -22,7 +22,7 @@ from dashboard.marks import escaped, visible
 from dashboard.widgets import choose, show
 from dashboard.workbench.choices import ask
 from store.jobs import LIVE_TASK, Kind, Request
-from store.live_findings import edit_sentences
+from store.live_findings import edit_sentences, target_warnings
 from store.reader import Reader
 from store.tables.lens import LOGIT_LENS
 from store.words import TO_PROFILE
@@ -47,6 +47,7 @@ def show_result(reader: Reader, asked: Request) -> None:
     if asked.kind == "edit" and _is_untested(reader):
         st.info(escaped(" ".join(edit_sentences(reader))))
         return
+    cautions = st.container()  # filled last, so that the chart does not wait for them
     for figure in [*_OF_THE_TASK.get(asked.kind, []), *[GREEDY_TEXT] * asked.greedy_text]:
         show(figure, reader, task=LIVE_TASK)
     for feature in asked.features if asked.kind in _OF_EACH_FEATURE else ():
@@ -70,6 +71,8 @@ def show_result(reader: Reader, asked: Request) -> None:
             show_read(reader)
         case "lens_edit":
             show(LENS_EDIT, reader)
+    for text in target_warnings(reader) if asked.targets else ():
+        cautions.warning(escaped(text))
 
 
 def offer_next_steps(reader: Reader, asked: Request) -> None:

@@ -55,7 +55,7 @@ def _choose_at(layer: int, active: pl.DataFrame) -> None:
     def label(feature: int) -> str:
         row = found.get(feature)
         facts = "inactive" if row is None else f"{row['activation']:.3g} {row['hint'] or ''}".strip()
-        return f"{feature} :gray[{escaped(facts)}]"
+        return f"{feature} :gray[({escaped(facts)})]"
 
     if options := list(dict.fromkeys([*list(found)[:_OFFERED], *chosen])):
         st.pills(

@@ -61,7 +61,7 @@ def test_an_install_runs_the_demo_a_study_and_a_probe(source, full, browser, tin
     with serving("twinlens-store", command="demo", cwd=mine.parent, program=program) as url:
         page = browser.new_page()
         page.goto(url)
-        expect(page.get_by_text("The best-predicting feature").first).to_be_visible()
+        expect(page.get_by_text("the best-predicting feature").first).to_be_visible()
         settle(page)
     if full:
         assert "'compute' extra" in twinlens("run", study, code=2)

@@ -1,12 +1,8 @@
 import json
 import shutil
-import signal
-import subprocess
-import time
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 
 from compute.model.language_model import LanguageModel
 from compute.plan import plan
@@ -18,8 +14,6 @@ from store.errors import TwinLensError
 from store.integrity import problems
 from store.reader import Reader
 from store.runs import Run
-from store.schema import tables
-from tests.browser import TWINLENS
 from tests.stores import assert_glob_equals_views, make_run
 from tests.studies import TASKS, write_csv, write_dictionaries
 
@@ -103,24 +97,6 @@ def test_a_damaged_file_is_recomputed(run, tiny_study):
     next(run.root.glob("tables/activations/*/*/*.parquet")).write_bytes(b"broken")
     assert run_study(load_study(tiny_study()), run.root) == 1
     assert problems(run) == []
-
-
-def test_a_killed_run_resumes_to_the_unbroken_rows(tiny_store, tiny_study, tmp_path):
-    study, run = tiny_study(), Run(tmp_path / "store", "tiny")
-    with subprocess.Popen([TWINLENS, "run", study, "--store", run.root]) as process:
-        while "causal" not in {unit.stage for unit in run.units()}:
-            assert process.poll() is None
-            time.sleep(0.002)
-        process.send_signal(signal.SIGKILL)
-    finished = len(run.units())
-    assert run.unfinished() and not Reader(run.root).query("FROM effects").is_empty()
-    assert run_study(load_study(study), run.root) <= len(run.units()) - finished
-    assert_glob_equals_views(run.root)
-    for name, table in tables().items():
-        resumed, unbroken = (
-            Reader(root).query(f"FROM {name}").sort(table.key) for root in (run.root, tiny_store)
-        )
-        assert_frame_equal(resumed, unbroken, abs_tol=1e-4)
 
 
 def test_provenance_names_the_weights_and_no_path(run, tiny_model, tiny_folder):

@@ -30,6 +30,7 @@ def store(tmp_path_factory):
     in_a_set = {"experiment": "active_set", "direction": "set"}
     rows |= {
         "feature_scores": [own | {"concept": "Music", "train_auroc": 0.9, "test_auroc": 0.75}],
+        "token_peaks": [SITE | {"feature": 8, "token": " b", "activation": 1.0}],
         "corpus_passages": [{"passage": 0, "document": 0, "tokens": ["x", " Peak", " z"]}],
         "corpus_totals": [SITE | {"first_passage": 0, "n_read": 200}],
         "corpus_bins": [own | {"first_passage": 0, "bin": 4, "n_tokens": 3}],
@@ -130,14 +131,12 @@ def test_an_unknown_feature_gives_a_warning_and_the_list(open_page, tiny_store, 
 
 
 def test_an_import_without_activations_shows_its_effects(open_page, tmp_path):
-    scores = [SITE | {"feature": 7, "concept": "c", "train_auroc": 0.9}]
+    scores = [SITE | {"feature": 7, "concept": "c", "train_auroc": 0.9, "test_auroc": 0.8}]
     make_run(
         tmp_path, {"all": {"feature_scores": scores, "effects": edit_rows(-0.5, [0.1])}}, origin="import"
     )
     app = open_page(tmp_path, "features", layer=1, feature=7)
-    assert (
-        len(app.info) == 1 and "imported" in words(app) and list(app.dataframe[0].value["effect"]) == [-0.5]
-    )
+    assert "imported" in app.info[0].value and list(app.dataframe[0].value["effect"]) == [-0.5]
     assert len(open_page(tmp_path, "features").dataframe[0].value) == 1
 
 

@@ -176,4 +176,4 @@ def test_a_probe_survives_clicks_a_slider_and_reloads_and_each_tab_has_its_own(b
         settle(page)
         page.get_by_test_id("stDataFrame").first.click(position={"x": 45, "y": 35 * 3 + 17})
         expect(page.get_by_text("Recomputed task")).to_be_visible()
-        expect(page.get_by_role("columnheader", name="Difference")).to_be_attached()
+        expect(page.locator("canvas th", has_text="Difference")).to_be_attached()

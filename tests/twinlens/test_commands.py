@@ -46,6 +46,12 @@ BAD_INPUT = {
     "only a sink": ({}, tasks(("The", " cat", "animals")), ["row 2", "sinks"]),
     "unknown concept": ({}, tasks(("a b", " c", "plants")), ["row 2", "'plants'"]),
     "small concept": ({}, add_prompt("a b c,plants,x\n"), ["prompts.csv", "'plants'", "too small"]),
+    "misspelt concept": ({}, add_prompt("a b c,animls,x\n"), ["too small", "did you mean 'animals'"]),
+    "title above wrong headings": (
+        {},
+        tasks(("Text", "Next"), header=("My tasks",)),
+        ["found 'Text', 'Next'"],
+    ),
     "layer out of range": ({"sae": {"layers": [4]}}, None, ["Layer 4", "0 to 3"]),
     "wrong width": ({}, lambda folder: write_dictionaries(folder / "sae", 16), ["width 16", "width 32"]),
     "unreachable model": ({"model": {"id": "./nowhere"}}, None, ["nowhere"]),
@@ -152,3 +158,11 @@ def test_commands_start_beside_a_users_own_modules(store, tmp_path):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     done = subprocess.run([TWINLENS, "runs", "--store", store], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "tiny" in done.stdout
+
+
+def test_check_points_out_an_ignored_pair_column_and_too_few_controls(cli, tiny_study, caplog):
+    study = tiny_study(causal={"controls": 59})
+    prompts = study.parent / "prompts.csv"
+    prompts.write_text(prompts.read_text().replace("pair_id", "Pair"))
+    code, out, _ = cli("check", study)
+    assert code == 0 and "at most 3 directions" in out and "column 'pair' is ignored" in caplog.text

@@ -104,7 +104,7 @@ def test_a_long_line_is_cut_into_passages_and_tokens_limits_it(command, tmp_path
         (["--tokens", 10**15], "GB are free"),
         (["--dtype", "int8"], "int8"),
         (["--device", "abacus"], "abacus"),
-        (["--text", "absent.txt"], "absent.txt cannot be read"),
+        (["--text", "absent.txt"], "absent.txt does not exist"),
         (["--text", "wide.txt"], "UTF-8"),
         (["--text", "texts.csv"], "is a table"),
         (["--text", "empty.txt"], "0 tokens"),

@@ -28,11 +28,17 @@ def probe(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Edit one feature on one prompt, beside random controls. The rows stay in the store as live rows."""
-    from store.live_findings import edit_sentences
+    from store.live_findings import edit_sentences, target_warnings
     from twinlens.api import run_probe
 
     reader = run_probe(store, run, layer, feature, prompt, target, position, mode, controls)
-    print(*edit_sentences(reader), f"The rows are in live_effects, with job = '{reader.job}'.", sep="\n")
+    cautions = [f"Warning: {text}" for text in target_warnings(reader)]
+    print(
+        *edit_sentences(reader),
+        *cautions,
+        f"The rows are in live_effects, with job = '{reader.job}'.",
+        sep="\n",
+    )
 
 
 @app.command()

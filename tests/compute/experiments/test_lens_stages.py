@@ -155,10 +155,13 @@ def test_changes_recompute_only_what_they_touch_and_a_lost_lens_never_mixes(copy
     def run(**changes):
         return run_study(load_study(study(**changes)), copy.root)
 
-    reader, both = Reader(copy.root, "tiny"), reads()
+    reader, both, before = Reader(copy.root, "tiny"), reads(), {unit.name for unit in copy.units()}
+    fewer = {"items": ["sums.json"], "gate": False}
+    run(readout=fewer)
+    redone = {unit.stage for unit in copy.units() if unit.name not in before}
+    assert redone == {"lens_items", "lens_flags", "lens_scores", "lens_edits", "lens_edits_signs"}
     shutil.rmtree(copy.weights)
-    assert run() == 0
-    assert run(readout={"items": ["sums.json"], "gate": False}) == 3  # the items and the two analyses
+    assert run(readout=fewer) == 0
     assert reads() < both and not copy.weights.exists()
     assert reader.query("SELECT DISTINCT gated FROM lens_gate").rows() == [(None,)]
     run()
@@ -221,3 +224,22 @@ def test_bad_settings_are_refused_before_anything_is_stored(study, cli, tmp_path
     file.with_name("long.json").write_text(json.dumps([SUMS[0] | {"prompt": "1 + " * 120}]))
     code, _, error = cli("run", file, "--store", tmp_path / "store")
     assert code == 2 and message in error and not (tmp_path / "store/runs").exists()
+
+
+def test_ranks_from_blocks_past_an_early_target_are_pointed_out(reader, study, tmp_path):
+    assert "does not transport" not in " ".join(lens_findings.warnings(reader))
+    results = twinlens.run(study(lens=[FIT | {"target_layer": 1}]), tmp_path / "store")
+    ranks = results.sql(
+        "FROM lens_ranks WHERE (lens, role, rank_kind) = ('own', 'intermediate', 'exact') AND variant <> 'nospace'"
+    ).drop_nulls("rank")
+    borrowed = (ranks["rank"] < ranks["rank_transported"]).sum()
+    said = " ".join(lens_findings.warnings(Reader(tmp_path / "store", "tiny")))
+    assert borrowed and f"For {borrowed} of {len(ranks)} intermediates" in said
+
+
+def test_an_items_target_without_its_space_is_pointed_out(cli, study, caplog):
+    file = study()
+    (file.parent / "words.json").write_text(
+        '[{"prompt": "sat on the", "target": "mat", "intermediates": ["cat"]}]'
+    )
+    assert cli("check", file)[0] == 0 and "words.json" in caplog.text and "' mat'" in caplog.text

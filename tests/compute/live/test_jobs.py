@@ -195,3 +195,25 @@ def test_a_missing_lens_is_fitted_again_and_then_reads_as_before(store, answer):
         sql
     ).equals(before)
     assert twinlens.open(store).sql("SELECT count(DISTINCT job) FROM live_lens_ranks").item() == 2
+
+
+def test_a_target_without_its_space_or_that_the_model_would_not_say_is_pointed_out(store, cli):
+    site = [
+        "--run",
+        "tiny",
+        "--layer",
+        0,
+        "--feature",
+        1,
+        "--prompt",
+        "The cat sat on the",
+        "--mode",
+        "inject",
+    ]
+    for target in ("mat", " mat"):
+        code, out, _ = cli("probe", *site, "--target", target, "--store", store)
+        rank = Reader(store).query(
+            "SELECT first_rank FROM live_effects WHERE condition = 'reference' AND target = ?", [target]
+        )
+        assert code == 0 and ('part of the word "themat"' in out) == (target == "mat")
+        assert (f"first token at {rank.item()}," in out) == (rank.item() > 100)
