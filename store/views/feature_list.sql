@@ -4,7 +4,7 @@
 -- firing_rate: The share of unmasked corpus tokens at which it fires. Null without a corpus.
 -- top_tokens: The five tokens on which it is strongest, in order.
 WITH strongest AS (
-    SELECT run, layer, dictionary, feature, list(token ORDER BY rank) AS top_tokens
+    SELECT run, layer, dictionary, feature, min_by(token, rank, 5) AS top_tokens
     FROM feature_tokens
     GROUP BY run, layer, dictionary, feature
 )
