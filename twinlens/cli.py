@@ -47,7 +47,7 @@ def main() -> None:
         _refuse(f"{error}. {_REMEDIES.get(error.errno or 0, '')}".strip())
     except (SystemExit, RuntimeError) as stop:
         # Typer turns Ctrl-C into an exit status, and DuckDB turns it into an error of its own.
-        if stop.args != (_INTERRUPTED,) and not isinstance(stop.__cause__, KeyboardInterrupt):
+        if stop.args not in ((_INTERRUPTED,), ("Query interrupted",)):
             raise
         print(f"Stopped. {_KEPT}", file=sys.stderr)
         sys.exit(_INTERRUPTED)

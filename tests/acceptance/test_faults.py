@@ -4,8 +4,10 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
+import duckdb
 import pytest
 from playwright.sync_api import expect
 
@@ -79,6 +81,21 @@ def test_ctrl_c(cli, study, tiny_store, tmp_path):
     assert process.exitcode == 130 and "Traceback" not in log.read_text()
     assert "Stopped. Finished work is kept" in log.read_text()
     assert_resumes(cli, study, store, tiny_store)
+
+
+def test_ctrl_c_during_a_query(cli, monkeypatch):
+    def interrupted(_):
+        connection = duckdb.connect()
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        connection.sql("SELECT sum(hash(range)) FROM range(30000000000)").pl()
+
+    monkeypatch.setattr("store.runs.list_runs", interrupted)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        code, _, error = cli("runs")
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert code == 130 and error.startswith("Stopped.")
 
 
 def test_a_damaged_file_is_named_and_mended(cli, study, tiny_store, tmp_path):
