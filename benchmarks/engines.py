@@ -3,14 +3,16 @@
 import statistics
 import sys
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.measure import report, timed
+from benchmarks.measure import print_profile, report, timed
 from compute.model.engine import Batch, Engine
 from compute.model.language_model import LanguageModel
+from compute.model.products import quick_linears
 
 
 @torch.no_grad()
@@ -26,7 +28,8 @@ def compare(lm: LanguageModel, batches: list[Batch], turns: int) -> float:
 
     continued = {(batch.prompt + batch.targets[0][:-1], len(batch.targets[0])) for batch in batches}
     _, drift = timed(lambda: [fast.unbatched(*each).sum().item() for each in continued])
-    with FlopCounterMode(display=False) as counter:
+    # The counter does not know oneDNN's product.
+    with FlopCounterMode(display=False) as counter, patch("compute.model.products._ONEDNN", None):
         effects(fast)
     ours, theirs, error = [], [], 0.0
     for _ in range(turns):
@@ -34,5 +37,10 @@ def compare(lm: LanguageModel, batches: list[Batch], turns: int) -> float:
         ours, theirs, error = [*ours, seconds], [*theirs, slow], max(error, np.abs(found - expected).max())
     with_drift = (statistics.median(theirs) + drift) / (statistics.median(ours) + drift)
     print(f"the drift passes take {drift:.2f} s; with them on both sides the ratio is {with_drift:.2f}x")
+    if lm.device.type == "cpu":
+        with quick_linears(lm):
+            tuned = timed(partial(effects, plain))[1]
+        print(f"with our products, the baseline takes {tuned:.2f} s: {tuned / statistics.median(ours):.2f}x")
     report(lm, ours, theirs, error, counter.get_total_flops())
+    print_profile(lm, partial(effects, fast))
     return error

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from benchmarks.measure import machine, report, timed
+from benchmarks.measure import machine, print_profile, report, timed
 from compute.lens.autograd import autograd_rows
 from compute.lens.cost import flops, flops_per_second
 from compute.lens.fast import fast_rows
@@ -108,6 +108,7 @@ def compare(lm: LanguageModel, baseline: Baseline, turns: int) -> float:
         ours, theirs, error = [*ours, seconds], [*theirs, slow], max(error, relative_error(found, expected))
     print(f"the check against autograd, once a fit, takes {check:.1f} s")
     report(lm, ours, theirs, error, flops(lm, [len(ids)], target, SKIP, lm.d_model))
+    print_profile(lm, lambda: prompt_jacobian(lm, ids, target, SKIP, method))
     return error
 
 

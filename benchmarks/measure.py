@@ -4,13 +4,17 @@ import resource
 import statistics
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
 import torch
+from torch.profiler import profile
 
 from compute.lens.cost import flops_per_second
 from compute.model.language_model import LanguageModel
+
+_PRODUCTS = ("_linear_pointwise", "mm", "bmm", "addmm", "addmm_", "baddbmm_")
 
 T = TypeVar("T")
 
@@ -40,12 +44,26 @@ def machine(lm: LanguageModel) -> str:
 
 def report(lm: LanguageModel, ours: list[float], theirs: list[float], error: float, flops: float) -> None:
     ratios = [slow / fast for fast, slow in zip(ours, theirs, strict=True)]
-    rate = max(flops_per_second(lm.device, lm.dtype) for _ in range(10))
+    rate = max(flops_per_second(lm.device, lm.dtype) for _ in range(30))
     print(f"ours {statistics.median(ours):.2f} s, baseline {statistics.median(theirs):.2f} s")
     print(
         f"ratio {statistics.median(ratios):.2f}x, from {min(ratios):.2f} to {max(ratios):.2f} in {len(ratios)} turns"
     )
     print(f"largest error {error:.1e}; peak memory {peak_gigabytes(lm.device):.2f} GB")
     print(
-        f"ours runs at {flops / statistics.median(ours) / rate:.0%} of the measured {rate / 1e9:.0f} GFLOP/s\n"
+        f"ours runs at {flops / statistics.median(ours) / rate:.0%} of the measured {rate / 1e9:.0f} GFLOP/s"
     )
+
+
+def print_profile(lm: LanguageModel, work: Callable[[], object]) -> None:
+    """Where a CPU's time goes in one more turn of ours. A GPU's work is not the host's to count."""
+    if lm.device.type == "cpu":
+        with profile() as profiler:
+            work()
+        seconds = Counter[str]()
+        for event in profiler.key_averages():
+            name = event.key.rpartition("::")[2]
+            seconds["matrix products" if name in _PRODUCTS else name] += event.self_cpu_time_total / 1e6
+        shares = (f"{name} {own / seconds.total():.0%}" for name, own in seconds.most_common(6))
+        print(f"profile of ours, {seconds.total():.1f} s: {', '.join(shares)}")
+    print()

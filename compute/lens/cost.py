@@ -11,6 +11,7 @@ from compute.lens.fast import has_closed_form_mixer, obstacle
 from compute.lens.plan import FitPlan
 from compute.model.language_model import LanguageModel, resolve_device
 from compute.model.memory import free_bytes
+from compute.model.products import linear
 from compute.model.streamed import StreamedModel
 
 CPU_WORKING_BYTES = 2 * 2**30
@@ -121,7 +122,7 @@ def flops_per_second(device: torch.device, dtype: torch.dtype) -> float:
         matrix = torch.ones(size, size, device=device, dtype=dtype)
         for _ in range(2):
             began = time.perf_counter()
-            (matrix @ matrix)[0, 0].item()
+            linear(matrix, matrix)[0, 0].item()
             seconds = time.perf_counter() - began
             best = max(best, 2 * size**3 / seconds)
         if seconds > 0.01:

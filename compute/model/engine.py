@@ -58,8 +58,9 @@ class Scores(NamedTuple):
 
 def js_divergence(p: Tensor, q: Tensor) -> Tensor:
     """½KL(p‖m) + ½KL(q‖m) with m = (p + q)/2, in nats: probabilities [..., vocab] -> [...]."""
-    log_m = (p + q).mul_(0.5).add_(_LOG_FLOOR).log_()
-    from_p, from_q = ((x * ((x + _LOG_FLOOR).log_() - log_m)).sum(-1) for x in (p, q))
+    floored = p + _LOG_FLOOR, q + _LOG_FLOOR
+    m = torch.lerp(*floored, 0.5)
+    from_p, from_q = ((above / m).log_().mul_(x).sum(-1) for above, x in zip(floored, (p, q), strict=True))
     return (0.5 * (from_p + from_q)).clamp_min(0)
 
 

@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
-from compute.model.memory import free_bytes, weight_bytes
+from compute.model.memory import free_bytes, keep_freed_memory, weight_bytes
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
 
@@ -163,6 +163,7 @@ def attention_for(source: ModelSource) -> str | None:
 
 def prepare_device(device: str) -> torch.device:
     """As `resolve_device`. On a GPU, sums are kept in fp32, and TF32 is used only if torch has been asked for it."""
+    keep_freed_memory()
     if (where := resolve_device(device)).type == "cuda":
         matmul = torch.backends.cuda.matmul
         matmul.allow_bf16_reduced_precision_reduction = matmul.allow_fp16_reduced_precision_reduction = False

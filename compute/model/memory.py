@@ -31,6 +31,14 @@ def free_bytes(device: torch.device) -> int:
     return free
 
 
+def keep_freed_memory() -> None:
+    """Have glibc keep a pass's temporaries for the next one, where it would map them afresh, page by page.
+
+    It keeps twice the largest block under 32 MiB that has ever been freed. This one is never touched.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
 def weight_bytes(module: nn.Module) -> int:
     return sum(parameter.numel() * parameter.element_size() for parameter in module.parameters())
 

@@ -21,6 +21,7 @@ from transformers import AttentionInterface
 
 from compute.model.language_model import LanguageModel, replaced
 from compute.model.plain import LOGITS_PER_TOKEN, Branch
+from compute.model.products import ReusingHead, quick_linears
 from compute.model.source import Ids
 
 MODEL_TYPES = frozenset(
@@ -84,11 +85,15 @@ def max_rows(lm: LanguageModel, branch: Branch, tokens: int) -> int:
 
 
 def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterator[tuple[int, Tensor]]:
-    """Yield each branch's index and its fp32 logits [rows, n_scored, vocab], in any order."""
+    """Yield each branch's index and its fp32 logits [rows, n_scored, vocab], in any order.
+
+    They may be overwritten once the next are asked for.
+    """
 
     def share_of_pass(i: int) -> float:
         return len(branches[i].deltas) / max(max_rows(lm, branches[i], tokens), 1)
 
+    head = ReusingHead(lm)
     layers = {branch.layer for branch in branches}
     sequences = list(dict.fromkeys(branch.ids for branch in branches))
     for group in _fill(sequences, lambda ids: len(ids) / tokens):
@@ -96,7 +101,10 @@ def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterat
         ready = sorted((b.layer, i) for i, b in enumerate(branches) if b.ids in cleans)
         for _, same_layer in groupby(ready, key=lambda pair: pair[0]):
             for pack in _fill([i for _, i in same_layer], share_of_pass):
-                yield from zip(pack, _run_edited(lm, [branches[i] for i in pack], cleans), strict=True)
+                own = [branches[i] for i in pack]
+                pieces = head(_run_edited(lm, own, cleans)).split([len(b.deltas) * b.n_scored for b in own])
+                for i, piece in zip(pack, pieces, strict=True):
+                    yield i, piece.unflatten(0, (-1, branches[i].n_scored))
 
 
 def _fill(items: Sequence[T], share: Callable[[T], float]) -> Iterator[list[T]]:
@@ -120,14 +128,15 @@ def _run_clean(lm: LanguageModel, sequences: list[Ids], layers: set[int]) -> dic
         for span, part in zip(spans, residual[0].split([span.size for span in spans]), strict=True):
             span.clean.residuals[layer] = part
 
-    with ExitStack() as stack:
+    with quick_linears(lm), ExitStack() as stack:
         for layer in layers:
             stack.enter_context(lm.tap(layer, partial(keep, layer)))
         _run(lm, spans, input_ids=lm.send(torch.tensor([[i for ids in sequences for i in ids]])))
     return {ids: span.clean for ids, span in zip(sequences, spans, strict=True)}
 
 
-def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Clean]) -> list[Tensor]:
+def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Clean]) -> Tensor:
+    """The scored tokens of all rows after the final norm: [tokens, d_model]."""
     layer = branches[0].layer
     spans = [_Span(len(b.deltas), b.position, len(b.ids), cleans[b.ids]) for b in branches]
     starts = []
@@ -141,16 +150,13 @@ def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Cl
     wanted = [own.view(len(b.deltas), -1)[:, -b.n_scored :] for b, own in zip(branches, places, strict=True)]
     scored = lm.send(torch.cat([own.flatten() for own in wanted]))
 
-    with ExitStack() as stack:
+    with quick_linears(lm), ExitStack() as stack:
         for block in lm.blocks[: layer + 1]:
             stack.enter_context(replaced(block, lambda hidden, *_, **__: hidden))
         stack.enter_context(lm.tap(layer, lambda _: residual))
         last_mlp: Any = lm.blocks[-1].mlp
         stack.enter_context(replaced(last_mlp, partial(_only_at, scored, last_mlp.forward)))
-        normed = _run(lm, spans, inputs_embeds=residual)[0].to(lm.device)
-
-    pieces = lm.logits(normed[scored]).split([own.numel() for own in wanted])
-    return [piece.unflatten(0, own.shape) for piece, own in zip(pieces, wanted, strict=True)]
+        return _run(lm, spans, inputs_embeds=residual)[0].to(lm.device)[scored]
 
 
 def _only_at(tokens: Tensor, forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
