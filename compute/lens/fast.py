@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from compute.lens.steps import through_attention, through_mlp
+from compute.lens.steps import Scratch, through_attention, through_mlp
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
 
@@ -64,19 +64,21 @@ def _walk_down(lm: LanguageModel, calls: dict[int, _Call], rows: Tensor, skip: i
     target = max(calls)
     one_hot = nn.functional.one_hot(rows, lm.d_model).float()
     carried = one_hot.repeat(len(calls[target].middle[skip:-1]), 1, 1)
-    means = carried.new_empty(target, len(rows), lm.d_model)
+    means, scratch = carried.new_empty(target, len(rows), lm.d_model), Scratch()
     for layer in range(target, 0, -1):
         carried = carried.to(calls[layer].middle.device)  # a model may span several GPUs
         with lm.holding(layer):
-            _through_block(carried, lm.blocks[layer], calls[layer], skip, batch)
+            _through_block(carried, lm.blocks[layer], calls[layer], skip, batch, scratch)
         means[layer - 1] = carried.mean(0)
     return means
 
 
-def _through_block(carried: Tensor, block: Any, call: _Call, skip: int, batch: int) -> None:
+def _through_block(carried: Tensor, block: Any, call: _Call, skip: int, batch: int, scratch: Scratch) -> None:
     through_mlp(carried, block.mlp, *_mlp_norms(block), call.middle[skip:-1])
     if has_closed_form_mixer(block):
-        through_attention(carried, block.self_attn, block.input_layernorm, call.args[0][0], call.kwargs, skip)
+        through_attention(
+            carried, block.self_attn, block.input_layernorm, call.args[0][0], call.kwargs, skip, scratch
+        )
     else:
         _through_any_mixer(carried, block, call, skip, batch)
 

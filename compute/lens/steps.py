@@ -1,11 +1,11 @@
 """Closed-form steps backwards through the halves of a block.
 
 Each step updates `carried` in place: the cotangents G[position, out, in] in fp32, for the positions from
-`skip` to the last but one. Products with weights run in the model's dtype; sums are kept in fp32.
+`skip` to the last but one. Products run in the model's dtype; the sum over blocks is kept in fp32.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -13,10 +13,23 @@ from torch import Tensor
 
 from compute.model.products import linear
 
-QUERY_TILE = 8
-"""Positions that attention takes at once. A tile meets no later key, which halves the work."""
+TILE = 16
+"""Positions that attention takes at once. A tile's keys meet no earlier query, which halves the work."""
 
 Index = tuple[slice | int | None, ...] | slice | int
+
+
+class Scratch:
+    """Large temporaries that one block leaves to the next. Fresh memory would cost a CPU a tenth in page faults."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Tensor] = {}
+
+    def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
+        held, size = self._buffers.get(name), math.prod(shape)
+        if held is None or held.device != like.device or len(held) < size:
+            held = self._buffers[name] = like.new_empty(size)
+        return held[:size].view(shape)
 
 
 class Norm(NamedTuple):
@@ -80,7 +93,13 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 
 def through_attention(
-    carried: Tensor, attention: Any, before: Any, x: Tensor, inputs: dict[str, Any], skip: int
+    carried: Tensor,
+    attention: Any,
+    before: Any,
+    x: Tensor,
+    inputs: dict[str, Any],
+    skip: int,
+    scratch: Scratch,
 ) -> None:
     """Through x + attention(before(x)), for Llama's attention with or without norms on queries and keys.
 
@@ -89,60 +108,53 @@ def through_attention(
     dO is the same for every cotangent, and is computed once. Heads are laid out [key head, position, group].
     """
     normed, norm = before(x), Norm.at(before, x)
-    size, group = attention.head_dim, attention.num_key_value_groups
+    size, group, rows = attention.head_dim, attention.num_key_value_groups, carried.shape[1]
     cos, sin = (part[0, :, None].float() for part in inputs["position_embeddings"])
     q, pull_q = _rotated(_heads(attention.q_proj(normed), group, size), attention, "q_norm", cos, sin)
     k, pull_k = _rotated(_heads(attention.k_proj(normed), 1, size), attention, "k_norm", cos, sin)
-    v = _heads(attention.v_proj(normed), 1, size).float()
-    keys, values = k[:, None, None, :, 0], v[:, None, None, :, 0]
-    bias = _score_bias(inputs["attention_mask"], x)
+    keys, values = k[:, :, 0], _heads(attention.v_proj(normed), 1, size).float()[:, :, 0]
+    scores = attention.scaling * (q.flatten(1, 2) @ keys.mT).unflatten(1, (-1, group))
+    weights = scores.add_(_score_bias(inputs["attention_mask"], x)[:, None]).softmax(-1)
+    outputs = (weights.flatten(1, 2) @ values).view_as(q)
     matrices = [attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight]
     projections, widths = torch.cat(matrices), [len(matrix) for matrix in matrices]
-    joined = x.new_empty(QUERY_TILE, carried.shape[1], sum(widths))
-    dk, dv = carried.new_zeros(2, len(k), *carried.shape[:2], size)
-    # Fresh memory for each tile would cost a CPU a tenth of the step in page faults.
-    for_do, for_ds = (carried.new_empty(joined[..., 0].numel() * len(k) * group * n) for n in (size, len(x)))
-    for_dq = torch.empty_like(for_do)
+    identity = torch.eye(size, device=x.device)
 
-    # From the last tile to the first: once a tile has been the queries, no other adds to its keys and values.
-    for low in reversed(range(0, len(carried), QUERY_TILE)):
-        high = min(low + QUERY_TILE, len(carried))
-        tile, seen = slice(skip + low, skip + high), skip + high
-        scores = attention.scaling * q[:, tile] @ keys[:, :, 0, :seen].mT + bias[tile, None, :seen]
-        weights = scores.softmax(-1)
-        centred = values[..., :seen, :] - (weights @ values[:, :, 0, :seen]).unsqueeze(-2)
-        to_scores = centred.mul_(attention.scaling * weights.unsqueeze(-1))
+    def to_scores(t: slice, s: slice) -> Tensor:
+        centred = values[:, None, None, s] - outputs[:, t, :, None]
+        return centred.mul_(attention.scaling * weights[:, t, :, s, None])
 
-        do = _product(carried[low:high].to(x.dtype), attention.o_proj.weight)
-        do = _by_head(do, group, size)
-        do = _front(for_do, do.shape).copy_(do)
-        ds = _front(for_ds, (*do.shape[:3], high, do.shape[3]))
-        torch.matmul(to_scores[..., skip:, :], do.mT, out=ds)
-        _add_products(dk[:, :high].flatten(1, 2), ds.flatten(3).flatten(1, 2).mT, q[:, tile].flatten(1, 2))
-        _add_products(
-            dv[:, :high].flatten(2), weights[..., skip:].flatten(1, 2).mT, do.flatten(3).flatten(1, 2)
+    do = scratch.take("do", x, len(k), len(carried), group, rows, size)
+    for part, slot in zip(carried.split(1), do.split(1, dim=1), strict=True):
+        slot.copy_(_by_head(_product(part.to(x.dtype), attention.o_proj.weight), group, size))
+
+    for low in range(0, len(carried), TILE):
+        high = min(low + TILE, len(carried))
+        tile, later, earlier = slice(skip + low, skip + high), slice(skip + low, -1), slice(skip + high)
+        joined = scratch.take("joined", x, high - low, rows, sum(widths))
+        dq, dk, dv = (
+            _by_head(part, n, size) for part, n in zip(joined.split(widths, -1), (group, 1, 1), strict=True)
         )
-        dq = torch.matmul(do, pull_q(to_scores.mT @ keys[..., :seen, :], tile), out=_front(for_dq, do.shape))
-
-        parts = dq, pull_k(dk[:, low:high, None], tile), dv[:, low:high, None]
-        for slot, part in zip(joined[: high - low].split(widths, -1), parts, strict=True):
-            _by_head(slot, part.shape[2], size).copy_(part)
-        norm.add_pulled(carried[low:high], _product(joined[: high - low], projections), tile)
-
-
-def _front(buffer: Tensor, shape: Sequence[int]) -> Tensor:
-    return buffer[: math.prod(shape)].view(*shape)
-
-
-def _add_products(totals: Tensor, left: Tensor, right: Tensor) -> None:
-    # Head by head, because baddbmm_ copies a total that is a slice.
-    for total, a, b in zip(totals, left, right, strict=True):
-        total.addmm_(a, b)
+        to_queries = pull_q(to_scores(tile, earlier).mT @ keys[:, None, None, earlier], tile).to(x.dtype)
+        to_keys = pull_k(identity.expand(len(k), high - low, 1, -1, -1), tile).to(x.dtype)
+        to_ds, queries, shares = (
+            part.to(x.dtype) for part in (to_scores(later, tile), q[:, later], weights[:, later, :, tile])
+        )
+        # Each sum over queries is one product, so it is rounded once. One key head at a time stays in cache.
+        for head, own in enumerate(do[:, low:]):
+            dq[head] = own[: high - low] @ to_queries[head]
+            ds = scratch.take("ds", x, *own.shape[:2], high - low, rows)
+            torch.matmul(to_ds[head], own.mT, out=ds)
+            rotated = ds.flatten(2).flatten(0, 1).T @ queries[head].flatten(0, 1)
+            dk[head] = rotated.view_as(dk[head]) @ to_keys[head]
+            dv[head] = _product(shares[head].flatten(0, 1).T, own.flatten(2).flatten(0, 1)).view_as(dv[head])
+        for t, grad in enumerate(joined, low):
+            norm.add_pulled(carried[t], _product(grad, projections), skip + t)
 
 
 def _heads(projected: Tensor, group: int, size: int) -> Tensor:
     """[tokens, heads * size] -> [key heads, tokens, group, size]."""
-    return projected.unflatten(-1, (-1, group, size)).transpose(0, 1)
+    return projected.unflatten(-1, (-1, group, size)).transpose(0, 1).contiguous()
 
 
 def _by_head(grad: Tensor, group: int, size: int) -> Tensor:
