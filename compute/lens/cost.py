@@ -9,6 +9,7 @@ import torch
 
 from compute.lens.fast import has_closed_form_mixer, obstacle
 from compute.lens.plan import FitPlan
+from compute.lens.steps import TILE
 from compute.model.language_model import LanguageModel, resolve_device
 from compute.model.memory import free_bytes
 from compute.model.products import linear
@@ -56,11 +57,9 @@ def sizes(lm: LanguageModel, device: torch.device, tokens: int, target: int) -> 
         allowed = min(allowed, max(CPU_WORKING_BYTES, weights // 2))
     config = lm.source.config
     heads = getattr(config, "num_attention_heads", 1)
-    key_width = (getattr(config, "num_key_value_heads", None) or heads) * (
-        getattr(config, "head_dim", None) or d // heads
-    )
-    # A row's cotangents of the residual, keys and values at each token; its results; a tile's temporaries.
-    row = 4 * (tokens * (d + 2 * key_width + 16 * heads) + (target + 64) * d)
+    mixed = heads * ((getattr(config, "head_dim", None) or d // heads) + TILE)
+    # A row's cotangents of the residual, and of attention's output and scores; its results; a tile's temporaries.
+    row = tokens * (4 * d + lm.dtype.itemsize * mixed) + 4 * (target + 5 * TILE) * d
     copy = tokens * target * _GRAPH_WIDTHS * d * lm.dtype.itemsize
     chunk = math.ceil(d / math.ceil(d / max(1, allowed // row)))  # equal chunks
     batch = max(1, min(MAX_BATCH, allowed // copy))

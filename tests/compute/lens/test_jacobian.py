@@ -51,7 +51,11 @@ def test_other_architectures_fall_back_with_a_notice_and_follow_the_definition(t
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "mistral", "gemma2"])
-def test_any_length_skip_target_rows_and_chunk_give_the_same_rows(tiny_model, architecture):
+@pytest.mark.parametrize("tile", [3, 16])
+def test_any_length_skip_target_rows_and_chunk_give_the_same_rows(
+    tiny_model, architecture, tile, monkeypatch
+):
+    monkeypatch.setattr("compute.lens.steps.TILE", tile)
     lm, draw = tiny_model(architecture), random.Random(1)
     for skip, extra in [(0, 2), (5, 2), (0, 9), (3, 10), (9, 14)]:
         ids, target, rows = IDS[: skip + extra], draw.randint(1, 3), draw.sample(ROWS, 9)
