@@ -23,7 +23,7 @@ from streamlit.testing.v1 import AppTest
 from compute.analysis.token_peaks import token_peaks
 from compute.shipped import BUNDLE
 from store.bundle import import_bundle
-from store.reader import Reader
+from store.reader import Reader, _shared
 from store.runs import Run
 from store.schema import Rows
 from store.writer import writing
@@ -31,6 +31,7 @@ from tests.browser import browsing, serving, settle
 
 ROWS, RUNS, BIG = 100_000_000, 100, "synthetic-000"
 WIDTH, TOKENS, ACTIVE, PROMPTS_PER_UNIT = 32_768, 32, 50, 625
+WARM_LOADS = 5
 NOTE = "Everything: this run is synthetic, made by a benchmark. Nothing in it is a result."
 DASHBOARD = Path(__file__).parents[1] / "dashboard"
 
@@ -86,7 +87,7 @@ def places(root: Path) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def time_queries(root: Path) -> None:
-    """Warm: the files are in the system's cache and the views are made. The page's own cache of rows is emptied."""
+    """The pages' own cache of rows is emptied before each load. A first load also starts with a new reader."""
     os.environ["TWINLENS_STORE"], plain, seconds = str(root), Reader.query, []
 
     def timed(*args: object) -> object:
@@ -94,19 +95,20 @@ def time_queries(root: Path) -> None:
         seconds.append(time.perf_counter() - began)
         return rows
 
-    print(f"{'page':<18}{'queries':>8}{'slowest, ms':>13}{'all, ms':>9}")
+    print(f"{'page':<18}{'queries':>8}{'first load, ms':>16}{'warm, ms':>10}")
     for page, parameters in places(root):
         app = AppTest.from_file(str(DASHBOARD / "app.py"), default_timeout=300).run()
         app.switch_page(f"app_pages/{page}.py").query_params.update(parameters)
-        for _ in range(2):
+        _shared.cache_clear()
+        loads = []
+        for _ in range(1 + WARM_LOADS):
             st.cache_data.clear()
             seconds.clear()
             with patch.object(Reader, "query", timed):
                 assert not app.run().exception
+            loads.append(1000 * sum(seconds))
         label = "one feature" if "feature" in parameters else page
-        print(
-            f"{label:<18}{len(seconds):>8}{1000 * max(seconds, default=0):>13.0f}{1000 * sum(seconds):>9.0f}"
-        )
+        print(f"{label:<18}{len(seconds):>8}{loads[0]:>16.0f}{np.median(loads[1:]):>10.0f}")
 
 
 def measure_server(root: Path) -> None:

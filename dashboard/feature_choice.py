@@ -46,7 +46,7 @@ def _fault(layer: str, feature: str) -> str | None:
 
 
 def _layers() -> list[int]:
-    sql = """SELECT layer FROM firing_features UNION SELECT layer FROM feature_scores
+    sql = """SELECT DISTINCT layer FROM firing_features UNION SELECT layer FROM feature_scores
              UNION SELECT layer FROM effects WHERE len(features) > 0 ORDER BY layer"""
     return query(sql)["layer"].to_list()
 

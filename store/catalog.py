@@ -20,6 +20,29 @@ _LIVE_NOTES = {
     "stale": "Whether the run's model, dictionaries or lenses have changed since the job ran.",
 }
 
+KEPT_VIEWS = frozenset(
+    {
+        "feature_catalog",
+        "feature_hints",
+        "selected_features",
+        "firing_features",
+        "corpus_rates",
+        "feature_list",
+    }
+    | {
+        "edit_stats",
+        "task_effects",
+        "causal_comparisons",
+        "causal_summary",
+        "causal_robustness",
+        "signed_summary",
+    }
+    | {"verdict_tests", "verdicts", "confirmations", "detection_baselines", "cross_target_effects"}
+    | {"concordance", "controlled_screen", "concept_association", "rank_correlations", "lens_gate"}
+)
+"""Views whose rows a reader of one run works out once and holds. Each has about a row for a feature or an edit, and
+is read by many queries, which would spend longer planning it than running it."""
+
 
 @dataclass(frozen=True)
 class View:

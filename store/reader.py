@@ -12,7 +12,16 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from store.catalog import LIVE_PREFIX, describe, live_views, names_in, relations, views, with_sources
+from store.catalog import (
+    KEPT_VIEWS,
+    LIVE_PREFIX,
+    describe,
+    live_views,
+    names_in,
+    relations,
+    views,
+    with_sources,
+)
 from store.errors import TwinLensError
 from store.jobs import CONCEPT_STAGES, weights_of
 from store.live import ended_job, ended_jobs, job_file, live_path
@@ -97,7 +106,8 @@ class Reader:
 class _Database:
     """A reader's files as they are now. Its views are made when they are first needed, which takes a while."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, kept: frozenset[str] = frozenset()) -> None:
+        self._kept = kept
         self._runs = reader.runs()
         self._files: Files = defaultdict(list)
         for run in self._runs:
@@ -108,6 +118,7 @@ class _Database:
                 for file in job.files:
                     self._files[file.table].append((run.name, file.layer, live_path(run, file)))
         self._connection = duckdb.connect(config=_SETTINGS)
+        self._connection.execute("SET GLOBAL parquet_metadata_cache = true")
         self._made: set[str] = set()
         self._lock = threading.Lock()
 
@@ -115,7 +126,9 @@ class _Database:
         with self._lock:
             for name in (name for name in with_sources(names) if name not in self._made):
                 body = self._live(live_views()[name]) if name in live_views() else _body(name, self._files)
-                self._connection.execute(f"CREATE VIEW {name} AS {body}")
+                self._connection.execute(
+                    f"CREATE {'TABLE' if name in self._kept else 'VIEW'} {name} AS {body}"
+                )
                 self._made.add(name)
             return self._connection if own else self._connection.cursor()
 
@@ -138,7 +151,7 @@ class _Database:
 
 @lru_cache(maxsize=8)
 def _shared(reader: Reader, version: object) -> _Database:
-    return _Database(reader)
+    return _Database(reader, KEPT_VIEWS if reader.run else frozenset())
 
 
 def _body(name: str, files: Files, by_job: bool = False) -> str:

@@ -7,6 +7,7 @@ import polars as pl
 
 from dashboard.figure import Figure
 from dashboard.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, row_axis
+from store.catalog import views
 
 THIS_FEATURE = "layer = $layer AND feature = $feature"
 _NO_CORPUS = "The feature fires at no token of the corpus, or the study sets no concepts.corpus."
@@ -125,9 +126,12 @@ def _contrast_chart(rows: pl.DataFrame) -> Any:
 
 CONCEPT_CONTRAST = Figure(
     title="Concept contrast",
+    # The leaders are worked out from this feature's rows, or `activations` would be read twice.
     sql=f"""
-FROM concept_contrast JOIN contrast_leaders USING (run, layer, dictionary, feature)
-WHERE {THIS_FEATURE}
+WITH concept_contrast AS MATERIALIZED (FROM main.concept_contrast WHERE {THIS_FEATURE})
+FROM concept_contrast JOIN (
+{views()["contrast_leaders"].sql}
+) USING (run, layer, dictionary, feature)
 ORDER BY mean DESC, active_rate DESC, maximum DESC, concept""",
     says=_contrast_says,
     chart=_contrast_chart,

@@ -3,13 +3,16 @@
 -- token: The token's text.
 -- activation: The feature's code; 0 where it is inactive, and null at a masked sink.
 -- is_peak: Whether this is the first token with the feature's largest code.
-WITH places AS (
-    SELECT run, layer, dictionary, feature, source, text_id, s.position, masked, n_tokens_active,
-           s.position = p.position AS is_peak
-    FROM profiles p JOIN token_stats s USING (run, layer, dictionary, source, text_id)
+-- n_tokens_active: The number of tokens at which the feature fires.
+WITH fired AS (
+    -- One row for each text, with its codes, so that the large table is read once.
+    SELECT run, layer, dictionary, feature, source, text_id, count(*) AS n_tokens_active,
+           map(list(position), list(activation)) AS codes, arg_min(position, (-activation, position)) AS peak
+    FROM activations
+    GROUP BY ALL
 )
 SELECT run, layer, dictionary, feature, source, text_id, concept, prompt, position, tokens[position + 1] AS token,
-       masked, if(masked, NULL, coalesce(activation, 0)) AS activation, is_peak, n_tokens_active
-FROM places
+       masked, if(masked, NULL, coalesce(codes[position], 0)) AS activation, position = peak AS is_peak, n_tokens_active
+FROM fired
+JOIN token_stats USING (run, layer, dictionary, source, text_id)
 JOIN texts USING (run, source, text_id)
-LEFT JOIN activations USING (run, layer, dictionary, feature, source, text_id, position)
