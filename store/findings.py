@@ -47,16 +47,20 @@ def causal_effects(reader: Reader) -> list[str]:
     return [_policy_sentence(row) for row in _headlines(reader)]
 
 
-def findings(reader: Reader) -> list[str]:
+def findings_by_topic(reader: Reader) -> dict[str, list[str]]:
     """All that can be said of one run so far, the verdicts first."""
     leading = (evidence_findings.verdicts(reader), answer(reader), prediction(reader))
-    rest = (
-        *causal_effects(reader),
-        *evidence_findings.sentences(reader),
-        *lens_findings.sentences(reader),
-        *two_lenses_findings.sentences(reader),
-    )
-    return [text for text in (*leading, *rest) if text]
+    topics = {
+        "Features": [text for text in leading if text],
+        "Evidence": [*causal_effects(reader), *evidence_findings.sentences(reader)],
+        "Lens": lens_findings.sentences(reader),
+        "Two lenses": two_lenses_findings.sentences(reader),
+    }
+    return {topic: texts for topic, texts in topics.items() if texts}
+
+
+def findings(reader: Reader) -> list[str]:
+    return [text for texts in findings_by_topic(reader).values() for text in texts]
 
 
 def warnings(reader: Reader) -> list[str]:

@@ -108,6 +108,7 @@ def test_run_ends_with_its_findings(cli, tiny_study, store):
     )
     assert code == 0 and "nothing to compute" in out
     assert f"{ratio:.2f} times" in out and f"active in {active} of 6 tasks" in out
+    assert "\n\nFeatures\n- " in out and "\nLens\n" not in out
 
 
 def test_only_names_the_stages(cli, tiny_study, store):

@@ -63,7 +63,7 @@ def run(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a study. Always resumes, and recomputes only what a changed setting affects."""
-    from store.findings import findings, warnings
+    from store.findings import findings_by_topic, warnings
     from store.reader import Reader
     from store.runs import Run
     from twinlens.api import bring_up_to_date
@@ -75,4 +75,7 @@ def run(
     if unfinished := stored.unfinished():
         print(f"Stages not yet run: {', '.join(unfinished)}.")
     reader = Reader(store, name)
-    print("", *findings(reader), *(f"Warning: {text}" for text in warnings(reader)), sep="\n")
+    for topic, texts in findings_by_topic(reader).items():
+        print(f"\n{topic}", *texts, sep="\n- ")
+    for text in warnings(reader):
+        print(f"\nWarning: {text}")
