@@ -128,10 +128,11 @@ CONCEPT_CONTRAST = Figure(
     title="Concept contrast",
     # The leaders are worked out from this feature's rows, or `activations` would be read twice.
     sql=f"""
-WITH concept_contrast AS MATERIALIZED (FROM main.concept_contrast WHERE {THIS_FEATURE})
-FROM concept_contrast JOIN (
+WITH concept_contrast AS MATERIALIZED (FROM main.concept_contrast WHERE {THIS_FEATURE}),
+contrast_leaders AS (
 {views()["contrast_leaders"].sql}
-) USING (run, layer, dictionary, feature)
+)
+FROM concept_contrast JOIN contrast_leaders USING (run, layer, dictionary, feature)
 ORDER BY mean DESC, active_rate DESC, maximum DESC, concept""",
     says=_contrast_says,
     chart=_contrast_chart,
