@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 
 from compute.lab import Lab
 from compute.lens.declared import GivenLens
+from compute.model.products import quick_linears
 from compute.stages import Stage, Step, Work
 from compute.summaries import analysis_environment
 from store.writer import stage_unit
@@ -23,7 +25,8 @@ class Workplace:
         """Leave each unit whole in the run's cache, and yield its name. Only the writer touches the ledger."""
         for name, work in units.items():
             began = time.perf_counter()
-            rows = work.run(self.lab)
+            with quick_linears(self.lab.lm) if isinstance(step, Stage) else nullcontext():
+                rows = work.run(self.lab)
             environment = self.lab.environment() if isinstance(step, Stage) else analysis_environment()
             stage_unit(self.lab.run, name, step.name, rows, time.perf_counter() - began, environment)
             yield name

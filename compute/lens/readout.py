@@ -1,7 +1,8 @@
 """Reading captured residuals through a lens: logits = unembed(h·Jᵀ), kept only as top tokens and ranks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,15 @@ from torch import Tensor
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals
 from compute.model.language_model import LanguageModel
+from compute.model.products import ReusingHead
 from store.errors import TwinLensError
 
 GRID_TOP = 8
 READOUT_TOP = 64
 UNEMBED_ROWS = 256
 """Rows of logits held at once: enough for the head's product to run at full rate."""
+_CACHED_ROWS = 16
+"""Rows that a CPU ranks at once, so that their temporaries stay in its cache."""
 
 
 class Query(NamedTuple):
@@ -129,15 +133,22 @@ def _grids(
     return [Top(*pair) for pair in zip(ids, probs, strict=True)]
 
 
+def _unembedded(lm: LanguageModel, rows: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """The logits of some rows at a time, with the place of the first. They are overwritten later."""
+    head, step = ReusingHead(lm), _CACHED_ROWS if lm.device.type == "cpu" else UNEMBED_ROWS
+    for start in range(0, len(rows), UNEMBED_ROWS):
+        logits = head(lm.final_norm(rows[start : start + UNEMBED_ROWS].to(lm.device, lm.dtype)))
+        yield from zip(count(start, step), logits.split(step))
+
+
 def _scan(lm: LanguageModel, rows: Tensor, k: int, candidates: Tensor | None = None) -> list[np.ndarray]:
     """Top ids and probabilities, then any candidates' ranks and probabilities: each [layers, rows, ...]."""
-    flat, parts = rows.flatten(0, 1), []
-    for start in range(0, len(flat), UNEMBED_ROWS):
-        logits = lm.unembed(flat[start : start + UNEMBED_ROWS].to(lm.device))
+    parts = []
+    for start, logits in _unembedded(lm, rows.flatten(0, 1)):
         probs, ids = logits.softmax(-1), logits.topk(min(k, lm.vocab_size)).indices
         part = [ids, probs.gather(1, ids)]
         if candidates is not None:
-            wanted = candidates[start : start + UNEMBED_ROWS]
+            wanted = candidates[start : start + len(logits)]
             part += [exact_ranks(logits, wanted), probs.gather(1, wanted)]
         parts.append(part)
     columns = [

@@ -11,6 +11,8 @@ from compute.model.language_model import LanguageModel
 from compute.model.products import quick_linears
 from compute.model.source import Ids
 
+_LIKELIEST = 2048
+
 Chooser = Callable[[Tensor], Tensor]
 """fp32 logits [rows, vocab] -> next ids [rows]."""
 
@@ -29,14 +31,21 @@ def sampler(seeds: Sequence[int], temperature: float = 1.0, top_p: float = 1.0) 
     def choose(logits: Tensor) -> Tensor:
         probs, order = (logits / temperature).softmax(-1), None
         if top_p < 1:
-            probs, order = probs.sort(-1, descending=True)
-            probs = probs * (probs.cumsum(-1) - probs < top_p)
+            probs, order = _nucleus(probs, top_p)
         mass = probs.cumsum(-1, dtype=torch.float64)
         draws = torch.stack([torch.rand(1, generator=g, dtype=torch.float64) for g in generators])
         chosen = torch.searchsorted(mass, draws.to(mass.device) * mass[:, -1:], right=True)
         return (chosen if order is None else order.gather(-1, chosen))[:, 0]
 
     return choose
+
+
+def _nucleus(probs: Tensor, top_p: float) -> tuple[Tensor, Tensor]:
+    """The likeliest tokens' probabilities, zero outside the nucleus, and their ids. Few rows need a whole sort."""
+    top, order = probs.topk(min(_LIKELIEST, probs.shape[-1]))
+    if (top.cumsum(-1)[:, -1] < top_p + 1e-3).any():
+        top, order = probs.sort(-1, descending=True)
+    return top * (top.cumsum(-1) - top < top_p), order
 
 
 @torch.no_grad()

@@ -123,3 +123,11 @@ def test_nucleus_sampling_draws_from_the_renormalised_head():
     assert set(drawn.tolist()) == {1, 3}
     assert (drawn == 1).float().mean().item() == pytest.approx(2 / 3, abs=0.04)
     assert sampler([17], top_p=0.85)(logits[:1]) == drawn[17]
+
+
+@pytest.mark.parametrize("spread", [0.5, 8.0])
+def test_sampling_from_the_likeliest_tokens_equals_sorting_them_all(monkeypatch, spread):
+    logits = spread * torch.randn(50, 300, generator=torch.Generator().manual_seed(0))
+    expected = sampler(range(50), 0.8, 0.95)(logits)
+    monkeypatch.setattr("compute.model.generate._LIKELIEST", 30)
+    assert sampler(range(50), 0.8, 0.95)(logits).tolist() == expected.tolist()
