@@ -41,10 +41,15 @@ def sampler(seeds: Sequence[int], temperature: float = 1.0, top_p: float = 1.0) 
 
 
 def _nucleus(probs: Tensor, top_p: float) -> tuple[Tensor, Tensor]:
-    """The likeliest tokens' probabilities, zero outside the nucleus, and their ids. Few rows need a whole sort."""
-    top, order = probs.topk(min(_LIKELIEST, probs.shape[-1]))
-    if (top.cumsum(-1)[:, -1] < top_p + 1e-3).any():
-        top, order = probs.sort(-1, descending=True)
+    """The likeliest tokens' probabilities, zero outside the nucleus, and their ids. Few rows need a whole sort.
+
+    Either way the lower id comes first in a tie, so a row's draw does not depend on the other rows.
+    """
+    ids = probs.topk(min(_LIKELIEST, probs.shape[-1])).indices.sort().values
+    top, places = probs.gather(-1, ids).sort(dim=-1, descending=True, stable=True)
+    order = ids.gather(-1, places)
+    if ((top * (top > top[:, -1:])).sum(-1) < top_p + 1e-3).any():
+        top, order = probs.sort(dim=-1, descending=True, stable=True)
     return top * (top.cumsum(-1) - top < top_p), order
 
 

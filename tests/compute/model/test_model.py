@@ -125,9 +125,10 @@ def test_nucleus_sampling_draws_from_the_renormalised_head():
     assert sampler([17], top_p=0.85)(logits[:1]) == drawn[17]
 
 
-@pytest.mark.parametrize("spread", [0.5, 8.0])
+@pytest.mark.parametrize("spread", [0.5, 4.0, 8.0])
 def test_sampling_from_the_likeliest_tokens_equals_sorting_them_all(monkeypatch, spread):
-    logits = spread * torch.randn(50, 300, generator=torch.Generator().manual_seed(0))
-    expected = sampler(range(50), 0.8, 0.95)(logits)
+    tied = (spread * torch.randn(50, 300, generator=torch.Generator().manual_seed(0))).round()
     monkeypatch.setattr("compute.model.generate._LIKELIEST", 30)
-    assert sampler(range(50), 0.8, 0.95)(logits).tolist() == expected.tolist()
+    beside_a_flat_row = sampler(range(51), 0.8, 0.95)(torch.cat([tied, torch.zeros(1, 300)]))
+    alone = [sampler([seed], 0.8, 0.95)(row[None]).item() for seed, row in enumerate(tied)]
+    assert alone == beside_a_flat_row[:50].tolist()
