@@ -21,8 +21,8 @@ MAX_BATCH = 8
 _GRAPH_WIDTHS = 32
 """About how many vectors of d_model a block keeps for autograd at each token."""
 
-_MATMUL_SHARE = 0.8
-"""About how much of a fit's time goes to the products that are counted."""
+_MATMUL_SHARE = 0.6
+"""About what share of the device's best rate a fit reaches, by the products that are counted."""
 
 
 class Sizes(NamedTuple):
