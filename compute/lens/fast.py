@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from compute.lens.steps import Scratch, through_attention, through_mlp
+from compute.lens.steps import through_attention, through_mlp
 from compute.model.language_model import LanguageModel
+from compute.model.memory import Scratch
 from compute.model.source import Ids
 
 _CLOSED_FORM_ATTENTION = ("LlamaAttention", "MistralAttention", "Qwen2Attention", "Qwen3Attention")

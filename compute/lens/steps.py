@@ -4,32 +4,19 @@ Each step updates `carried` in place: the cotangents G[position, out, in] in fp3
 `skip` to the last but one. Products run in the model's dtype; the sum over blocks is kept in fp32.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from compute.model.memory import Scratch
 from compute.model.products import linear
 
 TILE = 16
 """Positions that attention takes at once. A tile's keys meet no earlier query, which halves the work."""
 
 Index = tuple[slice | int | None, ...] | slice | int
-
-
-class Scratch:
-    """Large temporaries that one block leaves to the next. Fresh memory would cost a CPU a tenth in page faults."""
-
-    def __init__(self) -> None:
-        self._buffers: dict[str, Tensor] = {}
-
-    def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
-        held, size = self._buffers.get(name), math.prod(shape)
-        if held is None or held.device != like.device or len(held) < size:
-            held = self._buffers[name] = like.new_empty(size)
-        return held[:size].view(shape)
 
 
 class Norm(NamedTuple):

@@ -1,13 +1,14 @@
 """How much memory a job may work in, and what to do when that was too much."""
 
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from store.errors import TwinLensError
 
@@ -37,6 +38,19 @@ def keep_freed_memory() -> None:
     It keeps twice the largest block under 32 MiB that has ever been freed. This one is never touched.
     """
     torch.empty(31 * 2**20, dtype=torch.uint8)
+
+
+class Scratch:
+    """Large temporaries that one step leaves to the next. On a CPU, fresh memory would cost dearly in page faults."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Tensor] = {}
+
+    def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
+        held, size = self._buffers.get(name), math.prod(shape)
+        if held is None or held.device != like.device or len(held) < size:
+            held = self._buffers[name] = like.new_empty(size)
+        return held[:size].view(shape)
 
 
 def weight_bytes(module: nn.Module) -> int:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compute.model.language_model import LanguageModel, replaced
+from compute.model.memory import Scratch
 
 _ONEDNN = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 _SILU_MLPS = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP", "Qwen3_5MLP")
@@ -50,7 +51,7 @@ class ReusingHead:
 
     def __init__(self, lm: LanguageModel) -> None:
         self._lm = lm
-        self._logits = torch.empty(0, lm.vocab_size)
+        self._scratch = Scratch()
 
     def __call__(self, normed: Tensor) -> Tensor:
         if not _suits(normed):
@@ -59,9 +60,7 @@ class ReusingHead:
             return self._lm.logits(normed)
 
     def _in_slices(self, normed: Tensor) -> Tensor:
-        if len(self._logits) < len(normed):
-            self._logits = normed.new_empty(len(normed), self._lm.vocab_size)
-        logits, head = self._logits[: len(normed)], self._lm.head
+        logits, head = self._scratch.take("logits", normed, len(normed), self._lm.vocab_size), self._lm.head
         for start in range(0, self._lm.vocab_size, _HEAD_SLICE):
             own = slice(start, start + _HEAD_SLICE)
             logits[:, own] = linear(normed, head.weight[own], None if head.bias is None else head.bias[own])
