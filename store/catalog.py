@@ -22,23 +22,29 @@ _LIVE_NOTES = {
 
 KEPT_VIEWS = frozenset(
     {
+        "causal_comparisons",
+        "causal_robustness",
+        "causal_summary",
+        "concept_association",
+        "concordance",
+        "confirmations",
+        "controlled_screen",
+        "corpus_rates",
+        "cross_target_effects",
+        "detection_baselines",
+        "edit_stats",
         "feature_catalog",
         "feature_hints",
-        "selected_features",
-        "firing_features",
-        "corpus_rates",
         "feature_list",
-    }
-    | {
-        "edit_stats",
-        "task_effects",
-        "causal_comparisons",
-        "causal_summary",
-        "causal_robustness",
+        "firing_features",
+        "lens_gate",
+        "rank_correlations",
+        "selected_features",
         "signed_summary",
+        "task_effects",
+        "verdict_tests",
+        "verdicts",
     }
-    | {"verdict_tests", "verdicts", "confirmations", "detection_baselines", "cross_target_effects"}
-    | {"concordance", "controlled_screen", "concept_association", "rank_correlations", "lens_gate"}
 )
 """Views whose rows a reader of one run works out once and holds. Each has about a row for a feature or an edit, and
 is read by many queries, which would spend longer planning it than running it."""
