@@ -22,11 +22,11 @@ from streamlit.testing.v1 import AppTest
 
 from compute.analysis.token_peaks import token_peaks
 from compute.shipped import BUNDLE
-from store.bundle import import_bundle
-from store.reader import Reader, _shared
-from store.runs import Run
-from store.schema import Rows
-from store.writer import writing
+from store.disk.bundle import import_bundle
+from store.disk.runs import Run
+from store.disk.writer import writing
+from store.query.reader import Reader, _shared
+from store.tables.schema import Rows
 from tests.browser import browsing, serving, settle
 
 ROWS, RUNS, BIG = 100_000_000, 100, "synthetic-000"

@@ -19,7 +19,7 @@ from compute.lab import Lab
 from compute.setup import Setup
 from compute.shipped import install_demo
 from compute.study import load_study
-from store.reader import Reader
+from store.query.reader import Reader
 
 TOLERANCE = 1e-4
 

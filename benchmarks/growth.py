@@ -16,7 +16,7 @@ from pathlib import Path
 import twinlens
 from benchmarks.measure import peak_gigabytes
 from compute.builtin import DATA
-from store.runs import Run
+from store.disk.runs import Run
 
 EXAMPLE = DATA / "example"
 OPENINGS = ["Look", "See", "Read", "Note", "Here", "Now", "Next", "Then", "So", "Well"]

@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 
 import twinlens
-from store.lens_findings import sentences
-from store.local import lens_entries, weights_file
-from store.reader import Reader
-from store.runs import find_run
+from store.disk.runs import find_run
+from store.disk.weights import lens_entries, weights_file
+from store.findings.lens import sentences
+from store.query.reader import Reader
 
 
 def main(store: Path, *items: Path) -> None:

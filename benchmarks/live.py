@@ -11,9 +11,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from store.queue import Queue
-from store.reader import Reader
-from store.runs import Run
+from store.disk.runs import Run
+from store.jobs.queue import Queue
+from store.query.reader import Reader
 from tests.browser import browsing, serving, settle
 
 TARGETS = ["sad", "bad", "angry", "upset", "sick", "lost", "low", "empty", "tired", "awful", "alone", "cold"]

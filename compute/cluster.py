@@ -23,7 +23,7 @@ from compute.stages import Stage, Step, Work
 from compute.study import Study
 from compute.workplace import Workplace
 from store.errors import TwinLensError
-from store.reader import Reader
+from store.query.reader import Reader
 
 _RETRIES = 2
 _SECONDS_TO_SEE_THE_LEDGER = 120

@@ -18,10 +18,10 @@ from compute.model.source import Ids
 from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Codes, Dictionary
 from compute.setup import Setup
+from store.disk.runs import Run
+from store.disk.weights import weights_file
 from store.errors import TwinLensError
-from store.local import weights_file
-from store.reader import Reader
-from store.runs import Run
+from store.query.reader import Reader
 
 
 @dataclass(frozen=True)

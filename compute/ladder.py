@@ -18,7 +18,7 @@ from compute.model.source import Ids
 from compute.setup import Setup
 from compute.stages import TASKS_PER_UNIT, Work, chunks
 from store.hashing import stable_seed
-from store.schema import Rows
+from store.tables.schema import Rows
 
 POOL_PROMPTS, POOL_TOKENS = 64, 64
 """Covariance controls are drawn from the first tokens of at most this many prompts."""

@@ -11,7 +11,7 @@ from compute.experiments.causal import with_selected_feature
 from compute.lab import Lab
 from compute.setup import Setup
 from compute.stages import TASKS_PER_UNIT, Work, chunks
-from store.schema import Rows
+from store.tables.schema import Rows
 
 GROUP_SIZE = 5
 """How many features non-additivity and decoder geometry take. They share them, so one can explain the other."""

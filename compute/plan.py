@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from compute.stages import Analysis, Stage, Step, Work
-from store.discovery import declared_in
+from store.declared import declared_in
 from store.errors import TwinLensError
 from store.hashing import stable_hash
 

@@ -16,10 +16,10 @@ from compute.setup import Setup
 from compute.stages import Stage
 from compute.study import Study
 from compute.workplace import Workplace
+from store.disk.runs import Manifest, Run, Unit
+from store.disk.writer import Writer, writing
 from store.errors import TwinLensError
-from store.reader import Reader
-from store.runs import Manifest, Run, Unit
-from store.writer import Writer, writing
+from store.query.reader import Reader
 
 
 def run_study(

@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 from compute.builtin import DATA
-from store.bundle import export_bundle, import_bundle
+from store.disk.bundle import export_bundle, import_bundle
+from store.disk.runs import Run, find_run
+from store.disk.weights import kept_dictionaries
+from store.disk.writer import writing
 from store.errors import TwinLensError
-from store.local import kept_dictionaries
-from store.reader import Reader
-from store.runs import Run, find_run
-from store.writer import writing
+from store.query.reader import Reader
 
 BUNDLE = DATA / "example" / "results.zip"
 MAX_BYTES = 10 * 10**6

@@ -20,8 +20,8 @@ from pydantic import (
 from compute.builtin import DATA
 from compute.inputs.arithmetic import DEFAULT_SEED
 from compute.inputs.files import read_text
+from store.disk.runs import check_name
 from store.errors import TwinLensError
-from store.runs import check_name
 from store.tables.lens import LOGIT_LENS
 
 DEFAULT_CONTROLS, MAX_CONTROLS = 199, 9_999

@@ -12,10 +12,10 @@ from polars.testing import assert_frame_equal
 from compute.plan import analyses, unit_name
 from compute.progress import SILENT, Progress
 from compute.stages import Analysis
-from store.reader import Reader
-from store.runs import Run
-from store.schema import tables
-from store.writer import Writer
+from store.disk.runs import Run
+from store.disk.writer import Writer
+from store.query.reader import Reader
+from store.tables.schema import tables
 
 _TOLERANCE = 1e-6
 

@@ -9,7 +9,7 @@ from compute.lens.declared import GivenLens
 from compute.model.products import quick_linears
 from compute.stages import Stage, Step, Work
 from compute.summaries import analysis_environment
-from store.writer import stage_unit
+from store.disk.writer import stage_unit
 
 
 class Workplace:

@@ -8,8 +8,8 @@ import polars as pl
 import streamlit as st
 
 from dashboard.marks import escaped
-from store.reader import Reader
-from store.runs import Run, list_runs
+from store.disk.runs import Run, list_runs
+from store.query.reader import Reader
 
 _SECONDS_BETWEEN_LOOKS = 3
 

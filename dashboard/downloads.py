@@ -9,8 +9,8 @@ import polars as pl
 import streamlit as st
 
 from dashboard.images import MEDIA_TYPES, image
-from store.formats import as_parquet, as_spreadsheet_csv
 from store.hashing import stable_hash
+from store.query.formats import as_parquet, as_spreadsheet_csv
 
 _CSV_HELP = "For a spreadsheet: a text that it would run, trim or convert gets an apostrophe in front."
 

@@ -9,7 +9,7 @@ import duckdb
 import polars as pl
 
 from dashboard.marks import visible, visible_edges
-from store.reader import Reader
+from store.query.reader import Reader
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from dashboard.figure import Figure, with_visible_spaces
 from dashboard.marks import visible
 from dashboard.palette import BLUE, GREY
 from dashboard.widgets import conclude_figure, introduce_figure, show_table
-from store.reader import Reader
+from store.query.reader import Reader
 
 TEXTS_PER_SOURCE = 8
 _FAINTEST, _DEEPEST = 0.12, 0.6

@@ -13,8 +13,8 @@ from dashboard.figures.lens_item import CELL, CELL_TOKENS, GRID, TRACE, grid_cha
 from dashboard.figures.lens_parts import ROLE_WORDS
 from dashboard.marks import escaped, visible
 from dashboard.widgets import choose, draw, show, show_table
-from store.jobs import LIVE_TASK
-from store.reader import Reader
+from store.jobs.job import LIVE_TASK
+from store.query.reader import Reader
 
 _COLUMNS = 16
 """Positions that fit across a page, over all the lenses shown."""

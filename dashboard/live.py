@@ -13,11 +13,11 @@ import streamlit as st
 from dashboard import READ_ONLY_VARIABLE
 from dashboard.context import current_run, store_root
 from dashboard.marks import escaped
+from store.disk.weights import missing_weights
 from store.errors import TwinLensError
-from store.jobs import Job, request, weights_of
-from store.local import missing_weights
-from store.queue import Queue
-from store.reader import Reader
+from store.jobs.job import Job, request, weights_of
+from store.jobs.queue import Queue
+from store.query.reader import Reader
 
 _FAULT = "live_fault"
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BEFORE_NOTICE = 0.01, 1

@@ -7,7 +7,7 @@ import streamlit as st
 
 from dashboard.context import current_reader
 from dashboard.marks import escaped
-from store.reader import Reader
+from store.query.reader import Reader
 
 T = TypeVar("T")
 

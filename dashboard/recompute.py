@@ -11,8 +11,8 @@ from dashboard.context import current_run, query
 from dashboard.figure import Figure, with_visible_spaces
 from dashboard.marks import escaped
 from dashboard.widgets import show_table, show_without_table
-from store.jobs import Job, default_controls
-from store.live import ended_jobs
+from store.disk.job_records import ended_jobs
+from store.jobs.job import Job, default_controls
 
 _STORED = "FROM effects WHERE edit_id = $edit_id AND target = $target AND condition = 'edit'"
 _LIVE = "SELECT job, effect FROM live_effects WHERE condition = 'edit' AND NOT stale"

@@ -23,11 +23,11 @@ from dashboard.figures import (
     verdicts,
 )
 from dashboard.images import image
-from store.findings import findings, warnings
-from store.provenance import provenance
-from store.reader import Reader
-from store.runs import Run
-from store.words import PRIMARY_POLICY
+from store.disk.provenance import provenance
+from store.disk.runs import Run
+from store.findings.summary import findings, warnings
+from store.findings.words import PRIMARY_POLICY
+from store.query.reader import Reader
 
 MOST_ROWS = 100
 

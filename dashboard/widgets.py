@@ -11,7 +11,7 @@ from dashboard.context import current_reader, current_run, query
 from dashboard.downloads import offer
 from dashboard.figure import Figure, number_style, with_visible_spaces, written_out
 from dashboard.marks import escaped
-from store.reader import Reader
+from store.query.reader import Reader
 
 T = TypeVar("T")
 

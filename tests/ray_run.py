@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from ray.cluster_utils import Cluster
 
-from store.runs import Run
+from store.disk.runs import Run
 from tests.browser import TWINLENS
 
 

@@ -4,11 +4,11 @@ import duckdb
 from polars.testing import assert_frame_equal
 
 from compute.summaries import rebuild
+from store.disk.runs import Manifest, Run
+from store.disk.writer import writing
 from store.hashing import stable_hash
-from store.reader import Reader
-from store.runs import Manifest, Run
-from store.schema import tables
-from store.writer import writing
+from store.query.reader import Reader
+from store.tables.schema import tables
 
 
 def make_run(root, stages, name="hand", origin="study"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from dashboard.figure import Figure
-from store.catalog import names_in, with_sources
+from store.query.catalog import names_in, with_sources
 from tools.references import pages
 
 ROOT = Path(__file__).parents[1]

@@ -11,9 +11,9 @@ import typer
 
 from compute.plan import all_steps, in_order
 from compute.study import Study
-from store.catalog import live_views, relations, summary, views
-from store.reader import Reader, columns_of
-from store.schema import tables
+from store.query.catalog import live_views, relations, summary, views
+from store.query.reader import Reader, columns_of
+from store.tables.schema import tables
 from twinlens.cli import app
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"

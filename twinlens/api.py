@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from compute.live.worker import Worker
-    from store.reader import Reader
+    from store.query.reader import Reader
     from twinlens.results import Results
 
 
@@ -62,7 +62,7 @@ def probe(
 
     Returns the edit against its controls, as its one row of `live_edit_stats`. `live_effects` has each control.
     """
-    from store.live_findings import target_warnings
+    from store.findings.live import target_warnings
 
     reader = run_probe(store, run, layer, feature, prompt, target, position, mode, controls)
     for text in target_warnings(reader):
@@ -82,10 +82,10 @@ def run_probe(
     controls: int | None,
 ) -> "Reader":
     """The views over the finished job's rows."""
-    from store.jobs import default_controls, request
-    from store.local import missing_weights
-    from store.reader import Reader
-    from store.runs import find_run
+    from store.disk.runs import find_run
+    from store.disk.weights import missing_weights
+    from store.jobs.job import default_controls, request
+    from store.query.reader import Reader
 
     stored = find_run(existing_store(store).absolute(), run)
     if obstacle := missing_weights(stored):
@@ -124,8 +124,8 @@ def bring_up_to_date(
 
     if analysis_only:
         from compute.summaries import rebuild
-        from store.runs import find_run, list_runs
-        from store.writer import writing
+        from store.disk.runs import find_run, list_runs
+        from store.disk.writer import writing
 
         if only is not None or ray is not None:
             raise TwinLensError(

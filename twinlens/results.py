@@ -5,9 +5,9 @@ from pathlib import Path
 import duckdb
 import polars as pl
 
-from store.catalog import relations
 from store.errors import TwinLensError
-from store.reader import Parameters, Reader
+from store.query.catalog import relations
+from store.query.reader import Parameters, Reader
 
 
 class Results:

@@ -8,9 +8,9 @@ from compute.analysis.codes import labelled_prompts
 from compute.analysis.probes import logistic
 from compute.analysis.signed import verdicts_for
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
 from store.tables.baselines import BAG_OF_WORDS
+from store.tables.schema import Rows
 
 _READS = """
 SELECT method, layer, r.concept, list(r.concept = p.concept ORDER BY prompt_id) AS inside,

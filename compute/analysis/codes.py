@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 from scipy.sparse import csr_array
 
-from store.reader import Reader
+from store.query.reader import Reader
 
 Pooling = Literal["profile", "final_token"]
 

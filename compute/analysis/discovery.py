@@ -11,8 +11,8 @@ from compute.analysis.codes import code_matrix, layers
 from compute.analysis.shortlists import Mode, contrast, firing_in, halves, places, resamples, score, stability
 from compute.stages import Analysis
 from store.errors import TwinLensError
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 SHORTLIST, RESAMPLES = 12, 32
 

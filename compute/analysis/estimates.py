@@ -4,8 +4,8 @@ import polars as pl
 from scipy import stats
 
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 _CHECKS = """
 SELECT sample, task, estimate, effect FROM estimate_checks

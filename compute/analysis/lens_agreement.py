@@ -3,8 +3,8 @@
 from compute.analysis.estimates import spearman
 from compute.analysis.signed import verdicts_for
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 _PREDICTIONS = {
     "spearman": "predicted",

@@ -6,8 +6,8 @@ from typing import Any
 from compute.inputs.numbers import flags
 from compute.inputs.spellings import normalised
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 _TEXTS = """
 SELECT item_set, item, variant, kind, seed, text, target, intermediates[1] AS intermediate, arithmetic

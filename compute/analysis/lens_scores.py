@@ -14,9 +14,9 @@ from scipy import stats
 from compute.analysis.resampling import bootstrap_interval
 from compute.stages import Analysis
 from store.hashing import stable_seed
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
 from store.tables.lens import LOGIT_LENS
+from store.tables.schema import Rows
 
 KS = (1, 3, 5, 8)
 CENSORED = 99

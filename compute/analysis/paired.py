@@ -8,9 +8,9 @@ import numpy as np
 from compute.analysis.resampling import bootstrap_interval, sign_flip_p
 from compute.stages import Analysis
 from store.hashing import stable_seed
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
 from store.tables.effects import PAIRED_TESTS
+from store.tables.schema import Rows
 
 _GROUPS = f"""
 SELECT {", ".join(PAIRED_TESTS.key)},

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from compute.analysis.codes import Pooling, code_matrix, labelled_prompts, layers
 from compute.stages import Analysis
 from store.hashing import stable_seed
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 Record = dict[str, Any]
 

@@ -10,8 +10,8 @@ from sklearn.preprocessing import StandardScaler
 
 from compute.analysis.codes import labelled_prompts, layers
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 
 def logistic() -> LogisticRegression:

@@ -9,8 +9,8 @@ from scipy.stats import rankdata
 from compute.analysis.codes import code_matrix, labelled_prompts, layers
 from compute.inputs.prompts import MIN_TRAINING_PROMPTS
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 _DENSE_ENTRIES = 2**21
 

@@ -7,7 +7,7 @@ import numpy as np
 from compute.analysis.resampling import bootstrap_interval
 from compute.stages import Analysis
 from store.hashing import stable_seed
-from store.reader import Reader
+from store.query.reader import Reader
 
 _SIGNED = """
 SELECT experiment, policy, mode, list(effect ORDER BY task, edit_id) FILTER (active) AS values

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 from compute.analysis.codes import code_matrix, labelled_prompts, layers
 from compute.analysis.shortlists import contrast, firing_in, places, resamples, score, stability
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 RESAMPLES, LISTED, ALWAYS_STORED = 128, 20, 50
 

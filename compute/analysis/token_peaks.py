@@ -4,8 +4,8 @@ import polars as pl
 
 from compute.analysis.codes import layers
 from compute.stages import Analysis
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 _STRONGEST = """
 SELECT layer, dictionary, feature, tokens[position + 1] AS token, max(activation) AS activation

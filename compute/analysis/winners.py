@@ -5,8 +5,8 @@ import random
 from compute.analysis.signed import verdicts_for
 from compute.stages import Analysis
 from store.hashing import stable_seed
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 MAX_WINNERS = 10
 

@@ -16,7 +16,7 @@ from compute.model.source import Ids
 from compute.sae.dictionary import Dictionary
 from compute.setup import Setup
 from compute.stages import Stage, Work, chunks
-from store.schema import Rows
+from store.tables.schema import Rows
 
 TEXTS_PER_UNIT = 64
 

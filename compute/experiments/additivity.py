@@ -7,7 +7,7 @@ from compute.edits import Edit, feature_edit, score_edits
 from compute.lab import Lab
 from compute.peaks import GROUP_SIZE, edits_at_peaks, group_at, plan_by_task
 from compute.stages import Stage
-from store.schema import Rows
+from store.tables.schema import Rows
 
 
 def additivity_edits(lab: Lab, case: Case, layer: int, position: int, features: Sequence[int]) -> list[Edit]:

@@ -14,8 +14,8 @@ from compute.lab import Lab
 from compute.model.capture import capture
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.schema import Rows
 from store.tables.baselines import DENSE_PROBE, DIFFERENCE_OF_MEANS
+from store.tables.schema import Rows
 
 PROBE_TOKENS = 16_384
 """The probe is fitted on about this many tokens at most, an equal number from each prompt."""

@@ -12,8 +12,8 @@ from compute.experiments.causal import causal_edits
 from compute.lab import Lab
 from compute.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.stages import Stage
-from store.schema import Rows
 from store.tables.baselines import DIFFERENCE_OF_MEANS
+from store.tables.schema import Rows
 
 _NAMES = ("experiment", "edit_id", "direction", "label", "dictionary", "features", "activations")
 _CONTROLS = """SELECT * EXCLUDE (run, unit) FROM effects

@@ -8,7 +8,7 @@ from compute.edits import FINAL_TOKEN, MAX_ACTIVATION, Edit, Mode, feature_edit,
 from compute.lab import Lab
 from compute.setup import Setup
 from compute.stages import TASKS_PER_UNIT, Stage, Work, chunks
-from store.schema import Rows
+from store.tables.schema import Rows
 
 POLICIES = (FINAL_TOKEN, MAX_ACTIVATION)
 MODES: tuple[Mode, ...] = ("ablate", "scale")

@@ -17,7 +17,7 @@ from compute.model.capture import capture
 from compute.model.source import Ids, ModelSource
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.schema import Rows
+from store.tables.schema import Rows
 
 TOKENS_PER_UNIT = 32_768
 # The views `corpus_histogram` and `corpus_contexts` rely on these two.

@@ -12,7 +12,7 @@ from compute.model.source import Ids
 from compute.setup import Setup
 from compute.stages import Stage, Work, chunks
 from store.errors import TwinLensError
-from store.schema import Rows
+from store.tables.schema import Rows
 
 CUES_PER_UNIT = 64
 _TAKES_NO_SPACE = tuple(":;,.!?=)]}")

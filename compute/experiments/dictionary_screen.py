@@ -15,7 +15,7 @@ from compute.model.gradients import target_gradients
 from compute.setup import Setup
 from compute.stages import TASKS_PER_UNIT, Stage, Work, chunks
 from store.hashing import stable_seed
-from store.schema import Rows
+from store.tables.schema import Rows
 
 MEASURED = 24
 """So many of a task's strongest estimates are scored exactly, and as many drawn at random."""

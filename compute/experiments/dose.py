@@ -7,7 +7,7 @@ from compute.edits import Edit, feature_edit, score_edits
 from compute.lab import Lab
 from compute.peaks import edits_at_peaks, plan_by_task
 from compute.stages import Stage
-from store.schema import Rows
+from store.tables.schema import Rows
 
 DOSES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0)
 

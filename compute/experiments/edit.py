@@ -9,7 +9,7 @@ from compute.lab import Lab
 from compute.peaks import edits_at_peaks, plan_by_task, screen_controls
 from compute.setup import Setup
 from compute.stages import Stage, Work, chunks
-from store.schema import Rows
+from store.tables.schema import Rows
 
 MODES: tuple[Mode, ...] = ("ablate", "scale", "inject")
 _TASKS_PER_UNIT = 16

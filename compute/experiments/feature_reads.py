@@ -8,8 +8,8 @@ from compute.lens.directions import direction_logits
 from compute.lens.readout import GRID_TOP, UNEMBED_ROWS
 from compute.setup import Setup
 from compute.stages import Stage, Work, chunks
-from store.schema import Rows
 from store.tables.lens import LOGIT_LENS
+from store.tables.schema import Rows
 
 _FEATURES_PER_UNIT = 8192
 

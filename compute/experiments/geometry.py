@@ -9,7 +9,7 @@ from compute.edits import feature_edit
 from compute.lab import Lab
 from compute.peaks import group_at, peaks, plan_by_task
 from compute.stages import Stage
-from store.schema import Rows
+from store.tables.schema import Rows
 
 
 def decoder_pairs(

@@ -10,7 +10,7 @@ from compute.lens.item_sets import SAMPLE_TOKENS, greedy_tokens
 from compute.model.generate import generate, greedy, sampler
 from compute.setup import Setup
 from compute.stages import Stage, Work, chunks
-from store.schema import Rows
+from store.tables.schema import Rows
 
 SEEDS = range(10)
 TEMPERATURE, TOP_P = 0.8, 0.95

@@ -17,7 +17,7 @@ from compute.setup import Setup
 from compute.stages import Stage, Work
 from compute.study import DEFAULT_CONTROLS
 from store.hashing import stable_hash
-from store.schema import Rows
+from store.tables.schema import Rows
 
 MAX_ITEMS = 10
 MODES: tuple[Mode, ...] = ("ablate", "inject")

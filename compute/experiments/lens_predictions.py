@@ -13,7 +13,7 @@ from compute.model.gradients import target_gradients
 from compute.peaks import most_active, plan_by_task
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.schema import Rows
+from store.tables.schema import Rows
 
 ABLATED = 32
 """The most features that are ablated for a task at one layer: the most active ones."""

@@ -12,7 +12,7 @@ from compute.lens.reads import Sought, read_variants, sought_spellings, variant_
 from compute.lens.rows import item_rows
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.schema import Rows
+from store.tables.schema import Rows
 
 _TOKENS_PER_UNIT = 256
 """A unit holds blocks x tokens residuals, and as many rows of the grid for each lens."""

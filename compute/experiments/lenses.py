@@ -14,10 +14,10 @@ from compute.lens.lens import Lens
 from compute.lens.reads import lens_row
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.atomic import replacing
-from store.local import weights_file
-from store.schema import Rows
+from store.disk.atomic import replacing
+from store.disk.weights import weights_file
 from store.tables.lens import LOGIT_LENS
+from store.tables.schema import Rows
 
 
 def _rows(lab: Lab, name: str, lens: Lens) -> Rows:

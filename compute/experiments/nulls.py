@@ -13,7 +13,7 @@ from compute.lab import Lab
 from compute.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.schema import Rows
+from store.tables.schema import Rows
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from compute.model.source import Ids
 from compute.setup import Setup
 from compute.stages import TASKS_PER_UNIT, Stage, Work, chunks
 from store.errors import TwinLensError
-from store.schema import Rows
-from store.unsaved import query_unsaved
-from store.words import TO_PROFILE
+from store.findings.words import TO_PROFILE
+from store.query.unsaved import query_unsaved
+from store.tables.schema import Rows
 
 TRIAGED, SCREENED, PROFILED = 5, 3, 2
 """The most features that each step takes for a task."""

@@ -9,7 +9,7 @@ from compute.lab import Lab
 from compute.peaks import edits_at_peaks, most_active, plan_by_task, screen_controls
 from compute.setup import Setup
 from compute.stages import Stage, Work
-from store.schema import Rows
+from store.tables.schema import Rows
 
 SIZES = (1, 3, 5)
 

@@ -13,9 +13,9 @@ from compute.lens.lens import Lens
 from compute.lens.plan import FitPlan, plan_fit, read_calibration
 from compute.model.source import ModelSource
 from compute.study import LensSection
+from store.disk.weights import LensEntry
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.local import LensEntry
 
 if TYPE_CHECKING:
     from compute.setup import Setup

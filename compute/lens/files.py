@@ -11,7 +11,7 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 from torch import Tensor
 
 from compute.lens.lens import Lens
-from store.atomic import replacing
+from store.disk.atomic import replacing
 from store.errors import TwinLensError
 from store.hashing import file_sha256
 

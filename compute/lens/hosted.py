@@ -13,7 +13,7 @@ import httpx
 
 from compute.inputs.variants import Variant
 from compute.progress import SILENT, Progress
-from store.atomic import write_text
+from store.disk.atomic import write_text
 from store.errors import TwinLensError
 from store.hashing import stable_hash
 

@@ -13,10 +13,10 @@ from compute.lens.lens import Lens
 from compute.lens.plan import FitPlan, plan_fit
 from compute.model.language_model import LanguageModel
 from compute.progress import SILENT, Progress
+from store.disk.runs import Run
+from store.disk.weights import lens_entries, lens_file, refit_file
 from store.errors import TwinLensError
-from store.local import lens_entries, lens_file, refit_file
-from store.reader import Reader
-from store.runs import Run
+from store.query.reader import Reader
 
 log = logging.getLogger(__name__)
 

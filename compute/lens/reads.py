@@ -15,7 +15,7 @@ from compute.lens.rows import Read, Row
 from compute.model.capture import capture
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids, ModelSource
-from store.jobs import LIVE_TASK
+from store.jobs.job import LIVE_TASK
 from store.tables.lens import LOGIT_LENS
 
 Sought = Mapping[tuple[str, str], Sequence[str]]

@@ -8,11 +8,11 @@ from compute.lab import Lab
 from compute.live.experiments import rows_for
 from compute.live.weights import StoredSetup
 from compute.model.products import quick_linears
+from store.disk.runs import Manifest, Run
 from store.errors import TwinLensError
-from store.jobs import Job, weights_of
-from store.reader import Reader
-from store.runs import Manifest, Run
-from store.schema import Rows
+from store.jobs.job import Job, weights_of
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 
 class Bench:

@@ -29,9 +29,9 @@ from compute.lens.reads import lens_row, read_prompt
 from compute.model.source import Ids
 from compute.study import CUES, STEMS
 from store.errors import TwinLensError
-from store.jobs import LIVE_TASK, MAX_TOKENS, OTHER_TASK, Kind, Request
-from store.schema import Rows
+from store.jobs.job import LIVE_TASK, MAX_TOKENS, OTHER_TASK, Kind, Request
 from store.tables.lens import LOGIT_LENS
+from store.tables.schema import Rows
 
 
 def rows_for(lab: Lab, request: Request) -> Rows:

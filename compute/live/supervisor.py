@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from compute.live.worker import Worker, worker_name
-from store.queue import Queue
+from store.jobs.queue import Queue
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 

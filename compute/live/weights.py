@@ -9,11 +9,11 @@ from compute.sae.file import DictionaryFile
 from compute.sae.source import find_dictionary
 from compute.setup import Setup
 from compute.study import Study
-from store.atomic import replacing
+from store.disk.atomic import replacing
+from store.disk.runs import Manifest, Run
+from store.disk.weights import kept_dictionaries, local_model, missing_weights, remember_model
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.local import kept_dictionaries, local_model, missing_weights, remember_model
-from store.runs import Manifest, Run
 
 
 def keep_weights(run: Run, setup: Setup) -> None:

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from store.disk.runs import Run
 from store.errors import TwinLensError
-from store.jobs import Job, weights_of
-from store.queue import HEARTBEAT_SECONDS, Queue
-from store.runs import Run
+from store.jobs.job import Job, weights_of
+from store.jobs.queue import HEARTBEAT_SECONDS, Queue
 
 if TYPE_CHECKING:
     from compute.live.bench import Bench

@@ -9,13 +9,13 @@ from compute.progress import Progress
 from compute.published.checks import Check
 from compute.published.records import REMEDY
 from compute.summaries import rebuild
+from store.disk.integrity import problems
+from store.disk.runs import Manifest, Run
+from store.disk.writer import writing
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.integrity import problems
-from store.reader import Reader
-from store.runs import Manifest, Run
-from store.schema import Rows
-from store.writer import writing
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 CHECKS_STAGE = "source_checks"
 

@@ -13,10 +13,10 @@ from compute.published.arithmetic.study import read_captures, read_evidence
 from compute.published.draft import Draft, write
 from compute.published.featurelens import study as featurelens
 from compute.published.sources import RAW_READS
-from store.archive import is_archive, unpacked
-from store.bundle import import_bundle, install, is_bundle, require_free
+from store.disk.archive import is_archive, unpacked
+from store.disk.bundle import import_bundle, install, is_bundle, require_free
+from store.disk.runs import Run
 from store.errors import TwinLensError
-from store.runs import Run
 
 _KINDS = (
     "a bundle from `twinlens export`, FeatureLens's folder (with artifacts/), the arithmetic study's evidence "

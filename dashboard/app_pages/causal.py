@@ -7,8 +7,8 @@ from dashboard.figures.causal import ALL_COMPARISONS, BY_CONCEPT, EACH_EDIT
 from dashboard.notices import warn
 from dashboard.recompute import show_recomputable
 from dashboard.widgets import choose, show
-from store.feature_warnings import effects_within_drift, silent_features, unlikely_targets
-from store.words import NULL_WORDS, POLICY_WORDS
+from store.findings.feature_warnings import effects_within_drift, silent_features, unlikely_targets
+from store.findings.words import NULL_WORDS, POLICY_WORDS
 
 MODES = {"ablate": "Ablate", "scale": "Double"}
 

@@ -6,9 +6,9 @@ import streamlit as st
 from dashboard.context import current_run, store_root
 from dashboard.figures.comparison import PASSES, RATIOS, SELECTIONS
 from dashboard.widgets import choose, show, show_table
-from store.provenance import provenance
-from store.reader import Reader
-from store.runs import Run, list_runs
+from store.disk.provenance import provenance
+from store.disk.runs import Run, list_runs
+from store.query.reader import Reader
 
 st.title("Compare runs")
 run = current_run()

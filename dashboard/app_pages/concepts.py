@@ -5,7 +5,7 @@ import streamlit as st
 from dashboard.figures.concepts import CATALOGUE, PARAPHRASES, PREDICTION, RECONSTRUCTION
 from dashboard.notices import warn
 from dashboard.widgets import choose, show
-from store.feature_warnings import poor_dictionaries
+from store.findings.feature_warnings import poor_dictionaries
 
 POOLINGS = {"profile": "Maximum over tokens", "final_token": "Final token"}
 

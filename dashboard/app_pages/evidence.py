@@ -8,7 +8,7 @@ from dashboard.figures.dictionary_screen import AUROC_AGAINST_EFFECT, CONFIRMATI
 from dashboard.figures.verdicts import EACH_NULL, ROBUSTNESS, SIGNS
 from dashboard.notices import warn
 from dashboard.widgets import choose, show
-from store.feature_warnings import warnings
+from store.findings.feature_warnings import warnings
 
 st.title("Evidence")
 warn(warnings)

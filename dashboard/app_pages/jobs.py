@@ -10,7 +10,7 @@ from dashboard import live
 from dashboard.context import current_run
 from dashboard.figure import with_visible_spaces
 from dashboard.widgets import show_table
-from store.jobs import Job, weights_of
+from store.jobs.job import Job, weights_of
 
 MOST_LISTED = 500
 

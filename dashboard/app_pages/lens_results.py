@@ -13,7 +13,7 @@ from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, VARIANT_WORDS
 from dashboard.figures.lens_scores import AGAINST_RIVALS, BREAKDOWN, BY_K, BY_SET, BY_SPELLING, SCOPE_WORDS
 from dashboard.notices import warn
 from dashboard.widgets import choose, show
-from store.lens_findings import warnings
+from store.findings.lens import warnings
 
 POOLED = "All arithmetic sets"
 SELECTORS = {

@@ -7,8 +7,11 @@ from dashboard.figures.verdicts import VERDICTS
 from dashboard.marks import escaped
 from dashboard.notices import said, warn
 from dashboard.widgets import say_why_empty, show
-from store import evidence_findings, feature_warnings, lens_findings, two_lenses_findings
-from store.findings import answer, prediction
+from store.findings import evidence as evidence_findings
+from store.findings import feature_warnings
+from store.findings import lens as lens_findings
+from store.findings import two_lenses as two_lenses_findings
+from store.findings.summary import answer, prediction
 
 st.title("Overview")
 verdicts, pooled, predicted = said(evidence_findings.verdicts), said(answer), said(prediction)

@@ -11,9 +11,9 @@ from dashboard.downloads import offer
 from dashboard.marks import escaped
 from dashboard.palette import BLUE, row_axis
 from dashboard.widgets import draw, show_table
+from store.disk.provenance import provenance
+from store.disk.runs import Run, list_runs
 from store.errors import TwinLensError
-from store.provenance import provenance
-from store.runs import Run, list_runs
 
 
 def facts(run: Run) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dashboard.context import current_run, query
 from dashboard.figures.source_checks import DETAILS, TALLY
 from dashboard.marks import escaped
 from dashboard.widgets import show
-from store.catalog import summary
+from store.query.catalog import summary
 
 st.title("Source checks")
 if not show(TALLY).is_empty():

@@ -10,11 +10,11 @@ from dashboard.downloads import offer_rows
 from dashboard.marks import escaped
 from dashboard.widgets import choose
 from dashboard.worked_queries import WORKED_QUERIES
-from store.catalog import relations, summary
 from store.errors import TwinLensError
-from store.formats import nested_as_json
-from store.guard import IN_A_FILE, ON_SCREEN, Answer, guarded_query
-from store.reader import Reader, columns_of
+from store.query.catalog import relations, summary
+from store.query.formats import nested_as_json
+from store.query.guard import IN_A_FILE, ON_SCREEN, Answer, guarded_query
+from store.query.reader import Reader, columns_of
 
 
 @st.cache_data(max_entries=16, show_spinner="Running the query", hash_funcs={Reader: repr})

@@ -9,7 +9,7 @@ from dashboard.workbench import choices
 from dashboard.workbench.experiments import choose_settings, offer_experiments, offer_lens
 from dashboard.workbench.results import offer_next_steps, show_result
 from dashboard.workbench.selectors import choose_features, choose_token
-from store.jobs import Job, request
+from store.jobs.job import Job, request
 
 
 def read_prompt() -> None:

@@ -10,7 +10,7 @@ from dashboard.figures.verdicts import (
     verdict_labels,
     with_bands,
 )
-from store import evidence_findings as words
+from store.findings import evidence as words
 
 _METHODS = {
     "test_auroc": "Selected feature",

@@ -7,7 +7,7 @@ import polars as pl
 
 from dashboard.figure import Figure
 from dashboard.palette import GREY, VERMILION, coloured, guide, row_axis
-from store.words import NULL_WORDS, POLICY_WORDS, p_text
+from store.findings.words import NULL_WORDS, POLICY_WORDS, p_text
 
 NO_TASKS = "This run has no causal test: its study needs [sae], [concepts] and [causal] sections."
 _SIZE_ONLY = "Magnitudes ignore direction, and a task where the feature is inactive counts as zero."

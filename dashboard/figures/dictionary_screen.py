@@ -9,7 +9,7 @@ from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.verdicts import FEATURE_COLUMNS, against_nulls, with_bands
 from dashboard.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
-from store import evidence_findings as words
+from store.findings import evidence as words
 
 _SAMPLES = {"both": "All measured edits", "strongest": "The strongest", "random": "A random sample"}
 _ROLES = {"Selected feature": VERMILION, "Winner of the screen": BLUE, "Other features": GREY}

@@ -15,8 +15,8 @@ from dashboard.figures.lens_parts import (
     lens_colours,
 )
 from dashboard.palette import BLUE, GREY, VERMILION, coloured, row_axis
-from store.lens_findings import RIVAL_WORDS, verdict
-from store.words import p_text
+from store.findings.lens import RIVAL_WORDS, verdict
+from store.findings.words import p_text
 
 SCOPE_WORDS = {
     "all": "All spellings",

@@ -14,7 +14,7 @@ from dashboard.figures.edit_parts import (
     times_controls,
 )
 from dashboard.palette import BLUE, GREY, SERIES, coloured, row_axis
-from store.jobs import LIVE_TASK
+from store.jobs.job import LIVE_TASK
 
 _OWN = f"source = 'task' AND text_id = '{LIVE_TASK}'"
 

@@ -17,7 +17,7 @@ from dashboard.figures.edit_parts import (
     untested_marks,
 )
 from dashboard.palette import BLUE, guide
-from store.words import p_text
+from store.findings.words import p_text
 
 _OVERLAP = "Larger sets need not act more: their features may overlap or cancel."
 _NONE_ACTIVE = "No feature fires at the token, or the run has no causal test."

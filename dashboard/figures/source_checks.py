@@ -7,7 +7,7 @@ import polars as pl
 
 from dashboard.figure import Figure
 from dashboard.palette import BLUE, VERMILION, coloured, row_axis
-from store.source_checks import TOPICS
+from store.findings.source_checks import TOPICS
 
 _OUTCOMES = {"Agree": BLUE, "Disagree or missing": VERMILION}
 _TOPIC_WORDS = (

@@ -10,7 +10,7 @@ from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, LOGIT_LABEL
 from dashboard.figures.verdicts import VERDICT_COLUMNS, against_nulls, with_bands
 from dashboard.marks import visible
 from dashboard.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
-from store import two_lenses_findings as words
+from store.findings import two_lenses as words
 
 NO_PREDICTIONS = "This needs [sae], [causal], and a [[lens]] that transports one of the dictionaries' layers."
 _JACOBIAN, _GRADIENT = "Jacobian lens", "The prompt's own gradient"

@@ -8,7 +8,7 @@ import polars as pl
 from dashboard.figure import Figure
 from dashboard.figures.causal import EFFECT_AXIS, NO_TASKS, with_words
 from dashboard.palette import BLUE, GREY, ORANGE, SKY, VERMILION, coloured, guide, row_axis
-from store import evidence_findings as words
+from store.findings import evidence as words
 
 _BANDS = {"isotropic": "Random directions, middle 95%", "covariance": "Covariance-matched, middle 95%"}
 _ELSEWHERE = "Ablation, on other concepts' targets"

@@ -7,7 +7,7 @@ import streamlit as st
 from dashboard import live
 from dashboard.context import current_run
 from dashboard.feature_choice import feature_in_url
-from store.jobs import FEATURE_COUNTS, TARGET_COUNTS, Job, Kind, default_controls
+from store.jobs.job import FEATURE_COUNTS, TARGET_COUNTS, Job, Kind, default_controls
 
 _WITH_CONTROLS = ("edit", "sets", "preference", "screen", "lens_edit")
 _WITH_CONCEPT = ("discovery", "triage", "screen")

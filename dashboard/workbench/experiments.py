@@ -9,8 +9,8 @@ from dashboard.context import current_run, query
 from dashboard.figures.lens_parts import LOGIT_LABEL
 from dashboard.marks import escaped, visible, visible_edges
 from dashboard.workbench.choices import ask, pick, picked, widths
-from store.jobs import FEATURE_COUNTS, MAX_CONTROLS, Kind
-from store.local import lens_entries, lens_file
+from store.disk.weights import lens_entries, lens_file
+from store.jobs.job import FEATURE_COUNTS, MAX_CONTROLS, Kind
 
 _GROUPS: dict[str, dict[str, tuple[Kind, dict[str, Any]]]] = {
     "Where it fires": {

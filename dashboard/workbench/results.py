@@ -21,11 +21,11 @@ from dashboard.lens_grid import show_read
 from dashboard.marks import escaped, visible
 from dashboard.widgets import choose, show
 from dashboard.workbench.choices import ask
-from store.jobs import LIVE_TASK, Kind, Request
-from store.live_findings import edit_sentences, target_warnings
-from store.reader import Reader
+from store.findings.live import edit_sentences, target_warnings
+from store.findings.words import TO_PROFILE
+from store.jobs.job import LIVE_TASK, Kind, Request
+from store.query.reader import Reader
 from store.tables.lens import LOGIT_LENS
-from store.words import TO_PROFILE
 
 Steps = dict[str, tuple[Kind, dict[str, Any]]]
 

@@ -8,8 +8,8 @@ from dashboard.figures.live import ACTIVE_FEATURES
 from dashboard.marks import escaped, visible
 from dashboard.widgets import show
 from dashboard.workbench.choices import pick, picked, widths
-from store.jobs import LIVE_TASK
-from store.reader import Reader
+from store.jobs.job import LIVE_TASK
+from store.query.reader import Reader
 
 _OFFERED = 10
 """The strongest features of each layer get a button; any other is added by its number."""

@@ -1,7 +1,7 @@
 """What the concepts look like to methods that need no dictionary."""
 
-from store.schema import CONCEPT, LAYER, REAL, TEXT, VECTOR, Column, Table
 from store.tables.concepts import TEST_AUROC
+from store.tables.schema import CONCEPT, LAYER, REAL, TEXT, VECTOR, Column, Table
 from store.tables.texts import PROMPT_ID
 
 DIFFERENCE_OF_MEANS, DENSE_PROBE, BAG_OF_WORDS = "difference_of_means", "dense_probe", "bag_of_words"

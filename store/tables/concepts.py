@@ -1,6 +1,6 @@
 """Summaries of how well features and probes predict the concepts."""
 
-from store.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, Column, Table
+from store.tables.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, Column, Table
 
 TEST_AUROC = Column("test_auroc", REAL, "AUROC on the held-out prompts, the concept against the rest.")
 TEST_F1 = Column("test_f1", REAL, "F1 on the held-out prompts; 0 where undefined.")

@@ -1,6 +1,6 @@
 """The screen of the whole dictionary. Its estimates never share a column with measured effects."""
 
-from store.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, TEXTS, Column, Table
+from store.tables.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, TEXTS, Column, Table
 from store.tables.texts import ACTIVATION, POSITION, TASK
 
 EFFECT_ESTIMATES = Table(

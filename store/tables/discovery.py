@@ -1,6 +1,6 @@
 """Shortlists of features for a concept, and how much they depend on the prompts that were drawn."""
 
-from store.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, Column, Table
+from store.tables.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, Column, Table
 from store.tables.texts import POSITION, TASK
 
 _MODE = Column("mode", TEXT, "How features are scored: `balanced`, `raw` or `causal_ready`.")

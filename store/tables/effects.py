@@ -1,6 +1,6 @@
 """The rows of every causal experiment, and the resampling statistics over them."""
 
-from store.schema import BOOL, CONCEPT, DICTIONARY, INT, INTS, LAYER, REAL, REALS, TEXT, Column, Table
+from store.tables.schema import BOOL, CONCEPT, DICTIONARY, INT, INTS, LAYER, REAL, REALS, TEXT, Column, Table
 from store.tables.texts import POSITION, PROMPT, TARGET, TASK
 
 EXPERIMENT = Column("experiment", TEXT, "The experiment that listed the edit.")

@@ -1,7 +1,7 @@
 """Resampling statistics that respect the direction of effects, and the clustering of tasks by feature."""
 
-from store.schema import INT, REAL, TEXT, Column, Table
 from store.tables.effects import EXPERIMENT, NULL_KIND, POLICY
+from store.tables.schema import INT, REAL, TEXT, Column, Table
 
 SIGNED_TESTS = Table(
     "signed_tests",

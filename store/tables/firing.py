@@ -1,6 +1,6 @@
 """Where features fire: the contrast batch, the cues and the corpus."""
 
-from store.schema import BOOL, CONCEPT, DICTIONARY, FEATURE, INT, LAYER, TEXT, Column, Table
+from store.tables.schema import BOOL, CONCEPT, DICTIONARY, FEATURE, INT, LAYER, TEXT, Column, Table
 from store.tables.texts import ACTIVATION, POSITION, PROMPT, PROMPT_ID, TOKEN_IDS, TOKENS
 
 STEM = Column("stem", TEXT, "The context that the cue follows.")

@@ -1,7 +1,7 @@
 """What the exploratory edits record beside `effects`: greedy text and decoder geometry."""
 
-from store.schema import CONCEPT, DICTIONARY, INT, INTS, LAYER, REAL, TEXT, Column, Table
 from store.tables.effects import EDIT_ID, EXPERIMENT
+from store.tables.schema import CONCEPT, DICTIONARY, INT, INTS, LAYER, REAL, TEXT, Column, Table
 from store.tables.texts import POSITION, PROMPT, TASK
 
 GREEDY_TEXTS = Table(

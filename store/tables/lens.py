@@ -1,6 +1,6 @@
 """Lens reads and their scores. `compute.lens.rows` builds the raw rows, and says which stage writes which."""
 
-from store.schema import BOOL, INT, INTS, LAYER, REAL, TEXT, TEXTS, VECTOR, Column, Table
+from store.tables.schema import BOOL, INT, INTS, LAYER, REAL, TEXT, TEXTS, VECTOR, Column, Table
 from store.tables.texts import POSITION, PROMPT, TOKEN_IDS, TOKENS
 
 LOGIT_LENS = "logit"

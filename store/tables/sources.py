@@ -1,6 +1,6 @@
 """What an import found when it checked its source."""
 
-from store.schema import BOOL, TEXT, Column, Table
+from store.tables.schema import BOOL, TEXT, Column, Table
 
 SOURCE_CHECKS = Table(
     "source_checks",

@@ -1,6 +1,6 @@
 """What was submitted to the model, and what the dictionaries read in it."""
 
-from store.schema import (
+from store.tables.schema import (
     BOOL,
     CONCEPT,
     DICTIONARY,

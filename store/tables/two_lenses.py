@@ -1,8 +1,8 @@
 """The dictionary through the lens: what it reads in each feature, and what it predicts of an ablation."""
 
-from store.schema import DICTIONARY, FEATURE, INT, LAYER, REAL, TEXTS, VECTOR, Column, Table
 from store.tables.effects import EDIT_ID
 from store.tables.lens import LENS
+from store.tables.schema import DICTIONARY, FEATURE, INT, LAYER, REAL, TEXTS, VECTOR, Column, Table
 from store.tables.texts import TASK
 
 FEATURE_READS = Table(

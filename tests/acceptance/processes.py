@@ -7,8 +7,8 @@ import time
 from types import ModuleType
 from unittest.mock import patch
 
-from store.runs import Run
-from store.writer import writing
+from store.disk.runs import Run
+from store.disk.writer import writing
 from twinlens.cli import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")

@@ -11,10 +11,10 @@ import duckdb
 import pytest
 from playwright.sync_api import expect
 
-from store.findings import answer
-from store.reader import Reader
-from store.runs import Run, files_of
-from store.writer import writing
+from store.disk.runs import Run, files_of
+from store.disk.writer import writing
+from store.findings.summary import answer
+from store.query.reader import Reader
 from tests.acceptance.processes import command, started
 from tests.browser import TWINLENS, serving, settle
 from tests.stores import analysed, assert_same_rows, edit_rows
@@ -89,7 +89,7 @@ def test_ctrl_c_during_a_query(cli, monkeypatch):
         threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
         connection.sql("SELECT sum(hash(range)) FROM range(30000000000)").pl()
 
-    monkeypatch.setattr("store.runs.list_runs", interrupted)
+    monkeypatch.setattr("store.disk.runs.list_runs", interrupted)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     try:
         code, _, error = cli("runs")

@@ -11,12 +11,12 @@ import torch
 import twinlens
 from compute.lens.files import load_lens
 from compute.sae.source import find_dictionary
-from store.bundle import export_bundle
-from store.integrity import problems
-from store.reader import Reader
-from store.runs import Run, files_of
-from store.schema import tables
-from store.writer import Writer
+from store.disk.bundle import export_bundle
+from store.disk.integrity import problems
+from store.disk.runs import Run, files_of
+from store.disk.writer import Writer
+from store.query.reader import Reader
+from store.tables.schema import tables
 from tests.acceptance.processes import command, compact, finish, started
 from tests.lens_studies import TEXTS, write_lens_study
 from tests.stores import assert_glob_equals_views, assert_same_rows

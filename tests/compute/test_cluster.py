@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from store.integrity import problems
-from store.runs import Run
+from store.disk.integrity import problems
+from store.disk.runs import Run
 from tests.stores import assert_same_rows
 
 # Left to itself, Ray looks up outside addresses. It gets a namespace with only a loopback, and no reason to try.

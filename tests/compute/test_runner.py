@@ -10,10 +10,10 @@ from compute.runner import run_study
 from compute.setup import Setup
 from compute.study import load_study
 from compute.summaries import unsupported
+from store.disk.integrity import problems
+from store.disk.runs import Run
 from store.errors import TwinLensError
-from store.integrity import problems
-from store.reader import Reader
-from store.runs import Run
+from store.query.reader import Reader
 from tests.stores import assert_glob_equals_views, make_run
 from tests.studies import TASKS, write_csv, write_dictionaries
 

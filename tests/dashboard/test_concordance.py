@@ -1,4 +1,4 @@
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import analysed, edit_rows, make_run
 
 

@@ -3,9 +3,9 @@ from playwright.sync_api import expect
 
 import twinlens
 from dashboard.marks import escaped
-from store import lens_findings
-from store.findings import findings, warnings
-from store.reader import Reader
+from store.findings import lens as lens_findings
+from store.findings.summary import findings, warnings
+from store.query.reader import Reader
 from tests.browser import serving, settle
 from tests.stores import analysed, edit_rows, make_run
 

@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 from playwright.sync_api import expect
 
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.browser import serving, settle
 from tests.store.test_firing import SITE, prompt_rows
 from tests.stores import edit_rows, make_run

@@ -1,6 +1,6 @@
 import pytest
 
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import analysed, edit_rows, make_run
 
 STORED = {

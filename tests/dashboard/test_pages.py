@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import twinlens
-from store.findings import answer
-from store.reader import Reader
+from store.findings.summary import answer
+from store.query.reader import Reader
 from tests.browser import serving, settle
 from tests.stores import analysed, edit_rows, make_run
 

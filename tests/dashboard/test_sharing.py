@@ -11,8 +11,8 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard.figures.comparison import SELECTIONS
-from store.findings import findings
-from store.reader import Reader
+from store.findings.summary import findings
+from store.query.reader import Reader
 from tests.browser import serving, settle
 from tests.stores import analysed, edit_rows, make_run
 

@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 import twinlens
 from compute.live.worker import Worker
-from store.queue import Queue
-from store.runs import Run
+from store.disk.runs import Run
+from store.jobs.queue import Queue
 from tests.browser import serving, settle
 from tests.studies import TASKS
 

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from store.archive import is_archive, unpacked
+from store.disk.archive import is_archive, unpacked
 from store.errors import TwinLensError
 
 KINDS = ["zip", "tar", "tar.gz"]

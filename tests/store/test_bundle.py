@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 from polars.testing import assert_frame_equal
 
-from store.bundle import INDEX, export_bundle, import_bundle, is_bundle
-from store.catalog import relations
+from store.disk.bundle import INDEX, export_bundle, import_bundle, is_bundle
+from store.disk.integrity import problems
+from store.disk.job_records import ended_jobs
+from store.disk.runs import Run, list_runs
 from store.errors import TwinLensError
-from store.integrity import problems
-from store.jobs import request
-from store.live import ended_jobs
-from store.queue import Queue
-from store.reader import Reader
-from store.runs import Run, list_runs
+from store.jobs.job import request
+from store.jobs.queue import Queue
+from store.query.catalog import relations
+from store.query.reader import Reader
 from tests.stores import assert_glob_equals_views, edit_rows, make_run
 
 

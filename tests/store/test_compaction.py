@@ -3,11 +3,11 @@ import shutil
 import polars as pl
 import pytest
 
-from store import compaction, writer
-from store.integrity import problems
-from store.reader import Reader
-from store.runs import Manifest, Run
-from store.writer import writing
+from store.disk import compaction, writer
+from store.disk.integrity import problems
+from store.disk.runs import Manifest, Run
+from store.disk.writer import writing
+from store.query.reader import Reader
 from tests.stores import assert_glob_equals_views
 
 UNITS = ["a", "b", "c", "d"]

@@ -7,8 +7,8 @@ import pytest
 from scipy.stats import spearmanr
 
 from compute.experiments.screening import TO_PROFILE, TO_SCREEN
-from store.reader import Reader
-from store.unsaved import query_unsaved
+from store.query.reader import Reader
+from store.query.unsaved import query_unsaved
 from tests.stores import edit_rows, make_run
 
 SITE = {"task": "0", "layer": 1, "position": 1, "mode": "causal_ready"}

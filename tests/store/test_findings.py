@@ -2,7 +2,7 @@
 
 import pytest
 
-from store.findings import findings, warnings
+from store.findings.summary import findings, warnings
 from tests.compute.analysis.test_verdicts import feature, finished
 from tests.stores import analysed, edit_rows, make_run
 

@@ -3,7 +3,7 @@
 import pytest
 
 from compute.analysis.token_peaks import token_peaks
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import make_run
 
 SITE = {"layer": 1, "dictionary": "d"}

@@ -8,10 +8,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import twinlens
-from store.bundle import import_bundle
-from store.integrity import problems
-from store.runs import Run
-from store.schema import tables
+from store.disk.bundle import import_bundle
+from store.disk.integrity import problems
+from store.disk.runs import Run
+from store.tables.schema import tables
 
 FOLDER = Path(__file__).with_name("format_1")
 ROWS = {

@@ -4,8 +4,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from store.errors import TwinLensError
-from store.guard import ON_SCREEN, Limits, guarded_query
-from store.reader import Reader
+from store.query.guard import ON_SCREEN, Limits, guarded_query
+from store.query.reader import Reader
 from tests.stores import edit_rows, make_run
 
 

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import analysed, edit_rows, make_run
 
 

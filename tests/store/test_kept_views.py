@@ -2,10 +2,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from compute.shipped import install_demo
-from store.catalog import KEPT_VIEWS
-from store.reader import Reader
-from store.runs import Run
-from store.writer import writing
+from store.disk.runs import Run
+from store.disk.writer import writing
+from store.query.catalog import KEPT_VIEWS
+from store.query.reader import Reader
 
 
 @pytest.fixture

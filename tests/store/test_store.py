@@ -7,14 +7,14 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
-from store import writer as writer_module
-from store.catalog import views
+from store.disk import writer as writer_module
+from store.disk.integrity import problems
+from store.disk.runs import Run, list_runs
+from store.disk.writer import remove, writing
 from store.errors import TwinLensError
-from store.integrity import problems
-from store.reader import Reader, columns_of
-from store.runs import Run, list_runs
-from store.schema import tables
-from store.writer import remove, writing
+from store.query.catalog import views
+from store.query.reader import Reader, columns_of
+from store.tables.schema import tables
 from tests.stores import assert_glob_equals_views, edit_rows, make_run
 
 CODES = [{"layer": layer, "feature": 3, "position": 1, "activation": 2.0} for layer in (-1, 4)]

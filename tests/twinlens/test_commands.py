@@ -5,8 +5,8 @@ import pytest
 
 import twinlens
 from compute.model.language_model import LanguageModel
-from store.runs import Run
-from store.writer import writing
+from store.disk.runs import Run
+from store.disk.writer import writing
 from tests.browser import TWINLENS
 from tests.studies import TASKS, write_csv, write_dictionaries
 

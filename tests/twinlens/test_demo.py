@@ -5,12 +5,12 @@ import pytest
 from compute.builtin import DATA
 from compute.shipped import BUNDLE, GRIDS, MAX_BYTES, install_demo, write_trimmed
 from dashboard.worked_queries import WORKED_QUERIES
-from store.bundle import import_bundle
-from store.catalog import LIVE_PREFIX
-from store.guard import ON_SCREEN, guarded_query
-from store.local import missing_weights
-from store.reader import Reader
-from store.runs import Run
+from store.disk.bundle import import_bundle
+from store.disk.runs import Run
+from store.disk.weights import missing_weights
+from store.query.catalog import LIVE_PREFIX
+from store.query.guard import ON_SCREEN, guarded_query
+from store.query.reader import Reader
 
 
 @pytest.fixture(scope="module")

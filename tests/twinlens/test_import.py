@@ -9,7 +9,7 @@ import pytest
 from compute.published import importing, sources
 from compute.published.download import Source
 from store.hashing import file_sha256
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.file_server import serving
 from tests.published_files import ITEMS, write_evidence, write_featurelens, write_json
 

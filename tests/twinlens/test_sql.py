@@ -5,7 +5,7 @@ import json
 import polars as pl
 import pytest
 
-from store.formats import as_spreadsheet_csv
+from store.query.formats import as_spreadsheet_csv
 from tests.stores import edit_rows, make_run
 
 AWKWARD = """SELECT target, features, NULL AS nothing, '' AS empty, 0.5 AS half, sum(layer) AS total, 1 / 0 AS infinite,

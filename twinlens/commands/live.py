@@ -28,7 +28,7 @@ def probe(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Edit one feature on one prompt, beside random controls. The rows stay in the store as live rows."""
-    from store.live_findings import edit_sentences, target_warnings
+    from store.findings.live import edit_sentences, target_warnings
     from twinlens.api import run_probe
 
     reader = run_probe(store, run, layer, feature, prompt, target, position, mode, controls)

@@ -43,9 +43,9 @@ def import_(
 ) -> None:
     """Add a published study, hosted lens captures or an exported bundle to the store, as a new run."""
     from compute.published.importing import import_path
-    from store.findings import findings
-    from store.reader import Reader
-    from store.source_checks import check_sentences
+    from store.findings.source_checks import check_sentences
+    from store.findings.summary import findings
+    from store.query.reader import Reader
 
     with show_progress() as progress:
         imported = import_path(path, store, run, items or (), progress)

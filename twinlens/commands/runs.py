@@ -12,8 +12,8 @@ app = typer.Typer()
 @app.command()
 def runs(store: StoreOption = DEFAULT_STORE) -> None:
     """List the runs in the store."""
+    from store.disk.runs import list_runs
     from store.errors import TwinLensError
-    from store.runs import list_runs
 
     found = list_runs(store)
     if not found:
@@ -35,9 +35,9 @@ def verify(
 ) -> None:
     """Check schemas, hashes and keys, and summaries against their raw rows. Exits with 1 on a fault."""
     from compute.summaries import unsupported
+    from store.disk.integrity import problems
     from store.errors import TwinLensError
-    from store.integrity import problems
-    from store.reader import Reader
+    from store.query.reader import Reader
     from twinlens.api import existing_store
 
     chosen, sound = Reader(existing_store(store), run).runs(), True
@@ -58,8 +58,8 @@ def verify(
 @app.command()
 def rm(run: Annotated[str, typer.Argument(metavar="RUN")], store: StoreOption = DEFAULT_STORE) -> None:
     """Delete a run and all its rows."""
-    from store.runs import find_run
-    from store.writer import remove
+    from store.disk.runs import find_run
+    from store.disk.writer import remove
 
     remove(find_run(store, run))
     print(f"Removed run {run} from {store}.")

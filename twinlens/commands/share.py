@@ -27,8 +27,8 @@ def export(
     """Write a run as one bundle, which `twinlens import` reads."""
     import logging
 
-    from store.bundle import export_bundle
-    from store.runs import find_run
+    from store.disk.bundle import export_bundle
+    from store.disk.runs import find_run
 
     stored = find_run(store, run)
     export_bundle(stored, file, with_weights, with_live)
@@ -45,8 +45,8 @@ def report(
 ) -> None:
     """Write a run's findings, figures, caveats and provenance as one HTML file that opens offline."""
     from dashboard.report import report as html
-    from store.atomic import write_text
-    from store.runs import find_run
+    from store.disk.atomic import write_text
+    from store.disk.runs import find_run
 
     write_text(file, html(find_run(store, run)))
     print(f"Wrote the report on run {run} to {file}.")

@@ -36,10 +36,10 @@ def sql(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a read-only query over all runs, within limits on time, memory and rows."""
-    from store.atomic import replacing
-    from store.formats import as_csv, as_json, as_parquet
-    from store.guard import IN_A_FILE, ON_SCREEN, guarded_query
-    from store.reader import Reader
+    from store.disk.atomic import replacing
+    from store.query.formats import as_csv, as_json, as_parquet
+    from store.query.guard import IN_A_FILE, ON_SCREEN, guarded_query
+    from store.query.reader import Reader
     from twinlens.api import existing_store
 
     ending = out.suffix.lower().removeprefix(".") if out else ""
@@ -70,7 +70,7 @@ def _as_table(rows: "pl.DataFrame") -> bytes:
     """Aligned columns, with nothing cut or wrapped."""
     from rich.cells import cell_len
 
-    from store.formats import nested_as_json
+    from store.query.formats import nested_as_json
 
     columns = []
     for column in nested_as_json(rows):

@@ -63,9 +63,9 @@ def run(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a study. Always resumes, and recomputes only what a changed setting affects."""
-    from store.findings import findings_by_topic, warnings
-    from store.reader import Reader
-    from store.runs import Run
+    from store.disk.runs import Run
+    from store.findings.summary import findings_by_topic, warnings
+    from store.query.reader import Reader
     from twinlens.api import bring_up_to_date
 
     name, computed = bring_up_to_date(study, store, only, analysis_only, ray)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from compute.lens.rows import LISTED
 from compute.published.arithmetic.formats import Continuation, Greedy, Sample
 from compute.published.checks import Check, compare
-from store.reader import Reader
+from store.query.reader import Reader
 
 TextKey = tuple[str, str, str, str, int | None]
 """Set, item, variant, kind and seed."""

@@ -13,7 +13,7 @@ from compute.progress import Progress
 from compute.published.arithmetic.formats import Capture, Continuation, LocalCapture, Subject, Submitted
 from compute.published.records import place, read_document
 from store.errors import TwinLensError
-from store.schema import tables
+from store.tables.schema import tables
 
 _ENDINGS = ("_space.json", "_nospace.json", "_as_given.json")
 

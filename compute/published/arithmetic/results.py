@@ -12,7 +12,7 @@ from compute.inputs.files import read_text
 from compute.published.arithmetic.release import FIVE_PROMPT, HOSTED
 from compute.published.checks import Check, compare, if_readable
 from compute.published.records import parse, read_document
-from store.reader import Reader
+from store.query.reader import Reader
 
 Row = dict[str, Any]
 

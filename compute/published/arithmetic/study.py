@@ -24,8 +24,8 @@ from compute.published.draft import Draft
 from compute.published.records import place, read_document
 from store.errors import TwinLensError
 from store.hashing import file_sha256, stable_hash
-from store.reader import Reader
-from store.schema import Rows
+from store.query.reader import Reader
+from store.tables.schema import Rows
 
 _SEED = 42
 _LACKS = "The captures do not record the model's revision or the hashes of its weights."

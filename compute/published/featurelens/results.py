@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from compute.analysis.resampling import EXACT_UP_TO, SIGN_FLIP_DRAWS
 from compute.published.checks import Check, compare, if_readable
 from compute.published.records import Index, MaybeReal, read_document, read_records
-from store.reader import Reader
-from store.words import POLICY_WORDS
+from store.findings.words import POLICY_WORDS
+from store.query.reader import Reader
 
 _ALL_CONCEPTS = "__all__"
 _INTERVAL_SLACK = 0.1

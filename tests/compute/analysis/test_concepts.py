@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from compute.analysis.paraphrases import similarity
 from compute.analysis.probes import probe
 from compute.analysis.selection import score_features
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import make_run
 
 

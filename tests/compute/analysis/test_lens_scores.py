@@ -9,8 +9,8 @@ import pytest
 from compute.inputs.items import Item, read_items
 from compute.inputs.spellings import spellings
 from compute.lens.rows import Read, Top, exact_rows, item_rows, top_rows
-from store.integrity import problems
-from store.runs import Run
+from store.disk.integrity import problems
+from store.disk.runs import Run
 from tests.stores import analysed
 
 SUM = Item("s", "a", "(2 + 3) * 4 = ", ("5",), "20", "multiplication", "12", "item", True, "last_token", "")

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from compute.analysis.resampling import bootstrap_interval, sign_flip_p
-from store.findings import answer, causal_effects
+from store.findings.summary import answer, causal_effects
 from tests.stores import analysed, edit_rows
 
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 import twinlens
 from compute.model.capture import capture
 from compute.model.plain import edited
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import analysed
 from tests.studies import write_csv
 

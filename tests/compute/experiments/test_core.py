@@ -16,7 +16,7 @@ from compute.model.plain import edited
 from compute.sae.dictionary import Dictionary, Encoding, Weights
 from compute.setup import Setup
 from compute.study import load_study
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.studies import K
 
 

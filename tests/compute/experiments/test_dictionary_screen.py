@@ -12,7 +12,7 @@ from compute.experiments.dictionary_screen import estimates
 from compute.lab import Lab
 from compute.setup import Setup
 from compute.study import load_study
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import analysed, make_run
 from tests.studies import K
 

@@ -22,7 +22,7 @@ from compute.peaks import most_active
 from compute.sae.dictionary import Dictionary, Encoding, Weights
 from compute.setup import Setup
 from compute.study import load_study
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import make_run
 from tests.studies import TASKS, WIDTH, K
 from tests.tiny import D_MODEL

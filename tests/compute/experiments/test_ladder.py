@@ -11,7 +11,7 @@ from compute.lab import Lab
 from compute.ladder import Ladder, covariance_directions
 from compute.setup import Setup
 from compute.study import load_study
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.stores import make_run
 from tests.studies import K, write_study
 

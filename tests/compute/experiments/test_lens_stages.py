@@ -14,11 +14,11 @@ from compute.lens.reads import read_prompt
 from compute.runner import run_study
 from compute.study import load_study
 from compute.summaries import unsupported
-from store import lens_findings
+from store.disk.integrity import problems
+from store.disk.runs import Run
 from store.errors import TwinLensError
-from store.integrity import problems
-from store.reader import Reader
-from store.runs import Run
+from store.findings import lens as lens_findings
+from store.query.reader import Reader
 from tests.lens_studies import FIT, SUMS, TEXTS, write_lens_study
 from tests.stores import make_run
 from tests.tiny import D_MODEL, save_model

@@ -11,11 +11,11 @@ from compute.lab import Lab
 from compute.setup import Setup
 from compute.study import load_study
 from compute.summaries import unsupported
+from store.disk.runs import Run
+from store.disk.writer import writing
 from store.errors import TwinLensError
-from store.reader import Reader
-from store.runs import Run
-from store.unsaved import query_unsaved
-from store.writer import writing
+from store.query.reader import Reader
+from store.query.unsaved import query_unsaved
 
 
 @pytest.fixture(scope="module")

@@ -15,9 +15,9 @@ from compute.lens.plan import plan_fit
 from compute.model.gradients import target_gradients
 from compute.model.language_model import LanguageModel
 from compute.model.source import ModelSource
-from store.findings import findings
-from store.reader import Reader
-from store.runs import Run
+from store.disk.runs import Run
+from store.findings.summary import findings
+from store.query.reader import Reader
 from tests.tiny import D_MODEL, save_model
 
 

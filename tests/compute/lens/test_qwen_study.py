@@ -12,7 +12,7 @@ import torch
 import twinlens
 from compute.published.sources import HELD_OUT_ITEMS, PUBLISHED_ITEMS
 from compute.study import builtin_studies
-from store.runs import Run
+from store.disk.runs import Run
 from tests.file_server import serving
 from tests.lens_studies import SUMS
 from tests.tiny import save_model

@@ -6,12 +6,12 @@ from polars.testing import assert_frame_equal
 
 import twinlens
 from compute.live.worker import Worker
+from store.disk.integrity import problems
+from store.disk.runs import Run
+from store.disk.weights import kept_dictionaries
 from store.errors import TwinLensError
-from store.integrity import problems
-from store.jobs import MAX_QUEUED, request
-from store.local import kept_dictionaries
-from store.reader import Reader
-from store.runs import Run
+from store.jobs.job import MAX_QUEUED, request
+from store.query.reader import Reader
 from tests.studies import TASKS, write_dictionaries
 
 PROMPT, TARGET, CONCEPT = TASKS[0]
@@ -160,7 +160,7 @@ def test_a_full_queue_refuses_at_once_and_a_cancelled_job_makes_room(store):
 
 
 def test_a_job_past_its_time_is_stopped(answer, monkeypatch):
-    monkeypatch.setattr("store.jobs.MAX_SECONDS", 0)
+    monkeypatch.setattr("store.jobs.job.MAX_SECONDS", 0)
     with pytest.raises(TwinLensError, match="past the limit"):
         answer(kind="read")
 

@@ -12,17 +12,17 @@ import pytest
 
 import twinlens
 from compute.live.worker import Worker
-from store.jobs import request
-from store.queue import Queue
-from store.runs import Run
-from store.writer import writing
+from store.disk.runs import Run
+from store.disk.writer import writing
+from store.jobs.job import request
+from store.jobs.queue import Queue
 from tests.browser import TWINLENS, serving
 
 _DIES_WHILE_WRITING = """
 import os, sys
 from pathlib import Path
-from store import queue
-from store.parquet import write_files
+from store.jobs import queue
+from store.disk.parquet import write_files
 
 with (jobs := queue.Queue(Path(sys.argv[1]))).claim() as job:
     queue.write_text = lambda *_: os._exit(9)  # its files are in place, and its record is not

@@ -7,7 +7,7 @@ import pytest
 from compute.published.importing import import_path
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.published_files import HOSTED, ITEMS, capture, write_evidence, write_json
 
 

@@ -5,7 +5,7 @@ from polars.testing import assert_frame_equal
 
 from compute.published.importing import import_path
 from store.errors import TwinLensError
-from store.reader import Reader
+from store.query.reader import Reader
 from tests.published_files import write_csv, write_featurelens
 
 

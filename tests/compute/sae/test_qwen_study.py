@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import twinlens
-from store.runs import Run
+from store.disk.runs import Run
 from tests.studies import WIDTH, write_dictionaries
 from tests.tiny import save_model
 

@@ -2,8 +2,8 @@
 
 import json
 
-from store.feature_warnings import LOWEST_RANK
-from store.reader import Reader
+from store.findings.feature_warnings import LOWEST_RANK
+from store.query.reader import Reader
 
 _VERBS = {"ablate": "Ablating", "scale": "Scaling", "inject": "Injecting"}
 _MOST_TOKENS = 8

@@ -12,7 +12,11 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from store.catalog import (
+from store.disk.job_records import ended_job, ended_jobs, job_file, live_path
+from store.disk.runs import Run, files_of, find_run, list_runs
+from store.errors import TwinLensError
+from store.jobs.job import CONCEPT_STAGES, weights_of
+from store.query.catalog import (
     KEPT_VIEWS,
     LIVE_PREFIX,
     describe,
@@ -22,11 +26,7 @@ from store.catalog import (
     views,
     with_sources,
 )
-from store.errors import TwinLensError
-from store.jobs import CONCEPT_STAGES, weights_of
-from store.live import ended_job, ended_jobs, job_file, live_path
-from store.runs import Run, files_of, find_run, list_runs
-from store.schema import Column, Table, tables
+from store.tables.schema import Column, Table, tables
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 Files = dict[str, list[tuple[str, int | None, Path]]]

@@ -1,7 +1,7 @@
 """What to check before concluding anything from a run's features."""
 
-from store.reader import Reader
-from store.words import listed
+from store.findings.words import listed
+from store.query.reader import Reader
 
 LEAST_VARIANCE = 0.5
 LOWEST_RANK = 100

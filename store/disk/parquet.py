@@ -6,10 +6,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from store.atomic import replacing
+from store.disk.atomic import replacing
+from store.disk.runs import StoredFile
 from store.hashing import file_sha256
-from store.runs import StoredFile
-from store.schema import Rows, tables
+from store.tables.schema import Rows, tables
 
 _ROW_GROUP = 122_880
 

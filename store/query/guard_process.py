@@ -1,4 +1,4 @@
-"""The process in which `store.guard` runs one query. It imports nothing of ours, so that it starts quickly.
+"""The process in which `store.query.guard` runs one query. It imports nothing of ours, so that it starts quickly.
 
 It reads a JSON request on stdin and writes an Arrow stream to stdout, or a message to stderr and exits with
 `REFUSED`.

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from store.atomic import write_text
+from store.disk.atomic import write_text
+from store.disk.runs import Run
 from store.hashing import file_sha256
-from store.runs import Run
 
 LensEntry = dict[str, Any]
 """One element of the manifest's `provenance["lenses"]`."""

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from store.reader import Reader
-from store.words import listed
+from store.findings.words import listed
+from store.query.reader import Reader
 
 AGREEMENT = "FROM lens_agreement_summary ORDER BY lens, layer"
 VERDICTS = "FROM verdicts WHERE experiment = 'lens_edit' ORDER BY concept, layer, label"

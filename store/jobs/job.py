@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from store.disk.runs import Manifest, StoredFile
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.runs import Manifest, StoredFile
 
 MAX_CHARACTERS = 4_000
 MAX_TOKENS = 256

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from store.discovery import declared_in
+from store.declared import declared_in
 from store.errors import TwinLensError
 
 TEXT, INT, REAL, FLOAT32, BOOL = "VARCHAR", "INTEGER", "DOUBLE", "FLOAT", "BOOLEAN"

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from store.disk.parquet import write_file
+from store.disk.runs import Run, StoredFile, Unit
 from store.hashing import stable_hash
-from store.parquet import write_file
-from store.runs import Run, StoredFile, Unit
-from store.schema import tables
+from store.tables.schema import tables
 
 FILE_ROWS = 2**20
 FILE_BYTES = 2**24

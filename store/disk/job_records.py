@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from store.disk.runs import Run, StoredFile
 from store.errors import TwinLensError
-from store.jobs import Job
-from store.runs import Run, StoredFile
+from store.jobs.job import Job
 
 
 def live_path(run: Run, file: StoredFile) -> Path:

@@ -5,11 +5,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from store.disk.job_records import ended_jobs, live_path
+from store.disk.runs import Run, StoredFile, files_of
 from store.hashing import file_sha256
-from store.live import ended_jobs, live_path
-from store.reader import Reader
-from store.runs import Run, StoredFile, files_of
-from store.schema import tables
+from store.query.reader import Reader
+from store.tables.schema import tables
 
 
 def problems(run: Run, strays: bool = True) -> list[str]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from store.runs import Run
+from store.disk.runs import Run
 
 
 def provenance(run: Run) -> dict[str, str]:

@@ -15,14 +15,14 @@ from typing import Any
 
 import filelock
 
-from store.atomic import write_text
+from store.disk.atomic import write_text
+from store.disk.job_records import ended_job, ended_jobs, job_file, live_path, read_job
+from store.disk.parquet import write_files
+from store.disk.runs import Run, find_run
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.jobs import CONCEPT_STAGES, MAX_ATTEMPTS, MAX_QUEUED, Job, Request, weights_of
-from store.live import ended_job, ended_jobs, job_file, live_path, read_job
-from store.parquet import write_files
-from store.runs import Run, find_run
-from store.schema import Rows
+from store.jobs.job import CONCEPT_STAGES, MAX_ATTEMPTS, MAX_QUEUED, Job, Request, weights_of
+from store.tables.schema import Rows
 
 HEARTBEAT_SECONDS = 2
 _DIED = "The worker stopped while it ran this job, twice. It was killed, or it ran out of memory."

@@ -3,8 +3,8 @@
 import duckdb
 import polars as pl
 
-from store.catalog import names_in, views, with_sources
-from store.schema import Rows, tables
+from store.query.catalog import names_in, views, with_sources
+from store.tables.schema import Rows, tables
 
 
 def query_unsaved(rows: Rows, sql: str) -> pl.DataFrame:

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import duckdb
 import polars as pl
 
-from store import guard_process
-from store.catalog import names_in
 from store.errors import TwinLensError
-from store.reader import Reader
+from store.query import guard_process
+from store.query.catalog import names_in
+from store.query.reader import Reader
 
 MAX_QUERY_CHARACTERS = 100_000
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from store.reader import Reader
+from store.findings.words import p_text
+from store.query.reader import Reader
 from store.tables.lens import LOGIT_LENS
-from store.words import p_text
 
 RIVAL_WORDS = {
     LOGIT_LENS: "the logit lens",

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
-from store.reader import Reader
-from store.words import NULL_WORDS, PRIMARY_POLICY, listed, p_text
+from store.findings.words import NULL_WORDS, PRIMARY_POLICY, listed, p_text
+from store.query.reader import Reader
 
 _VERDICT_WORDS = {
     "supports": "supports its targets",

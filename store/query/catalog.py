@@ -11,7 +11,7 @@ from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
-from store.schema import tables
+from store.tables.schema import tables
 
 LIVE_PREFIX = "live_"
 _WITH_LIVE_TWIN = ("activations", "edit_stats", "effects", "lens_ranks")
@@ -64,7 +64,9 @@ class View:
 
 @cache
 def views() -> dict[str, View]:
-    return {file.stem: _read_view(file) for file in sorted((Path(__file__).parent / "views").glob("*.sql"))}
+    return {
+        file.stem: _read_view(file) for file in sorted((Path(__file__).parents[1] / "views").glob("*.sql"))
+    }
 
 
 @cache

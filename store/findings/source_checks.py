@@ -1,6 +1,6 @@
 """An import's checks of its source in plain sentences, the same in the terminal and on the page."""
 
-from store.reader import Reader
+from store.query.reader import Reader
 
 TOPICS = {
     "inventory": "Inventory",

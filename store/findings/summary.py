@@ -2,9 +2,12 @@
 
 from typing import Any
 
-from store import evidence_findings, feature_warnings, lens_findings, two_lenses_findings
-from store.reader import Reader
-from store.words import POLICY_WORDS, PRIMARY_POLICY, p_text
+from store.findings import evidence as evidence_findings
+from store.findings import feature_warnings
+from store.findings import lens as lens_findings
+from store.findings import two_lenses as two_lenses_findings
+from store.findings.words import POLICY_WORDS, PRIMARY_POLICY, p_text
+from store.query.reader import Reader
 
 _ANSWERS = {
     "supported": "Taken together, and ignoring direction, edits of these features move the targets more than "

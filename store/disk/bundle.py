@@ -8,15 +8,15 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from store.archive import MAX_BYTES, MAX_ENTRIES, unpacked
-from store.atomic import replacing, write_text
+from store.disk.archive import MAX_BYTES, MAX_ENTRIES, unpacked
+from store.disk.atomic import replacing, write_text
+from store.disk.integrity import problems
+from store.disk.job_records import ended_jobs, job_file, live_path
+from store.disk.runs import FORMAT, Run, Versioned, files_of
+from store.disk.writer import clear, locked
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.integrity import problems
-from store.jobs import Job
-from store.live import ended_jobs, job_file, live_path
-from store.runs import FORMAT, Run, Versioned, files_of
-from store.writer import clear, locked
+from store.jobs.job import Job
 
 INDEX = "twinlens-bundle.json"
 _ZIP_HEADER_BYTES = 30

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import filelock
 
-from store import compaction
-from store.atomic import replacing, write_text
+from store.disk import compaction
+from store.disk.atomic import replacing, write_text
+from store.disk.parquet import write_files
+from store.disk.runs import Manifest, Run, StoredFile, Unit, files_of
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.parquet import write_files
-from store.runs import Manifest, Run, StoredFile, Unit, files_of
-from store.schema import Rows
+from store.tables.schema import Rows
 
 _RECEIPT = "unit.json"
 

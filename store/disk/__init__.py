@@ -1,0 +1,1 @@
+"""A run on disk: its layout, ledger and writer, compaction and bundles."""

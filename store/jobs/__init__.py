@@ -1,0 +1,1 @@
+"""Live jobs: their requests and their queue."""

@@ -1,0 +1,1 @@
+"""Reading a store: the reader, the catalog, and the guard on users' SQL."""
