@@ -22,7 +22,7 @@ demo: $(VENV)/.base
 # Rewrites what `demo` shows. Commit it rarely: every version stays in the history.
 shipped-results: $(VENV)/.compute
 	$(BIN)/twinlens run example --store $(STORE)
-	$(BIN)/python -m compute.shipped $(STORE)
+	$(BIN)/python -m compute.published.shipped $(STORE)
 
 references: $(VENV)/.compute
 	$(BIN)/python -m tools.references

@@ -21,7 +21,7 @@ import streamlit as st
 from streamlit.testing.v1 import AppTest
 
 from compute.analysis.token_peaks import token_peaks
-from compute.shipped import BUNDLE
+from compute.published.shipped import BUNDLE
 from store.disk.bundle import import_bundle
 from store.disk.runs import Run
 from store.disk.writer import writing

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from benchmarks.engines import compare
 from benchmarks.measure import machine
-from compute.edits import by_site
-from compute.experiments.causal import causal_edits
-from compute.lab import Lab
-from compute.setup import Setup
-from compute.shipped import install_demo
-from compute.study import load_study
+from compute.edits.edit import by_site
+from compute.experiments.causal.selected import causal_edits
+from compute.pipeline.context import Lab
+from compute.published.shipped import install_demo
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.query.reader import Reader
 
 TOLERANCE = 1e-4

@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch.profiler import profile
 
-from compute.lens.cost import flops_per_second
+from compute.lens.fitting.cost import flops_per_second
 from compute.model.language_model import LanguageModel
 
 _PRODUCTS = ("_linear_pointwise", "mm", "bmm", "addmm", "addmm_", "baddbmm_")

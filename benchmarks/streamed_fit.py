@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.lens_fit import SKIP, TEXT
 from benchmarks.measure import peak_gigabytes, timed
-from compute.lens.jacobian import choose_method, prompt_jacobian, relative_error
+from compute.lens.fitting.jacobian import choose_method, prompt_jacobian, relative_error
 from compute.model.language_model import LanguageModel
 from compute.model.source import ModelSource
 from compute.model.streamed import StreamedModel

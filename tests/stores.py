@@ -3,7 +3,7 @@
 import duckdb
 from polars.testing import assert_frame_equal
 
-from compute.summaries import rebuild
+from compute.running.summaries import rebuild
 from store.disk.runs import Manifest, Run
 from store.disk.writer import writing
 from store.hashing import stable_hash

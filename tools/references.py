@@ -9,8 +9,8 @@ from typing import Any
 
 import typer
 
-from compute.plan import all_steps, in_order
-from compute.study import Study
+from compute.pipeline.plan import all_steps, in_order
+from compute.study.file import Study
 from store.query.catalog import live_views, relations, summary, views
 from store.query.reader import Reader, columns_of
 from store.tables.schema import tables

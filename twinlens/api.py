@@ -120,10 +120,10 @@ def bring_up_to_date(
     study: str | Path, root: Path, only: str | None, analysis_only: bool, ray: str | None
 ) -> tuple[str, int]:
     """The run's name, and the number of units that were computed."""
-    from compute.study import load_study
+    from compute.study.file import load_study
 
     if analysis_only:
-        from compute.summaries import rebuild
+        from compute.running.summaries import rebuild
         from store.disk.runs import find_run, list_runs
         from store.disk.writer import writing
 
@@ -138,7 +138,7 @@ def bring_up_to_date(
 
     loaded = load_study(study)
     with naming_missing_extras(), show_progress() as progress:
-        from compute.runner import run_study
+        from compute.running.runner import run_study
 
         return loaded.name, run_study(loaded, root, only, progress, ray)
 

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from compute.analysis.codes import labelled_prompts
 from compute.analysis.probes import logistic
 from compute.analysis.signed import verdicts_for
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.baselines import BAG_OF_WORDS
 from store.tables.schema import Rows

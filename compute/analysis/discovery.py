@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from compute.analysis.codes import code_matrix, layers
 from compute.analysis.shortlists import Mode, contrast, firing_in, halves, places, resamples, score, stability
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.errors import TwinLensError
 from store.query.reader import Reader
 from store.tables.schema import Rows

@@ -3,7 +3,7 @@
 import polars as pl
 from scipy import stats
 
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows
 

@@ -2,7 +2,7 @@
 
 from compute.analysis.estimates import spearman
 from compute.analysis.signed import verdicts_for
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from compute.inputs.numbers import flags
 from compute.inputs.spellings import normalised
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 
 from compute.analysis.resampling import bootstrap_interval
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.hashing import stable_seed
 from store.query.reader import Reader
 from store.tables.lens import LOGIT_LENS

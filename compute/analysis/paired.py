@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from compute.analysis.resampling import bootstrap_interval, sign_flip_p
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.hashing import stable_seed
 from store.query.reader import Reader
 from store.tables.effects import PAIRED_TESTS

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from compute.analysis.codes import Pooling, code_matrix, labelled_prompts, layers
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.hashing import stable_seed
 from store.query.reader import Reader
 from store.tables.schema import Rows

@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from compute.analysis.codes import labelled_prompts, layers
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows
 

@@ -1,6 +1,6 @@
 """How well each dictionary reconstructs the labelled prompts' residuals."""
 
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 
 _METRICS = """
 WITH tokens AS (

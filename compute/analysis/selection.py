@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from compute.analysis.codes import code_matrix, labelled_prompts, layers
 from compute.inputs.prompts import MIN_TRAINING_PROMPTS
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows
 

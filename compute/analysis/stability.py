@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from compute.analysis.codes import code_matrix, labelled_prompts, layers
 from compute.analysis.shortlists import contrast, firing_in, places, resamples, score, stability
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows
 

@@ -1,7 +1,7 @@
 """Paired inference over tasks for each size of the concepts' top-ranked sets."""
 
 from compute.analysis.paired import paired_tests
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 
 TOP_SET_TESTS = Analysis(
     name="top_set_tests",

@@ -3,7 +3,7 @@
 import random
 
 from compute.analysis.signed import verdicts_for
-from compute.stages import Analysis
+from compute.pipeline.stages import Analysis
 from store.hashing import stable_seed
 from store.query.reader import Reader
 from store.tables.schema import Rows

@@ -7,10 +7,10 @@ from pathlib import Path
 from compute.inputs.remote import fetched, is_url
 from compute.lens.blocks import half_agreement
 from compute.lens.files import fetch_lens, load_lens, save_lens
-from compute.lens.fit import fit
-from compute.lens.jacobian import Jacobians
+from compute.lens.fitting.fit import fit
+from compute.lens.fitting.jacobian import Jacobians
+from compute.lens.fitting.plan import FitPlan, plan_fit
 from compute.lens.lens import Lens
-from compute.lens.plan import FitPlan, plan_fit
 from compute.model.language_model import LanguageModel
 from compute.progress import SILENT, Progress
 from store.disk.runs import Run

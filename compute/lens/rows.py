@@ -1,7 +1,7 @@
 """The raw rows of lens reads, the same for local, hosted and imported ones. Needs no torch.
 
 Whoever writes a run writes these four stages, each as at least one unit, even an empty one. The views and
-`compute.summaries.rebuild` derive all the rest.
+`compute.running.summaries.rebuild` derive all the rest.
 
 `lens_items`          `item_rows`, and a `prompt_row` in `lens_prompts` for each variant
 `lenses`              a row of `lenses` for each (lens, source); `n_layers` is required

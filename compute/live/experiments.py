@@ -8,26 +8,26 @@ import torch
 from scipy.sparse import csr_array
 
 from compute.analysis.paraphrases import similarity
-from compute.cases import Case, Target
-from compute.edits import Edit, feature_edit, score_edits
-from compute.experiments import screening
-from compute.experiments.activations import text_rows
-from compute.experiments.additivity import additivity_edits
-from compute.experiments.cues import cued_prompts, read_cues
-from compute.experiments.dose import dose_edits
-from compute.experiments.geometry import decoder_pairs
-from compute.experiments.lens_edits import lens_edit
-from compute.experiments.preference import preference_edits
-from compute.experiments.sets import active_set_edits
-from compute.experiments.texts import task_row
-from compute.greedy import greedy_texts
+from compute.edits.edit import Edit, feature_edit, score_edits
+from compute.edits.greedy import greedy_texts
+from compute.experiments.causal import candidates as screening
+from compute.experiments.causal.additivity import additivity_edits
+from compute.experiments.causal.dose import dose_edits
+from compute.experiments.causal.geometry import decoder_pairs
+from compute.experiments.causal.preference import preference_edits
+from compute.experiments.causal.sets import active_set_edits
+from compute.experiments.features.activations import text_rows
+from compute.experiments.features.cues import cued_prompts, read_cues
+from compute.experiments.features.texts import task_row
+from compute.experiments.lens.edits import lens_edit
 from compute.inputs.files import shown
-from compute.lab import Lab, Reading
 from compute.lens.kept import kept_lens, refit
 from compute.lens.lens import Lens
 from compute.lens.reads import lens_row, read_prompt
 from compute.model.source import Ids
-from compute.study import CUES, STEMS
+from compute.pipeline.context import Lab, Reading
+from compute.study.cases import Case, Target
+from compute.study.file import CUES, STEMS
 from store.errors import TwinLensError
 from store.jobs.job import LIVE_TASK, MAX_TOKENS, OTHER_TASK, Kind, Request
 from store.tables.lens import LOGIT_LENS

@@ -17,7 +17,7 @@ from store.jobs.job import Job, weights_of
 from store.jobs.queue import HEARTBEAT_SECONDS, Queue
 
 if TYPE_CHECKING:
-    from compute.live.bench import Bench
+    from compute.live.loaded_run import Bench
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class Worker:
 
     def _attempt(self, job: Job) -> None:
         # torch loads only once a job is claimed, so that a worker that dies loading it uses up an attempt.
-        from compute.live.bench import Bench
+        from compute.live.loaded_run import Bench
 
         run = Run(self.queue.root, job.run)
         manifest = run.manifest()

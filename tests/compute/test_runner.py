@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 
 from compute.model.language_model import LanguageModel
-from compute.plan import plan
-from compute.runner import run_study
-from compute.setup import Setup
-from compute.study import load_study
-from compute.summaries import unsupported
+from compute.pipeline.plan import plan
+from compute.running.runner import run_study
+from compute.running.summaries import unsupported
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.disk.integrity import problems
 from store.disk.runs import Run
 from store.errors import TwinLensError

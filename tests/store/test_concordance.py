@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from compute.experiments.screening import TO_PROFILE, TO_SCREEN
+from compute.experiments.causal.candidates import TO_PROFILE, TO_SCREEN
 from store.query.reader import Reader
 from store.query.unsaved import query_unsaved
 from tests.stores import edit_rows, make_run

@@ -1,7 +1,7 @@
 import pytest
 from polars.testing import assert_frame_equal
 
-from compute.shipped import install_demo
+from compute.published.shipped import install_demo
 from store.disk.runs import Run
 from store.disk.writer import writing
 from store.query.catalog import KEPT_VIEWS

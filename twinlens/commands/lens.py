@@ -13,7 +13,7 @@ from twinlens.console import DEFAULT_STORE, StoreOption, show_progress
 from twinlens.lens_capture import capture
 
 if TYPE_CHECKING:
-    from compute.lens.plan import FitPlan
+    from compute.lens.fitting.plan import FitPlan
 
 app = typer.Typer(name="lens", help="Fit, merge and capture Jacobian lenses.", no_args_is_help=True)
 
@@ -46,11 +46,11 @@ def fit(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Fit a lens. Run the same command again to resume from FILE.pt.checkpoint."""
-    from compute.lens import fit as fitting
-    from compute.lens.cost import must_stream
     from compute.lens.files import check_writable, save_lens
-    from compute.lens.jacobian import Jacobians
-    from compute.lens.plan import plan_fit, read_calibration
+    from compute.lens.fitting import fit as fitting
+    from compute.lens.fitting.cost import must_stream
+    from compute.lens.fitting.jacobian import Jacobians
+    from compute.lens.fitting.plan import plan_fit, read_calibration
     from compute.model.language_model import LanguageModel
     from compute.model.source import ModelSource
     from compute.model.streamed import StreamedModel
@@ -127,7 +127,7 @@ def _notify_of_plan(plan: "FitPlan", bos: bool, done: int) -> None:
 def _show_plan(plan: "FitPlan", done: int) -> None:
     from rich.filesize import decimal as size
 
-    from compute.lens.cost import estimate
+    from compute.lens.fitting.cost import estimate
 
     cost, lengths = estimate(plan, done=done), [len(ids) for ids in plan.prompts]
     lines = {

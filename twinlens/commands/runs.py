@@ -34,7 +34,7 @@ def verify(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Check schemas, hashes and keys, and summaries against their raw rows. Exits with 1 on a fault."""
-    from compute.summaries import unsupported
+    from compute.running.summaries import unsupported
     from store.disk.integrity import problems
     from store.errors import TwinLensError
     from store.query.reader import Reader

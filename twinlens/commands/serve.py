@@ -34,7 +34,7 @@ def serve(
 @app.command()
 def demo(host: HostOption = "127.0.0.1", port: PortOption = 8501, store: StoreOption = DEFAULT_STORE) -> None:
     """Copy the example's shipped results into the store as the run `demo`, and serve them. Needs no model."""
-    from compute.shipped import install_demo
+    from compute.published.shipped import install_demo
 
     if not install_demo(store):
         print(

@@ -21,7 +21,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], store: StoreOpt
     import shlex
     import shutil
 
-    from compute.builtin import DATA
+    from compute.study.builtin import DATA
 
     sources = [*sorted((DATA / "starter").iterdir()), DATA / "example" / "dictionaries"]
     if taken := [source.name for source in sources if (folder / source.name).exists()]:
@@ -39,11 +39,11 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], store: StoreOpt
 @app.command()
 def check(study: StudyArgument, store: StoreOption = DEFAULT_STORE) -> None:
     """Validate a study, and show its token ids, planned work and memory. Loads no weights."""
-    from compute.study import load_study
+    from compute.study.file import load_study
 
     loaded = load_study(study)
 
-    from compute.preview import preview
+    from compute.running.preview import preview
 
     print("\n".join(preview(loaded)))
 

@@ -7,15 +7,15 @@ import polars as pl
 import pytest
 import torch
 
-from compute.cases import Case
-from compute.edits import feature_edit
-from compute.experiments.activations import token_stats
-from compute.lab import Lab, Reading
+from compute.edits.edit import feature_edit
+from compute.experiments.features.activations import token_stats
 from compute.model.capture import capture
 from compute.model.plain import edited
+from compute.pipeline.context import Lab, Reading
 from compute.sae.dictionary import Dictionary, Encoding, Weights
-from compute.setup import Setup
-from compute.study import load_study
+from compute.study.cases import Case
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.query.reader import Reader
 from tests.studies import K
 

@@ -7,11 +7,11 @@ import torch
 from scipy import stats
 
 from compute.analysis.winners import choosing_tasks
-from compute.edits import feature_edit, score_edits
-from compute.experiments.dictionary_screen import estimates
-from compute.lab import Lab
-from compute.setup import Setup
-from compute.study import load_study
+from compute.edits.edit import feature_edit, score_edits
+from compute.experiments.causal.dictionary_screen import estimates
+from compute.pipeline.context import Lab
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.query.reader import Reader
 from tests.stores import analysed, make_run
 from tests.studies import K

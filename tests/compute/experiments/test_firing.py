@@ -5,14 +5,14 @@ import pytest
 import torch
 
 import twinlens
-from compute.experiments import corpus
-from compute.experiments.contrast import contrast_batch
-from compute.experiments.cues import cued_prompts
+from compute.experiments.features import corpus
+from compute.experiments.features.contrast import contrast_batch
+from compute.experiments.features.cues import cued_prompts
 from compute.inputs.prompts import Prompt
 from compute.model.capture import capture
-from compute.plan import plan
-from compute.setup import Setup
-from compute.study import load_study
+from compute.pipeline.plan import plan
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.errors import TwinLensError
 from tests.studies import WIDTH, K
 from tests.tiny import END

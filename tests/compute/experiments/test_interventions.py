@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from compute import greedy
-from compute.edits import feature_edit, score_edits
-from compute.experiments.additivity import additivity_edits
-from compute.experiments.dose import dose_edits
-from compute.experiments.geometry import decoder_pairs
-from compute.experiments.preference import preference_edits
-from compute.experiments.sets import active_set_edits
-from compute.lab import Lab
+from compute.edits import greedy
+from compute.edits.edit import feature_edit, score_edits
+from compute.edits.peaks import most_active
+from compute.experiments.causal.additivity import additivity_edits
+from compute.experiments.causal.dose import dose_edits
+from compute.experiments.causal.geometry import decoder_pairs
+from compute.experiments.causal.preference import preference_edits
+from compute.experiments.causal.sets import active_set_edits
 from compute.model.capture import capture
 from compute.model.engine import Scores
 from compute.model.plain import edited
-from compute.peaks import most_active
+from compute.pipeline.context import Lab
 from compute.sae.dictionary import Dictionary, Encoding, Weights
-from compute.setup import Setup
-from compute.study import load_study
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.query.reader import Reader
 from tests.stores import make_run
 from tests.studies import TASKS, WIDTH, K

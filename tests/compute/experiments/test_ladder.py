@@ -6,11 +6,11 @@ import pytest
 import torch
 from scipy import stats
 
-from compute.edits import Edit, feature_edit, score_edits
-from compute.lab import Lab
-from compute.ladder import Ladder, covariance_directions
-from compute.setup import Setup
-from compute.study import load_study
+from compute.edits.edit import Edit, feature_edit, score_edits
+from compute.edits.ladder import Ladder, covariance_directions
+from compute.pipeline.context import Lab
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.query.reader import Reader
 from tests.stores import make_run
 from tests.studies import K, write_study

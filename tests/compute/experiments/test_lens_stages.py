@@ -11,9 +11,9 @@ from compute.lens.files import load_lens, save_lens
 from compute.lens.kept import kept_lens, refit
 from compute.lens.lens import Lens
 from compute.lens.reads import read_prompt
-from compute.runner import run_study
-from compute.study import load_study
-from compute.summaries import unsupported
+from compute.running.runner import run_study
+from compute.running.summaries import unsupported
+from compute.study.file import load_study
 from store.disk.integrity import problems
 from store.disk.runs import Run
 from store.errors import TwinLensError

@@ -5,12 +5,12 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import twinlens
-from compute.cases import Target
-from compute.experiments.screening import discovery_rows, profile_rows, screen_rows, triage_rows
-from compute.lab import Lab
-from compute.setup import Setup
-from compute.study import load_study
-from compute.summaries import unsupported
+from compute.experiments.causal.candidates import discovery_rows, profile_rows, screen_rows, triage_rows
+from compute.pipeline.context import Lab
+from compute.running.summaries import unsupported
+from compute.study.cases import Target
+from compute.study.file import load_study
+from compute.study.prepared import Setup
 from store.disk.runs import Run
 from store.disk.writer import writing
 from store.errors import TwinLensError

@@ -6,12 +6,12 @@ import torch
 from scipy import stats
 
 import twinlens
-from compute.experiments.lens_predictions import predictors
+from compute.experiments.lens.predictions import predictors
 from compute.lens.directions import direction_logits, token_direction
-from compute.lens.fit import fit
-from compute.lens.jacobian import Jacobians
+from compute.lens.fitting.fit import fit
+from compute.lens.fitting.jacobian import Jacobians
+from compute.lens.fitting.plan import plan_fit
 from compute.lens.kept import kept_lens
-from compute.lens.plan import plan_fit
 from compute.model.gradients import target_gradients
 from compute.model.language_model import LanguageModel
 from compute.model.source import ModelSource

@@ -5,13 +5,13 @@ import shutil
 import pytest
 import torch
 
-from compute.lens.autograd import autograd_rows
-from compute.lens.cost import estimate
 from compute.lens.files import load_lens
-from compute.lens.fit import fit, prompts_done
-from compute.lens.jacobian import Jacobians
+from compute.lens.fitting.autograd import autograd_rows
+from compute.lens.fitting.cost import estimate
+from compute.lens.fitting.fit import fit, prompts_done
+from compute.lens.fitting.jacobian import Jacobians
+from compute.lens.fitting.plan import plan_fit, read_calibration
 from compute.lens.lens import merge
-from compute.lens.plan import plan_fit, read_calibration
 from compute.model.source import ModelSource
 from compute.progress import Progress
 from store.errors import TwinLensError
@@ -199,7 +199,7 @@ def test_bad_calibration_files(tmp_path, name, content, named):
 def test_a_27b_model_is_estimated_without_weights_and_in_bounded_memory(
     tiny_folder, tmp_path, monkeypatch, free, held
 ):
-    for module in ("compute.model.language_model", "compute.lens.cost"):
+    for module in ("compute.model.language_model", "compute.lens.fitting.cost"):
         monkeypatch.setattr(f"{module}.free_bytes", lambda _: free)
     folder = shutil.copytree(
         tiny_folder("qwen3_5_text"), tmp_path / "m", ignore=shutil.ignore_patterns("model*")

@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from compute.lens import cost
-from compute.lens.autograd import autograd_rows
-from compute.lens.fast import fast_rows
-from compute.lens.jacobian import Method, choose_method, prompt_jacobian, relative_error
+from compute.lens.fitting import cost
+from compute.lens.fitting.autograd import autograd_rows
+from compute.lens.fitting.fast import fast_rows
+from compute.lens.fitting.jacobian import Method, choose_method, prompt_jacobian, relative_error
 from compute.model.language_model import LanguageModel
 from compute.model.source import ModelSource
 from tests import tiny
@@ -55,7 +55,7 @@ def test_other_architectures_fall_back_with_a_notice_and_follow_the_definition(t
 def test_any_length_skip_target_rows_and_chunk_give_the_same_rows(
     tiny_model, architecture, tile, monkeypatch
 ):
-    monkeypatch.setattr("compute.lens.steps.TILE", tile)
+    monkeypatch.setattr("compute.lens.fitting.steps.TILE", tile)
     lm, draw = tiny_model(architecture), random.Random(1)
     for skip, extra in [(0, 2), (5, 2), (0, 9), (3, 10), (9, 14)]:
         ids, target, rows = IDS[: skip + extra], draw.randint(1, 3), draw.sample(ROWS, 9)

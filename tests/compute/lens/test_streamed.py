@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from compute.lens import fast
-from compute.lens.cost import must_stream
 from compute.lens.files import load_lens
-from compute.lens.jacobian import choose_method, prompt_jacobian
-from compute.lens.plan import plan_fit
+from compute.lens.fitting import fast
+from compute.lens.fitting.cost import must_stream
+from compute.lens.fitting.jacobian import choose_method, prompt_jacobian
+from compute.lens.fitting.plan import plan_fit
 from compute.model.source import ModelSource
 from compute.model.streamed import StreamedModel
 from store.errors import TwinLensError

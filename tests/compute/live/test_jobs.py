@@ -172,7 +172,7 @@ def test_running_out_of_memory_is_retried_once_and_leaves_no_rows(store, answer,
         attempts.append(1)
         raise torch.OutOfMemoryError("CUDA out of memory")
 
-    monkeypatch.setattr("compute.live.bench.rows_for", exhaust)
+    monkeypatch.setattr("compute.live.loaded_run.rows_for", exhaust)
     with pytest.raises(TwinLensError, match="ran out of memory"):
         answer(kind="read")
     assert len(attempts) == 2 and not (store / "live").exists()

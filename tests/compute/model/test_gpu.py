@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from compute.lens.jacobian import choose_method, prompt_jacobian, relative_error
+from compute.lens.fitting.jacobian import choose_method, prompt_jacobian, relative_error
 from compute.model.engine import Batch, Engine
 from compute.model.language_model import LanguageModel
 from compute.model.streamed import StreamedModel

@@ -1,0 +1,148 @@
+"""The ladder of nulls: harder and harder controls for an edit, each scaled to its norm and scored like it."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from compute.edits.edit import Edit
+from compute.model.capture import capture, sink_mask
+from compute.model.source import Ids
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import TASKS_PER_UNIT, Work, chunks
+from compute.study.cases import Case, Target
+from compute.study.prepared import Setup
+from store.hashing import stable_seed
+from store.tables.schema import Rows
+
+POOL_PROMPTS, POOL_TOKENS = 64, 64
+"""Covariance controls are drawn from the first tokens of at most this many prompts."""
+
+_pools: WeakKeyDictionary[Lab, dict[tuple[tuple[Ids, ...], int], Tensor]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Make one while planning, hash its `key`, and pass each edit through `with_nulls`."""
+
+    prompts: tuple[Ids, ...]
+    """Whose residuals give the covariance controls."""
+    controls: int
+    seed: int
+
+    @classmethod
+    def drawn_from(cls, prompts: Iterable[Ids], edited: Iterable[Ids], controls: int, seed: int) -> "Ladder":
+        """Leaves out each prompt that is one of the `edited` ones, begins one or continues one."""
+        edited = set(edited)
+        beginnings = {ids[:n] for ids in edited for n in range(1, len(ids) + 1)}
+        others = sorted(
+            ids for ids in set(prompts) - beginnings if edited.isdisjoint(ids[:n] for n in range(len(ids)))
+        )
+        drawn = random.Random(stable_seed(seed, "pool")).sample(others, min(len(others), POOL_PROMPTS))
+        return cls(tuple(ids[:POOL_TOKENS] for ids in drawn), controls, seed)
+
+    @classmethod
+    def for_tasks(cls, setup: Setup) -> "Ladder":
+        """For edits on the study's causal tasks: it draws on the labelled prompts."""
+        assert setup.study.causal is not None
+        tasks = (case.ids for case in setup.cases)
+        return cls.drawn_from(setup.prompts.values(), tasks, setup.study.causal.controls, setup.study.seed)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return (self.prompts, self.controls, self.seed)
+
+    @property
+    def rows(self) -> int:
+        """At most how many sequences one edit takes: itself, its reference and three nulls."""
+        return 2 + 3 * self.controls
+
+    def with_nulls(self, lab: Lab, edit: Edit) -> Edit:
+        """Add `isotropic`, `covariance` and `active_feature` controls."""
+        return self.with_harder_nulls(lab, edit.with_isotropic(self.controls, self.seed))
+
+    def with_harder_nulls(self, lab: Lab, edit: Edit) -> Edit:
+        """Add the last two alone. A null with nothing to draw on is left out."""
+        # The mode is no part of the seed: an ablation and a doubling of one length then share their passes.
+        seed = stable_seed(self.seed, "covariance", edit.subject[:-1])
+        harder = {
+            "covariance": covariance_directions(self.pool(lab, edit.layer), self.controls, seed),
+            "active_feature": _active_directions(lab, edit, self.controls),
+        }
+        return replace(edit, controls={**edit.controls, **{k: d for k, d in harder.items() if len(d)}})
+
+    def pool(self, lab: Lab, layer: int) -> Tensor:
+        """The distinct non-sink residuals of the ladder's prompts at a layer: [tokens, d_model], on the CPU."""
+        known = _pools.setdefault(lab, {})
+        if (self.prompts, layer) not in known:
+            known[self.prompts, layer] = _distinct_residuals(lab, self.prompts, layer)
+        return known[self.prompts, layer]
+
+
+def covariance_directions(pool: Tensor, n: int, seed: int) -> Tensor:
+    """h_a − h_b for n random pairs of rows of `pool`, whose covariance is twice the pool's: [n, d_model]."""
+    if len(pool) < 2:
+        return pool[:0]
+    pairs = [np.random.default_rng([seed, j]).choice(len(pool), 2, replace=False) for j in range(n)]
+    first, second = torch.from_numpy(np.array(pairs)).T
+    return pool[first] - pool[second]
+
+
+def _distinct_residuals(lab: Lab, prompts: Sequence[Ids], layer: int) -> Tensor:
+    """Two equal residuals would give a control of no length, which any edit beats."""
+    by_context: dict[Ids, Tensor] = {}
+    for ids, residuals in zip(prompts, capture(lab.lm, prompts, [layer]), strict=True):
+        residual = residuals[layer].cpu()
+        for position in (~sink_mask(ids, residual, lab.setup.source.special_ids)).nonzero()[:, 0].tolist():
+            by_context.setdefault(ids[: position + 1], residual[position])
+    # Before the first block, a token has the same residual in every context.
+    distinct = {row.numpy().tobytes(): row for row in by_context.values()}
+    return torch.stack(list(distinct.values())) if distinct else torch.empty(0, lab.lm.d_model)
+
+
+def _active_directions(lab: Lab, edit: Edit, most: int) -> Tensor:
+    """The same edit's direction for the other features that fire at its token, the strongest first."""
+    if edit.layer not in lab.setup.dictionaries:
+        return torch.empty(0, len(edit.delta))
+    codes = lab.read(edit.case.ids)[edit.layer].at(edit.position)
+    others = sorted(codes.keys() - set(edit.features), key=lambda feature: (-codes[feature], feature))
+    lowers = edit.coefficient < (0 if edit.mode == "inject" else 1)
+    return (-1 if lowers else 1) * lab.dictionaries[edit.layer].directions(others[:most]).cpu()
+
+
+def other_targets(setup: Setup) -> dict[Case, tuple[Target, ...]]:
+    """For each case, the first target of each other concept, unless its own concept has that target too."""
+    firsts = {case.concept: case.target for case in reversed(setup.cases)}
+    own = {(case.concept, case.target.ids) for case in setup.cases}
+    return {
+        case: tuple(
+            target
+            for target in sorted(set(firsts.values()))
+            if (case.concept, target.ids) not in own
+            and len(case.ids) + len(target.ids) <= setup.source.max_tokens
+        )
+        for case in setup.cases
+    }
+
+
+def on_other_targets(edit: Edit, targets: Sequence[Target]) -> list[Edit]:
+    """The same edit scored on other targets, without controls; nothing if it has nothing to show there."""
+    return [replace(edit, targets=tuple(targets), controls={})] if targets and edit.active else []
+
+
+def plan_on_ladder(setup: Setup, run: Callable[..., Rows], edits_per_task: int) -> list[Work]:
+    """Units of a few causal tasks each. `run` gets the lab, the ladder, and each case with its other targets."""
+    ladder, others = Ladder.for_tasks(setup), other_targets(setup)
+    return [
+        Work(
+            ([(case.key, others[case]) for case in cases], ladder.key, setup.sae_key),
+            partial(run, ladder=ladder, others={case: others[case] for case in cases}),
+            sum(edits_per_task * ladder.rows + 2 * len(others[case]) for case in cases),
+        )
+        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+    ]

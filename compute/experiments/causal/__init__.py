@@ -1,0 +1,1 @@
+"""Experiments that edit the residual stream."""

@@ -1,0 +1,1 @@
+"""Experiments that read where features fire."""

@@ -1,0 +1,106 @@
+"""Reading every token of the labelled prompts and of the tasks through the dictionaries."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import polars as pl
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from compute.model.capture import capture
+from compute.model.source import Ids
+from compute.pipeline.context import Lab, Reading
+from compute.pipeline.stages import Stage, Work, chunks
+from compute.sae.dictionary import Dictionary
+from compute.study.prepared import Setup
+from store.tables.schema import Rows
+
+TEXTS_PER_UNIT = 64
+
+
+def token_stats(reading: Reading, dictionary: Dictionary) -> dict[str, Tensor]:
+    """The per-token columns of the table `token_stats`, each [tokens]."""
+    h, codes = reading.residual, reading.codes
+    rebuilt = dictionary.decode(codes, h)
+    counts = torch.bincount(codes.token, minlength=len(h))
+    shares = torch.nn.functional.normalize(pad_sequence(list(codes.value.split(counts.tolist())), True), p=1)
+    positions = torch.arange(len(h))
+    return {
+        "position": positions,
+        "is_final": positions == len(h) - 1,
+        "sink": reading.sink,
+        "masked": reading.masked,
+        "norm": h.norm(dim=-1),
+        "cosine": torch.cosine_similarity(h, rebuilt),
+        "nmse": (h - rebuilt).square().sum(-1) / h.square().sum(-1),
+        "n_active": counts,
+        "top5_mass": shares.topk(min(5, shares.shape[1])).values.sum(-1),
+        "entropy": torch.special.entr(shares).sum(-1) / counts.clamp_min(2).log(),
+    }
+
+
+def text_rows(lab: Lab, source: str, texts: Iterable[tuple[str, dict[int, Reading]]]) -> Rows:
+    """Sparse codes and reconstruction measures of (id, readings) pairs; for labelled prompts, residuals too."""
+    activations, stats, finals = [], [], []
+    sums: dict[int, dict[str, Any]] = defaultdict(lambda: {"total": 0, "total_squared_norm": 0})
+    for text_id, readings in texts:
+        for layer, reading in readings.items():
+            names = {
+                "layer": layer,
+                "dictionary": lab.dictionary_id(layer),
+                "source": source,
+                "text_id": text_id,
+            }
+            token, feature, value = reading.unmasked
+            activations.append(_frame(names, {"position": token, "feature": feature, "activation": value}))
+            stats.append(_frame(names, token_stats(reading, lab.dictionaries[layer])))
+            finals.append(
+                {"layer": layer, "prompt_id": text_id, "final": reading.residual[-1].cpu().numpy().copy()}
+            )
+            kept = reading.residual[~reading.masked].double()
+            sums[layer]["total"] += kept.sum(0).cpu().numpy()
+            sums[layer]["total_squared_norm"] += kept.square().sum().item()
+    rows = {"activations": pl.concat(activations), "token_stats": pl.concat(stats)}
+    if source != "prompt":
+        return rows
+    first = finals[0]["prompt_id"]
+    totals = [{"layer": layer, "first_prompt_id": first, **values} for layer, values in sums.items()]
+    return {**rows, "residuals": finals, "residual_sums": totals}
+
+
+def _read(lab: Lab, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
+    captured = zip(texts, capture(lab.lm, [ids for _, ids in texts], list(lab.dictionaries)), strict=True)
+    return text_rows(
+        lab, source, ((name, lab.readings(ids, residuals)) for (name, ids), residuals in captured)
+    )
+
+
+def _frame(constants: dict[str, Any], columns: dict[str, Tensor]) -> pl.DataFrame:
+    frame = pl.DataFrame({name: values.cpu().numpy() for name, values in columns.items()})
+    return frame.with_columns(**{name: pl.lit(value) for name, value in constants.items()})
+
+
+def _plan(setup: Setup, source: str, texts: Sequence[tuple[str, Ids]]) -> list[Work]:
+    return [
+        Work((part, setup.sae_key), partial(_read, source=source, texts=part), len(part))
+        for part in chunks(texts, TEXTS_PER_UNIT)
+    ]
+
+
+PROMPT_CODES = Stage(
+    name="activations",
+    summary="Read the labelled prompts through the dictionaries",
+    version=1,
+    plan=lambda setup: _plan(setup, "prompt", [(prompt.id, ids) for prompt, ids in setup.prompts.items()]),
+    priority=10,
+)
+TASK_CODES = Stage(
+    name="task_activations",
+    summary="Read the tasks' prompts through the dictionaries",
+    version=1,
+    plan=lambda setup: _plan(setup, "task", [(case.task, case.ids) for case in setup.cases]),
+    priority=15,
+)

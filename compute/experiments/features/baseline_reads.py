@@ -1,0 +1,87 @@
+"""Reading the concepts without a dictionary, on a feature's terms: its split, its layers and its pooling."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from compute.analysis.probes import logistic
+from compute.inputs.prompts import Prompt, held_out
+from compute.model.capture import capture
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work
+from compute.study.prepared import Setup
+from store.tables.baselines import DENSE_PROBE, DIFFERENCE_OF_MEANS
+from store.tables.schema import Rows
+
+PROBE_TOKENS = 16_384
+"""The probe is fitted on about this many tokens at most, an equal number from each prompt."""
+
+
+def _unmasked(lab: Lab, prompts: Sequence[Prompt], layer: int) -> Iterator[tuple[Prompt, np.ndarray]]:
+    """Each prompt with its residuals [tokens, d_model]."""
+    texts = [lab.setup.prompts[prompt] for prompt in prompts]
+    for prompt, ids, residuals in zip(prompts, texts, capture(lab.lm, texts, [layer]), strict=True):
+        reading = lab.readings(ids, residuals)[layer]
+        yield prompt, reading.residual[~reading.masked].double().cpu().numpy()
+
+
+def _fit(lab: Lab, train: Sequence[Prompt], layer: int) -> tuple[np.ndarray, Pipeline]:
+    """The differences of means [concepts, d_model], and a probe that labels each token by its prompt."""
+    concepts = sorted({prompt.concept for prompt in train})
+    sums, counts = np.zeros((len(concepts), lab.lm.d_model)), np.zeros((len(concepts), 1))
+    draw, tokens, labels = np.random.default_rng(lab.study.seed), [], []
+    for prompt, h in _unmasked(lab, train, layer):
+        sums[concepts.index(prompt.concept)] += h.sum(0)
+        counts[concepts.index(prompt.concept)] += len(h)
+        tokens.append(h[draw.permutation(len(h))[: max(1, PROBE_TOKENS // len(train))]])
+        labels += [prompt.concept] * len(tokens[-1])
+    differences = sums / counts - (sums.sum(0) - sums) / (counts.sum() - counts)
+    return differences, make_pipeline(StandardScaler(), logistic()).fit(np.concatenate(tokens), labels)
+
+
+def _run(lab: Lab, train: Sequence[Prompt], test: Sequence[Prompt], layer: int) -> Rows:
+    differences, probe = _fit(lab, train, layer)
+    reads: list[dict[str, Any]] = []
+    for prompt, h in _unmasked(lab, test, layer):
+        if not len(h):  # every token is a sink
+            continue
+        logits = probe.decision_function(h)
+        logits = np.c_[np.zeros(len(h)), logits] if logits.ndim == 1 else logits  # two concepts give log odds
+        logprobs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        for method, scores in {DIFFERENCE_OF_MEANS: h @ differences.T, DENSE_PROBE: logprobs}.items():
+            reads += [
+                {"method": method, "layer": layer, "concept": concept, "prompt_id": prompt.id, "score": score}
+                for concept, score in zip(probe.classes_, scores.max(0), strict=True)
+            ]
+    directions = [
+        {"layer": layer, "concept": concept, "difference": difference}
+        for concept, difference in zip(probe.classes_, differences.astype(np.float32), strict=True)
+    ]
+    return {"baseline_directions": directions, "baseline_reads": reads}
+
+
+def _plan(setup: Setup) -> list[Work]:
+    test_ids = held_out(list(setup.prompts), setup.study.seed)
+    train, test = ([p for p in setup.prompts if (p.id in test_ids) == held] for held in (False, True))
+    return [
+        Work(
+            (layer, setup.study.model.mask_sinks, setup.study.seed),
+            partial(_run, train=train, test=test, layer=layer),
+            len(setup.prompts),
+        )
+        for layer in setup.dictionaries
+    ]
+
+
+BASELINE_READS = Stage(
+    name="baseline_reads",
+    summary="Fit the difference of means and a dense probe on tokens",
+    version=1,
+    needs=("prompts",),
+    plan=_plan,
+    priority=30,
+)

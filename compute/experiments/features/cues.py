@@ -1,0 +1,92 @@
+"""Putting each cue after each stem, and reading every feature at the last token."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from compute.inputs.files import shown
+from compute.model.capture import capture
+from compute.model.source import Ids
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work, chunks
+from compute.study.prepared import Setup
+from store.errors import TwinLensError
+from store.tables.schema import Rows
+
+CUES_PER_UNIT = 64
+_TAKES_NO_SPACE = tuple(":;,.!?=)]}")
+
+
+class Cued(NamedTuple):
+    stem: str
+    cue: str
+    prompt: str
+    token_ids: Ids
+
+
+def cued_prompts(setup: Setup, stems: Sequence[str], cues: Sequence[str]) -> list[Cued]:
+    """Both are stripped, and joined with a space unless the cue begins with punctuation or `=`."""
+    found = []
+    for stem, cue in product(_stripped(stems, "concepts.stems"), _stripped(cues, "concepts.cues")):
+        prompt = stem + cue if cue.startswith(_TAKES_NO_SPACE) else f"{stem} {cue}"
+        found.append(Cued(stem, cue, prompt, setup.encode(prompt, "concepts.stems and concepts.cues")))
+    return found
+
+
+def _stripped(texts: Sequence[str], field: str) -> list[str]:
+    stripped = [text.strip() for text in texts]
+    for place, text in enumerate(stripped):
+        if not text or text in stripped[:place]:
+            raise TwinLensError(
+                f"{field} has {shown(texts[place])}, which is {'a repeat' if text else 'empty'} once the white "
+                "space at its ends is stripped. Remove it."
+            )
+    return stripped
+
+
+def read_cues(lab: Lab, prompts: Sequence[Cued]) -> Rows:
+    reads, activations = [], []
+    captured = capture(lab.lm, [cued.token_ids for cued in prompts], list(lab.dictionaries))
+    for cued, residuals in zip(prompts, captured, strict=True):
+        ids = cued.token_ids
+        for layer, reading in lab.readings(ids, residuals).items():
+            names = {
+                "layer": layer,
+                "dictionary": lab.dictionary_id(layer),
+                "stem": cued.stem,
+                "cue": cued.cue,
+            }
+            last = {"token": lab.setup.source.decode(ids[-1:]), "masked": bool(reading.masked[-1])}
+            reads.append(names | cued._asdict() | last)
+            activations += [
+                names | {"feature": f, "activation": z} for f, z in reading.at(len(ids) - 1).items()
+            ]
+    return {"cue_reads": reads, "cue_activations": activations}
+
+
+def _of_study(setup: Setup) -> list[Cued]:
+    concepts = setup.study.concepts
+    return cued_prompts(setup, concepts.stems, concepts.cues) if concepts and setup.study.sae else []
+
+
+def _plan(setup: Setup) -> list[Work]:
+    return [
+        Work((part, setup.sae_key), partial(read_cues, prompts=part), len(part))
+        for part in chunks(_of_study(setup), CUES_PER_UNIT)
+    ]
+
+
+def _show(setup: Setup) -> Iterator[str]:
+    yield "Stems and cues"
+    for cued in _of_study(setup):
+        yield f"  {setup.source.spelled_out(cued.token_ids)}"
+
+
+CUES = Stage(
+    name="cues",
+    summary="Read each cue after each stem",
+    version=1,
+    plan=_plan,
+    preview=_show,
+)

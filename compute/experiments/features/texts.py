@@ -1,0 +1,77 @@
+"""Storing the labelled prompts and the tasks, with every token id that is submitted."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from compute.inputs.prompts import held_out
+from compute.pipeline.stages import Stage, Work
+from compute.study.cases import Case
+from compute.study.prepared import Setup
+
+
+def _plan_prompts(setup: Setup) -> list[Work]:
+    test = held_out(list(setup.prompts), setup.study.seed)
+    rows = [
+        {
+            "prompt_id": prompt.id,
+            "concept": prompt.concept,
+            "pair_id": prompt.pair_id,
+            "wording": prompt.wording,
+            "split": "test" if prompt.id in test else "train",
+            "prompt": prompt.text,
+            "token_ids": ids,
+            "tokens": setup.source.tokens(ids),
+        }
+        for prompt, ids in setup.prompts.items()
+    ]
+    return [Work(rows, lambda _: {"prompts": rows})] if rows else []
+
+
+def task_row(setup: Setup, case: Case) -> dict[str, Any]:
+    return {
+        "task": case.task,
+        "concept": case.concept,
+        "prompt": case.prompt,
+        "target": case.target.text or None,
+        "token_ids": case.ids,
+        "tokens": setup.source.tokens(case.ids),
+        "target_ids": case.target.ids,
+    }
+
+
+def _plan_tasks(setup: Setup) -> list[Work]:
+    rows = [task_row(setup, case) for case in setup.cases]
+    return [Work(rows, lambda _: {"tasks": rows})] if rows else []
+
+
+def _show_prompts(setup: Setup) -> Iterator[str]:
+    yield "Labelled prompts"
+    for prompt, ids in setup.prompts.items():
+        yield f"  {prompt.id} ({prompt.concept}): {setup.source.spelled_out(ids)}"
+
+
+def _show_tasks(setup: Setup) -> Iterator[str]:
+    yield "Tasks"
+    for case in setup.cases:
+        prompt, target = map(setup.source.spelled_out, (case.ids, case.target.ids))
+        yield f"  {case.task} ({case.concept}): {prompt}  ->  {target}"
+
+
+PROMPTS = Stage(
+    name="prompts",
+    summary="Split the labelled prompts",
+    version=1,
+    plan=_plan_prompts,
+    preview=_show_prompts,
+    uses_model=False,
+    priority=0,
+)
+TASKS = Stage(
+    name="tasks",
+    summary="Store the tasks",
+    version=1,
+    plan=_plan_tasks,
+    preview=_show_tasks,
+    uses_model=False,
+    priority=0,
+)

@@ -1,0 +1,73 @@
+"""What the model writes after each item: a greedy text, and ten samples for the gate."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from compute.inputs.variants import Variant
+from compute.model.generate import generate, greedy, sampler
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work, chunks
+from compute.study.item_sets import SAMPLE_TOKENS, greedy_tokens
+from compute.study.prepared import Setup
+from store.tables.schema import Rows
+
+SEEDS = range(10)
+TEMPERATURE, TOP_P = 0.8, 0.95
+
+_ROWS_PER_UNIT = 80
+
+Draw = tuple[Variant, int | None]
+"""A prompt and its seed; no seed for the greedy text."""
+
+
+def _write(lab: Lab, draws: Sequence[Draw], new_tokens: int) -> Rows:
+    seeds = [seed for _, seed in draws if seed is not None]
+    choose = sampler(seeds, TEMPERATURE, TOP_P) if seeds else greedy
+    written = generate(lab.lm, [variant.ids for variant, _ in draws], new_tokens, choose)
+    source = lab.setup.source
+    rows = [
+        {
+            "item_set": variant.item.item_set,
+            "item": variant.item.name,
+            "variant": variant.name,
+            "kind": "greedy" if seed is None else "sample",
+            "seed": seed,
+            "text": source.decode([i for i in ids if i not in source.stop_ids]),
+            "token_ids": ids,
+        }
+        for (variant, seed), ids in zip(draws, written, strict=True)
+    ]
+    return {"lens_continuations": rows}
+
+
+def _plan(setup: Setup) -> list[Work]:
+    if setup.item_sets is None or setup.study.readout is None:
+        return []
+    alike: dict[tuple[str, bool, int, int], list[Draw]] = defaultdict(list)  # a batch has no padding
+    for variant in setup.item_sets.variants:
+        item, length = variant.item, len(variant.ids)
+        if item.target:
+            alike[item.item_set, False, length, greedy_tokens(setup.source, item)].append((variant, None))
+        if variant.name == "space" and setup.study.readout.gate:
+            alike[item.item_set, True, length, SAMPLE_TOKENS] += [(variant, seed) for seed in SEEDS]
+    work = [
+        Work(
+            ([(v.item.item_set, v.item.name, v.name, v.ids, seed) for v, seed in batch], new_tokens),
+            partial(_write, draws=batch, new_tokens=new_tokens),
+            len(batch),
+        )
+        for (*_, new_tokens), draws in alike.items()
+        for batch in chunks(draws, _ROWS_PER_UNIT)
+    ]
+    return work or [Work(None, lambda _: {})]  # items without targets are scored too
+
+
+LENS_CONTINUATIONS = Stage(
+    name="lens_continuations",
+    summary="Continue the items, greedily and by sampling",
+    version=1,
+    goes_with=("lens_items",),
+    plan=_plan,
+    priority=72,
+)

@@ -1,0 +1,131 @@
+"""Does the model need what the lens shows? An intermediate's direction, ablated and injected against the ladder."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from compute.edits.edit import Edit, Mode, score_edits
+from compute.edits.ladder import Ladder
+from compute.inputs.variants import Variant
+from compute.lens.directions import token_direction
+from compute.lens.lens import Lens
+from compute.model.capture import capture
+from compute.model.source import ModelSource
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work
+from compute.study.cases import Case, Target
+from compute.study.file import DEFAULT_CONTROLS
+from compute.study.item_sets import spelling_ids
+from compute.study.prepared import Setup
+from store.hashing import stable_hash
+from store.tables.schema import Rows
+
+MAX_ITEMS = 10
+MODES: tuple[Mode, ...] = ("ablate", "inject")
+
+_CHOICES = f"""
+WITH best AS (
+    FROM lens_spelling_ranks
+    JOIN (FROM lens_concepts WHERE role = 'intermediate') USING (item_set, item, spelling)
+    JOIN lenses USING (lens, source)
+    SELECT lens, item_set, item, variant, concept, spelling, layer, rank
+    WHERE rank_kind = 'exact' AND rank IS NOT NULL AND list_contains(source_layers, layer)
+      AND list_contains($testable, [item_set, item, variant])
+    QUALIFY row_number() OVER (PARTITION BY lens, item_set, item ORDER BY rank, layer, spelling, concept) = 1
+)
+SELECT lens, item_set, item, concept, spelling, layer
+FROM best LEFT JOIN lens_gate USING (item_set, item)
+ORDER BY correct DESC NULLS LAST, rank, item_set, item, lens
+LIMIT {MAX_ITEMS}"""
+"""Items that the model answers come first, then those that the lens reads best. No effect enters the choice."""
+
+
+def lens_edit(
+    lab: Lab,
+    case: Case,
+    lenses: Mapping[str, Lens],
+    name: str,
+    layer: int,
+    position: int,
+    tokens: Sequence[int],
+    mode: Mode,
+    amount: float | None = None,
+) -> Edit:
+    """Along v̂ of whichever token the lens ranks first. Ablate: Δ = −(h·v̂)v̂. Inject: by default as long as that."""
+    lens = lenses.get(name)
+    (residuals,) = capture(lab.lm, [case.ids], [layer])
+    h = residuals[layer][position]
+    logits = lab.lm.unembed(h if lens is None else lens.transport(h, layer))
+    token = tokens[int(logits[list(tokens)].argmax())]
+    direction = token_direction(lab.lm, lens, layer, token)
+    along = float(h.cpu() @ direction)
+    coefficient = 0.0 if mode == "ablate" else abs(along) if amount is None else amount
+    delta = (-along if mode == "ablate" else coefficient) * direction
+    return Edit(
+        experiment="lens_edit",
+        case=case,
+        targets=(case.target,),
+        layer=layer,
+        position=position,
+        policy=None,
+        direction="lens",
+        mode=mode,
+        coefficient=coefficient,
+        delta=delta,
+        active=bool(delta.any()),
+        label=f"{name}:{lab.setup.source.decode([token])}",
+    )
+
+
+def _target(source: ModelSource, variant: Variant) -> Target:
+    """The tokens that follow the submitted ones in running text: a trailing space often belongs to the first."""
+    text = f"{variant.prompt}{variant.item.target}"
+    for joint in (source.encode(text, bos) for bos in (False, True)):
+        if joint[: len(variant.ids)] == variant.ids and (rest := joint[len(variant.ids) :]):
+            return Target(source.decode(rest), rest)
+    return Target(str(variant.item.target), source.encode_target(str(variant.item.target)))
+
+
+def _testable(setup: Setup) -> dict[tuple[str, str], Variant]:
+    """Items with a target to score, read at a token other than the first, which is an attention sink."""
+    variants = setup.item_sets.variants if setup.item_sets else []
+    return {
+        (v.item.item_set, v.item.name): v
+        for v in variants
+        if v.item.target and v.name != "nospace" and v.position > 0
+    }
+
+
+def _run(lab: Lab, place: int, controls: int) -> Rows:
+    assert lab.setup.item_sets is not None
+    testable = _testable(lab.setup)
+    named = [[*item, variant.name] for item, variant in testable.items()]
+    chosen = lab.reader.query(_CHOICES, {"testable": named}).rows()
+    if place >= len(chosen):
+        return {}
+    others = [*(variant.ids for variant in lab.setup.item_sets.variants), *lab.setup.prompts.values()]
+    ladder = Ladder.drawn_from(others, (testable[row[1:3]].ids for row in chosen), controls, lab.study.seed)
+    lens, item_set, item, concept, spelling, layer = chosen[place]
+    variant, source = testable[item_set, item], lab.setup.source
+    case = Case(f"{item_set}/{item}", concept, variant.prompt, variant.ids, _target(source, variant))
+    site = (lab.lenses, lens, layer, variant.position, spelling_ids(source, spelling))
+    edits = [ladder.with_nulls(lab, lens_edit(lab, case, *site, mode)) for mode in MODES]
+    return {"effects": score_edits(lab, edits)}
+
+
+def _plan(setup: Setup) -> list[Work]:
+    controls = setup.study.causal.controls if setup.study.causal else DEFAULT_CONTROLS
+    shared = (controls, setup.study.seed, stable_hash(list(setup.prompts.values())), setup.sae_key)
+    return [
+        Work((place, shared), partial(_run, place=place, controls=controls), len(MODES) * (2 + 3 * controls))
+        for place in range(min(MAX_ITEMS, len(setup.lenses) * len(_testable(setup))))
+    ]
+
+
+LENS_EDITS = Stage(
+    name="lens_edits",
+    summary="Ablate and inject the best-read intermediates' directions",
+    version=1,
+    needs=("lenses", "lens_items", "lens_reads", "lens_flags"),
+    plan=_plan,
+    priority=75,
+)

@@ -1,0 +1,48 @@
+"""Reading every feature's decoder direction through each lens and the logit lens."""
+
+from collections.abc import Sequence
+from functools import cache, partial
+
+from compute.lens.directions import direction_logits
+from compute.lens.readout import GRID_TOP, UNEMBED_ROWS
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work, chunks
+from compute.study.prepared import Setup
+from store.tables.lens import LOGIT_LENS
+from store.tables.schema import Rows
+
+_FEATURES_PER_UNIT = 8192
+
+
+def _read(lab: Lab, layer: int, features: Sequence[int]) -> Rows:
+    text = cache(lambda token: lab.setup.source.decode([token]))
+    names = {"layer": layer, "dictionary": lab.dictionary_id(layer)}
+    rows = []
+    for name, lens in {**lab.lenses, LOGIT_LENS: None}.items():
+        for part in chunks(features, UNEMBED_ROWS):
+            logits = direction_logits(lab.lm, lens, layer, lab.dictionaries[layer].directions(part))
+            found = [names | {"lens": name, "feature": feature} for feature in part]
+            for side, largest in (("promoted", True), ("suppressed", False)):
+                values, ids = (each.tolist() for each in logits.topk(GRID_TOP, largest=largest))
+                for row, own, tokens in zip(found, values, ids, strict=True):
+                    row |= {side: list(map(text, tokens)), f"{side}_logits": own}
+            rows += found
+    return {"feature_reads": rows}
+
+
+def _plan(setup: Setup) -> list[Work]:
+    return [
+        Work((layer, file.id, part[0], len(part)), partial(_read, layer=layer, features=part))
+        for layer, file in setup.dictionaries.items()
+        for part in chunks(range(file.width), _FEATURES_PER_UNIT)
+    ]
+
+
+FEATURE_READS = Stage(
+    name="feature_reads",
+    summary="Read each feature's direction through the lenses",
+    version=1,
+    needs=("lenses",),
+    plan=_plan,
+    priority=73,
+)

@@ -1,0 +1,90 @@
+"""Fitting a study's lenses, or taking in their files, and describing each."""
+
+import shutil
+from collections.abc import Iterator
+from functools import partial
+
+from compute.lens.blocks import identity_share
+from compute.lens.files import load_lens
+from compute.lens.fitting.cost import estimate
+from compute.lens.kept import fit_to_file
+from compute.lens.lens import Lens
+from compute.lens.reads import lens_row
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work
+from compute.study.lenses import FittedLens, GivenLens
+from compute.study.prepared import Setup
+from store.disk.atomic import replacing
+from store.disk.weights import weights_file
+from store.tables.lens import LOGIT_LENS
+from store.tables.schema import Rows
+
+
+def _rows(lab: Lab, name: str, lens: Lens) -> Rows:
+    agreement = lens.provenance.get("half_agreement", {})
+    blocks = [
+        {"lens": name, "layer": n, "identity_share": identity_share(lens.matrix(n)), **agreement.get(n, {})}
+        for n in lens.source_layers
+    ]
+    return {"lenses": [lens_row(lab.setup.source, name, lens)], "lens_blocks": blocks}
+
+
+def _fit(lab: Lab, declared: FittedLens) -> Rows:
+    name, path = declared.section.name, weights_file(lab.run, declared.entry())
+    if not path.exists():
+        fit_to_file(lab.jacobians, declared.plan, lab.run, path, lab.progress)
+    sequences = [
+        {"lens": name, "sequence": n, "token_ids": ids} for n, ids in enumerate(declared.plan.prompts)
+    ]
+    return {**_rows(lab, name, load_lens(path)), "lens_calibration": sequences}
+
+
+def _take(lab: Lab, declared: GivenLens) -> Rows:
+    if declared.path:  # live jobs have only the store
+        with replacing(weights_file(lab.run, declared.entry())) as scratch:
+            shutil.copyfile(declared.path, scratch)
+    return _rows(lab, declared.section.name, declared.lens)
+
+
+def _work(name: str, declared: FittedLens | GivenLens) -> Work:
+    if isinstance(declared, GivenLens):
+        return Work((name, declared.key, declared.path is None), partial(_take, declared=declared))
+    return Work(
+        (name, declared.key),
+        partial(_fit, declared=declared),
+        len(declared.plan.prompts),
+        lost=lambda lab: not weights_file(lab.run, declared.entry()).exists(),
+    )
+
+
+def _plan(setup: Setup) -> list[Work]:
+    if not (setup.study.lens or setup.study.readout):
+        return []
+    logit = Work(LOGIT_LENS, lambda _: {"lenses": [lens_row(setup.source, LOGIT_LENS, None)]})
+    return [logit, *(_work(name, declared) for name, declared in setup.lenses.items())]
+
+
+def _show(setup: Setup) -> Iterator[str]:
+    yield f"Lenses\n  {LOGIT_LENS}: no transport"
+    for name, declared in setup.lenses.items():
+        if isinstance(declared, GivenLens):
+            yield f"  {name}: {declared.section.source}, SHA-256 {declared.key}"
+            continue
+        plan, cost = declared.plan, estimate(declared.plan, setup.study.model.device)
+        yield (
+            f"  {name}: to fit on {len(plan.prompts)} prompts, to block {plan.target_layer}, without the first "
+            f"{plan.skip_first} positions; about {cost.seconds / 60:.1f} minutes on {cost.device}, with "
+            f"{cost.working_bytes / 1e9:.1f} GB beside the model and {2 * cost.host_bytes / 1e9:.1f} GB on the host"
+        )
+        yield from (f"    {' '.join(map(str, ids))}" for ids in plan.prompts)
+
+
+LENSES = Stage(
+    name="lenses",
+    summary="Fit or load the lenses",
+    version=1,
+    plan=_plan,
+    preview=_show,
+    shares_its_own_work=True,
+    priority=70,
+)

@@ -1,0 +1,68 @@
+"""Does the lens predict what an ablation does? Each task's features at its final token, predicted and measured."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from compute.edits.edit import FINAL_TOKEN, Edit, feature_edit, score_edits
+from compute.edits.peaks import most_active, plan_by_task
+from compute.lens.lens import Lens
+from compute.model.gradients import target_gradients
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work
+from compute.study.cases import Case
+from compute.study.prepared import Setup
+from store.tables.schema import Rows
+
+ABLATED = 32
+"""The most features that are ablated for a task at one layer: the most active ones."""
+
+
+def predictors(lens: Lens, layer: int, gradients: dict[int, Tensor]) -> dict[str, Tensor]:
+    """For each prediction, the vector whose product with Δ gives it: (J·Δ)·u = Δ·(Jᵀu).
+
+    `gradients` holds ∂ log p(token)/∂h [tokens, d_model] at the edited layer and at the lens's target.
+    """
+    u, g = (gradients[block][-1].cpu() for block in (lens.reaches, layer))
+    return {"predicted": u @ lens.matrix(layer), "predicted_logit": u, "first_order": g}
+
+
+def _run(lab: Lab, cases: Sequence[Case]) -> Rows:
+    lenses = lab.lenses
+    layers = [layer for layer in lab.dictionaries if any(layer in lens.stored for lens in lenses.values())]
+    blocks = sorted({*layers, *(lens.reaches for lens in lenses.values())})
+    edits: list[Edit] = []
+    estimates: list[dict[str, Any]] = []
+    for case in cases:
+        gradients = target_gradients(lab.lm, case.ids, case.target.ids[:1], blocks)
+        for layer in layers:
+            site = (case, layer, len(case.ids) - 1)
+            features = most_active(lab, *site)[:ABLATED]
+            edits += (
+                own := [
+                    feature_edit(lab, "lens_prediction", *site, [f], policy=FINAL_TOKEN) for f in features
+                ]
+            )
+            for name in (name for name, lens in lenses.items() if layer in lens.stored):
+                vectors = predictors(lenses[name], layer, gradients)
+                estimates += [
+                    {"lens": name, "edit_id": edit.id}
+                    | {k: float(edit.delta @ v) for k, v in vectors.items()}
+                    for edit in own
+                ]
+    return {"effects": score_edits(lab, edits), "lens_estimates": estimates}
+
+
+def _plan(setup: Setup) -> list[Work]:
+    return plan_by_task(setup, _run, len(setup.dictionaries) * (ABLATED + 1)) if setup.lenses else []
+
+
+LENS_PREDICTIONS = Stage(
+    name="lens_predictions",
+    summary="Predict ablations' effects with each lens, and measure them",
+    version=1,
+    needs=("lenses",),
+    plan=_plan,
+    priority=74,
+)

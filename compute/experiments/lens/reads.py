@@ -1,0 +1,107 @@
+"""Storing the lens items, and reading each through every lens and the logit lens."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from compute.inputs.spellings import spellings
+from compute.inputs.variants import Variant
+from compute.lens.reads import Sought, read_variants, sought_spellings, variant_rows
+from compute.lens.rows import item_rows
+from compute.pipeline.context import Lab
+from compute.pipeline.stages import Stage, Work
+from compute.study.item_sets import GENERATED_SET, spelling_ids
+from compute.study.prepared import Setup
+from store.tables.schema import Rows
+
+_TOKENS_PER_UNIT = 256
+"""A unit holds blocks x tokens residuals, and as many rows of the grid for each lens."""
+
+
+def _plan_items(setup: Setup) -> list[Work]:
+    if (sets := setup.item_sets) is None:
+        return []
+    rows = item_rows(sets.items) | {"lens_prompts": variant_rows(setup.source, sets.variants)}
+    if drawn := sets.generated:
+        facts = {"seed": str(drawn.seed), "rules": drawn.rules, "shortfall": drawn.shortfall}
+        rows["lens_generated"] = [{"item_set": GENERATED_SET, **facts}]
+    return [Work(rows, lambda _: rows)]
+
+
+def _show_items(setup: Setup) -> Iterator[str]:
+    assert setup.item_sets is not None
+    source, concepts = setup.source, set()
+    yield "Lens items"
+    for variant in setup.item_sets.variants:
+        item = variant.item
+        concepts |= {*item.intermediates, item.operation, item.target, item.decoy}
+        yield (
+            f"  {item.item_set}/{item.name} ({variant.name}): {source.spelled_out(variant.ids)}  ->  "
+            f"{', '.join(item.intermediates)} at position {variant.position}"
+        )
+    yield "\nAccepted spellings"
+    for concept in sorted({concept.strip() for concept in concepts if concept} - {""}):
+        ids = [i for spelling in spellings(concept) for i in spelling_ids(source, spelling.text)]
+        found = source.spelled_out(ids) or "no single token, so it counts as a miss"
+        yield f"  {json.dumps(concept, ensure_ascii=False)}: {found}"
+
+
+def _batches(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """A batch never spans two sets, so that a change to one set leaves the others' units alone."""
+    batches: list[list[Variant]] = []
+    for variant in variants:
+        last = batches[-1] if batches else []
+        same_set = last and last[0].item.item_set == variant.item.item_set
+        if same_set and sum(len(each.ids) for each in [*last, variant]) <= _TOKENS_PER_UNIT:
+            last.append(variant)
+        else:
+            batches.append([variant])
+    return batches
+
+
+def _read(lab: Lab, variants: Sequence[Variant], sought: Sought) -> Rows:
+    return read_variants(lab.lm, lab.lenses, variants, sought)
+
+
+def _plan_reads(setup: Setup) -> list[Work]:
+    if (sets := setup.item_sets) is None:
+        return []
+    sought = sought_spellings(item_rows(sets.items)["lens_concepts"])
+    return [
+        Work(
+            [
+                (
+                    v.item.item_set,
+                    v.item.name,
+                    v.name,
+                    v.ids,
+                    v.position,
+                    sought[v.item.item_set, v.item.name],
+                )
+                for v in batch
+            ],
+            partial(_read, variants=batch, sought=sought),
+            len(batch),
+        )
+        for batch in _batches(sets.variants)
+    ]
+
+
+LENS_ITEMS = Stage(
+    name="lens_items",
+    summary="Store the lens items and what is looked for in each",
+    version=1,
+    plan=_plan_items,
+    preview=_show_items,
+    uses_model=False,
+    priority=70,
+)
+LENS_READS = Stage(
+    name="lens_reads",
+    summary="Read the items through each lens and the logit lens",
+    version=1,
+    needs=("lenses",),
+    goes_with=("lens_items",),
+    plan=_plan_reads,
+    priority=71,
+)

@@ -1,0 +1,1 @@
+"""Fitting a Jacobian lens."""

@@ -1,0 +1,129 @@
+"""The Jacobian block by block: all cotangents walk down together, and meet one block's weights at a time."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from compute.lens.fitting.steps import through_attention, through_mlp
+from compute.model.language_model import LanguageModel
+from compute.model.memory import Scratch
+from compute.model.source import Ids
+
+_CLOSED_FORM_ATTENTION = ("LlamaAttention", "MistralAttention", "Qwen2Attention", "Qwen3Attention")
+_GATED_MLP = ("gate_proj", "up_proj", "down_proj", "act_fn")
+
+
+@dataclass
+class _Call:
+    """What a block was given, and the residual between its mixer and its MLP."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    middle: Tensor
+
+
+def obstacle(blocks: Iterable[Any]) -> str | None:
+    """Why these blocks have no fast path, if their modules show it. Needs no weights."""
+    for block in blocks:
+        if not all(hasattr(getattr(block, "mlp", None), name) for name in _GATED_MLP):
+            return "its blocks have no gated MLP"
+        norm = _mlp_norms(block)[0]
+        if "RMSNorm" not in type(norm).__name__ or not hasattr(block, "input_layernorm"):
+            return "its blocks do not put an RMS norm before the mixer and before the MLP"
+    return None
+
+
+def has_closed_form_mixer(block: Any) -> bool:
+    """By class, since a short check could miss what another class does only in a long prompt."""
+    return type(getattr(block, "self_attn", None)).__name__ in _CLOSED_FORM_ATTENTION
+
+
+@torch.no_grad()
+def fast_rows(
+    lm: LanguageModel, ids: Ids, target: int, skip: int, rows: Sequence[int], chunk: int, batch: int
+) -> Tensor:
+    """The same as `autograd_rows`, carrying `chunk` rows at a time.
+
+    Causality spares the positions outside V: the last gets no cotangent, and those before `skip` pass
+    theirs only to each other. A mixer with no closed form goes through autograd, `batch` rows at a time.
+    """
+    calls = _record(lm, ids, target)
+    result = torch.empty(target, len(rows), lm.d_model)
+    for start in range(0, len(rows), chunk):
+        wanted = torch.tensor(rows[start : start + chunk], device=lm.device)
+        result[:, start : start + chunk] = _walk_down(lm, calls, wanted, skip, batch)
+    return result
+
+
+def _walk_down(lm: LanguageModel, calls: dict[int, _Call], rows: Tensor, skip: int, batch: int) -> Tensor:
+    target = max(calls)
+    one_hot = nn.functional.one_hot(rows, lm.d_model).float()
+    carried = one_hot.repeat(len(calls[target].middle[skip:-1]), 1, 1)
+    means, scratch = carried.new_empty(target, len(rows), lm.d_model), Scratch()
+    for layer in range(target, 0, -1):
+        carried = carried.to(calls[layer].middle.device)  # a model may span several GPUs
+        with lm.holding(layer):
+            _through_block(carried, lm.blocks[layer], calls[layer], skip, batch, scratch)
+        means[layer - 1] = carried.mean(0)
+    return means
+
+
+def _through_block(carried: Tensor, block: Any, call: _Call, skip: int, batch: int, scratch: Scratch) -> None:
+    through_mlp(carried, block.mlp, *_mlp_norms(block), call.middle[skip:-1])
+    if has_closed_form_mixer(block):
+        through_attention(
+            carried, block.self_attn, block.input_layernorm, call.args[0][0], call.kwargs, skip, scratch
+        )
+    else:
+        _through_any_mixer(carried, block, call, skip, batch)
+
+
+def _through_any_mixer(carried: Tensor, block: Any, call: _Call, skip: int, batch: int) -> None:
+    """Run the block again on copies of its input, and let autograd go from the middle to the input."""
+    batch = min(batch, carried.shape[1])
+    x = call.args[0].repeat(batch, 1, 1).requires_grad_()
+    middle: list[Tensor] = []
+    tapped = _mlp_norms(block)[0].register_forward_pre_hook(lambda _, args: middle.append(args[0]))
+    with torch.enable_grad(), tapped:
+        block(x, *call.args[1:], **call.kwargs)
+    for part in carried.transpose(0, 1).split(batch):
+        cotangent = torch.zeros_like(x)
+        cotangent[: len(part), skip:-1] = part
+        (grad,) = torch.autograd.grad(middle, x, cotangent, retain_graph=True)
+        # Adding only the change keeps the fp32 digits that a 16-bit cotangent has lost.
+        part += (grad.float() - cotangent)[: len(part), skip:-1]
+
+
+def _mlp_norms(block: Any) -> tuple[Any, Any | None]:
+    """The norms before and after the MLP. Gemma has both; Llama names the first after attention."""
+    if hasattr(block, "pre_feedforward_layernorm"):
+        return block.pre_feedforward_layernorm, block.post_feedforward_layernorm
+    return getattr(block, "post_attention_layernorm", None), None
+
+
+def _record(lm: LanguageModel, ids: Ids, target: int) -> dict[int, _Call]:
+    """One forward pass, noting what blocks 1 to `target` saw."""
+    inputs: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
+    calls: dict[int, _Call] = {}
+
+    def entering(layer: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        inputs[layer] = args, dict(kwargs)
+
+    def halfway(layer: int, _: nn.Module, args: tuple[Any, ...]) -> None:
+        given, named = tree_map_only(Tensor, lambda x: x.to(args[0].device), inputs[layer])
+        calls[layer] = _Call(given, named, args[0][0])
+
+    tokens = torch.tensor([ids], device=lm.device)
+    with ExitStack() as hooks:
+        for layer in range(1, target + 1):
+            block = lm.blocks[layer]
+            hooks.enter_context(block.register_forward_pre_hook(partial(entering, layer), with_kwargs=True))
+            hooks.enter_context(_mlp_norms(block)[0].register_forward_pre_hook(partial(halfway, layer)))
+        lm.backbone(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
+    return calls

@@ -1,0 +1,131 @@
+"""Fitting a lens: the mean of the prompts' Jacobians, with a checkpoint after each."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compute.lens.files import check_writable, read_tensors, write_tensors
+from compute.lens.fitting.jacobian import Jacobians, Method
+from compute.lens.fitting.plan import FitPlan
+from compute.lens.lens import SETTINGS, Lens
+from compute.progress import SILENT, Progress
+from store.errors import TwinLensError
+
+_NAMES = {"model_identity": "another model", "input_ids": "other prompts, or prompts cut to another length"}
+
+
+@dataclass(frozen=True)
+class Fit:
+    lens: Lens
+    """In fp32. Read the saved file to get the numbers that others will."""
+    halves: tuple[Lens, Lens] | None
+    """The lenses of the first n // 2 prompts and of the rest, if asked for and there are two prompts."""
+    method: Method
+    seconds: float
+    """Over all resumes."""
+
+
+def fit(
+    jacobians: Jacobians,
+    plan: FitPlan,
+    checkpoint: Path,
+    halves: bool = False,
+    progress: Progress = SILENT,
+    notify: Callable[[str], None] | None = None,
+) -> Fit:
+    """Fit, or resume from `checkpoint`, which the caller removes once the lens is safe.
+
+    `notify` hears of a fallback before the work begins; the result holds the same notice.
+    """
+    state = _resume(plan, checkpoint, halves) or _begin(plan, halves)
+    began = time.monotonic() - state["provenance"]["fit_seconds"]
+    method = jacobians.method(max(plan.prompts, key=len), plan.target_layer, plan.skip_first)
+    if method.notice and notify:
+        notify(method.notice)
+    progress.start("Fitting the lens", len(plan.prompts) - state["n_done"])
+    for jacobian in jacobians.of(plan.prompts[state["n_done"] :], plan.target_layer, plan.skip_first, method):
+        _add(state, jacobian, plan)
+        del jacobian  # before the next one is made
+        record = state["provenance"]
+        record["fit_methods"] = sorted({*record["fit_methods"], method.name})
+        record["fit_seconds"] = time.monotonic() - began
+        write_tensors(state, checkpoint)
+        progress.advance()
+    count, record = state["n_done"], state["provenance"]
+    lens = Lens(state["jacobian_sum"], count, record, divisor=count)
+    both = _halves(lens, state["first_half_sum"]) if halves and count > 1 else None
+    return Fit(lens, both, method, record["fit_seconds"])
+
+
+def prompts_done(plan: FitPlan, checkpoint: Path, halves: bool = False) -> int:
+    """How many prompts a resume would skip. Refuses another fit's checkpoint, and loads no weights."""
+    state = _resume(plan, checkpoint, halves)
+    return state["n_done"] if state else 0
+
+
+def _begin(plan: FitPlan, halves: bool) -> dict[str, Any]:
+    """Upstream's checkpoint, with our provenance beside it."""
+    layers, d = list(range(plan.target_layer)), plan.source.d_model
+    return {
+        "jacobian_sum": {layer: torch.zeros(d, d) for layer in layers},
+        "n_done": 0,
+        "next_idx": 0,
+        "source_layers": layers,
+        "target_layer": plan.target_layer,
+        "skip_first": plan.skip_first,
+        "provenance": plan.provenance() | {"fit_methods": [], "fit_seconds": 0.0},
+        "first_half_sum": {} if halves else None,
+    }
+
+
+def _resume(plan: FitPlan, checkpoint: Path, halves: bool) -> dict[str, Any] | None:
+    check_writable(checkpoint)
+    if not checkpoint.exists():
+        return None
+    state = read_tensors(checkpoint)
+    if difference := _difference(state, plan, halves):
+        raise TwinLensError(
+            f"The checkpoint {checkpoint} was made with {difference}, and a fit resumes only with the same "
+            "model, prompts and settings. Restore them, or delete the checkpoint to start again."
+        )
+    for key in ("jacobian_sum", "first_half_sum"):  # off the file, which is about to be replaced
+        state[key] = state[key] and {layer: matrix.clone() for layer, matrix in state[key].items()}
+    return state
+
+
+def _difference(state: dict[str, Any], plan: FitPlan, halves: bool) -> str | None:
+    if "first_half_sum" not in state:
+        return "another program, which did not record its model and prompts"
+    recorded, wanted = state["provenance"], plan.provenance()
+    for key in (*SETTINGS, "dtype", "input_ids"):
+        if recorded[key] != wanted[key]:
+            return _NAMES.get(key, f"{key} = {recorded[key]}, not {wanted[key]}")
+    return "no record of the two halves" if halves and state["first_half_sum"] is None else None
+
+
+def _add(state: dict[str, Any], jacobian: Tensor, plan: FitPlan) -> None:
+    if not all(matrix.isfinite().all() for matrix in jacobian):
+        raise TwinLensError(
+            f"The Jacobian of prompt {state['n_done'] + 1} is not finite in {plan.dtype}. "
+            "Check the model's weights, and fit in float32."
+        )
+    for layer, total in state["jacobian_sum"].items():
+        total += jacobian[layer]
+    state["next_idx"] = state["n_done"] = state["n_done"] + 1
+    if state["first_half_sum"] is not None and state["n_done"] == len(plan.prompts) // 2:
+        state["first_half_sum"] = {layer: total.clone() for layer, total in state["jacobian_sum"].items()}
+
+
+def _halves(whole: Lens, first: dict[int, Tensor]) -> tuple[Lens, Lens]:
+    def half(sums: dict[int, Tensor], ids: list[list[int]]) -> Lens:
+        provenance = {key: value for key, value in whole.provenance.items() if key != "fit_seconds"}
+        return Lens(sums, len(ids), provenance | {"input_ids": ids}, divisor=len(ids))
+
+    ids, middle = whole.provenance["input_ids"], whole.n_prompts // 2
+    second = {layer: total - first[layer] for layer, total in whole.stored.items()}
+    return half(first, ids[:middle]), half(second, ids[middle:])

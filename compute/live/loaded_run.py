@@ -1,0 +1,48 @@
+"""One run's model, loaded and ready for its jobs."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from compute.live.experiments import rows_for
+from compute.live.stored_study import StoredSetup
+from compute.model.products import quick_linears
+from compute.pipeline.context import Lab
+from store.disk.runs import Manifest, Run
+from store.errors import TwinLensError
+from store.jobs.job import Job, weights_of
+from store.query.reader import Reader
+from store.tables.schema import Rows
+
+
+class Bench:
+    def __init__(self, run: Run, manifest: Manifest) -> None:
+        self._key = _key(run, manifest)
+        self.lab = Lab(StoredSetup(run, manifest), Reader(run.root, run.name))
+        _ = self.lab.dictionaries, self.lab.engine  # loading does not count against a job's time
+
+    def serves(self, run: Run, manifest: Manifest) -> bool:
+        return self._key == _key(run, manifest)
+
+    def perform(self, job: Job, is_wanted: Callable[[], bool]) -> tuple[Rows, float]:
+        """A job's rows, and the seconds that they took. It can be stopped before each block of the model."""
+        began, limit = time.perf_counter(), job.request.seconds_allowed
+
+        def go_on(*_: object) -> None:
+            if not is_wanted():
+                raise TwinLensError("The job was cancelled.")
+            if time.perf_counter() - began > limit:
+                raise TwinLensError(
+                    f"The job ran past the limit of {limit} seconds. Use fewer controls or a shorter prompt."
+                )
+
+        if job.request.recomputes:
+            self.lab.read.cache_clear()
+        with quick_linears(self.lab.lm), ExitStack() as hooks:
+            for block in self.lab.lm.blocks:
+                hooks.enter_context(block.register_forward_pre_hook(go_on))
+            return rows_for(self.lab, job.request), time.perf_counter() - began
+
+
+def _key(run: Run, manifest: Manifest) -> object:
+    return run, manifest.study, weights_of(manifest)

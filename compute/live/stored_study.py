@@ -1,0 +1,83 @@
+"""Keeping a run's weights within reach of its store, and finding them again for a live job."""
+
+import shutil
+from functools import cached_property
+from pathlib import Path
+
+from compute.model.source import ModelSource
+from compute.sae.file import DictionaryFile
+from compute.sae.source import find_dictionary
+from compute.study.file import Study
+from compute.study.prepared import Setup
+from store.disk.atomic import replacing
+from store.disk.runs import Manifest, Run
+from store.disk.weights import kept_dictionaries, local_model, missing_weights, remember_model
+from store.errors import TwinLensError
+from store.hashing import file_sha256
+
+
+def keep_weights(run: Run, setup: Setup) -> None:
+    """Note where a model folder lies, and copy the dictionaries that no hub holds, with their settings."""
+    if setup.source.is_local:
+        remember_model(run, setup.source.folder)
+    wanted: dict[Path, Path] = {}
+    for file in setup.dictionaries.values():
+        if file.provenance["revision"] is None:
+            copy = kept_dictionaries(run) / file.provenance["file"]
+            wanted |= {copy: file.path} | {copy.with_name(f.name): f for f in file.path.parent.glob("*.json")}
+    for stale in set(filter(Path.is_file, kept_dictionaries(run).rglob("*"))) - wanted.keys():
+        stale.unlink()
+    for copy, original in wanted.items():
+        if not copy.exists() or file_sha256(copy) != file_sha256(original):
+            with replacing(copy) as scratch:
+                shutil.copyfile(original, scratch)
+
+
+class StoredSetup(Setup):
+    """A run's model and dictionaries, found from the store alone, and refused unless their hashes match."""
+
+    def __init__(self, run: Run, manifest: Manifest) -> None:
+        if obstacle := missing_weights(run):
+            raise TwinLensError(obstacle)
+        self._run, self._provenance = run, manifest.provenance
+        model = manifest.study["model"]
+        # A GPU's number means nothing on a worker's machine.
+        model = model | {"device": "cpu" if model["device"] == "cpu" else "auto"}
+        # Lenses are found through the provenance.
+        super().__init__(Study.model_validate(manifest.study | {"model": model, "lens": [], "readout": None}))
+
+    @cached_property
+    def source(self) -> ModelSource:
+        recorded = self._provenance["model"]
+        local = local_model(self._run) if recorded["revision"] is None else None
+        source = ModelSource(str(local.folder) if local else recorded["name"], recorded["revision"])
+        if changed := [part for part, found in source.identity.items() if found != recorded[part]]:
+            raise TwinLensError(
+                f"The model {source.name} differs from the run's in its {' and '.join(changed)}. "
+                "Restore its files, or run the study again."
+            )
+        return source
+
+    @cached_property
+    def dictionaries(self) -> dict[int, DictionaryFile]:
+        if (sae := self.study.sae) is None:
+            return {}
+        folders = dict(zip(sae.layers, sae.folders or (), strict=False))
+        found = {}
+        for entry in self._provenance["dictionaries"]:
+            layer, revision = entry["layer"], entry["revision"]
+            # A copy has lost its folder's name, from which some formats take `k` and `centre`.
+            found[layer] = find_dictionary(
+                sae.source if revision else str(kept_dictionaries(self._run)),
+                layer,
+                k=entry["k"],
+                revision=revision,
+                folder=folders.get(layer),
+                centre=entry["centre"],
+            )
+            if found[layer].id != entry["id"]:
+                raise TwinLensError(
+                    f"The dictionary for layer {layer} is now {found[layer].id}, and the run's was "
+                    f"{entry['id']}. Run the study again."
+                )
+        return found

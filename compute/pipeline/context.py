@@ -1,0 +1,122 @@
+"""What a unit works with: the model, the engine, the dictionaries and the run's finished rows."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from importlib.metadata import version
+
+import torch
+from torch import Tensor
+
+from compute.lens.files import load_lens
+from compute.lens.fitting.jacobian import Jacobians
+from compute.lens.lens import Lens
+from compute.model.capture import Residuals, capture, sink_mask
+from compute.model.engine import Engine
+from compute.model.language_model import LanguageModel
+from compute.model.source import Ids
+from compute.progress import SILENT, Progress
+from compute.sae.dictionary import Codes, Dictionary
+from compute.study.lenses import GivenLens
+from compute.study.prepared import Setup
+from store.disk.runs import Run
+from store.disk.weights import weights_file
+from store.errors import TwinLensError
+from store.query.reader import Reader
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One prompt through one layer's dictionary."""
+
+    residual: Tensor
+    """[tokens, d_model]."""
+    codes: Codes
+    """At every token, the masked ones too."""
+    sink: Tensor
+    masked: Tensor
+    """[tokens]: the sinks, or none of them if the study does not mask sinks."""
+
+    @cached_property
+    def unmasked(self) -> Codes:
+        """The codes that count. At a masked token every feature is taken as inactive."""
+        keep = ~self.masked[self.codes.token]
+        return Codes(*(part[keep].cpu() for part in self.codes))
+
+    def at(self, position: int) -> dict[int, float]:
+        """The active features at a token, with their codes."""
+        token, feature, value = self.unmasked
+        return dict(zip(feature[token == position].tolist(), value[token == position].tolist(), strict=True))
+
+    def peak(self, feature: int) -> int | None:
+        """The first token at which a feature is strongest; None if it never fires."""
+        token, features, value = self.unmasked
+        own = features == feature
+        return int(token[own][value[own].argmax()]) if own.any() else None
+
+
+class Lab:
+    """Weights load when first needed, so a run with nothing left to do loads none."""
+
+    def __init__(self, setup: Setup, reader: Reader, progress: Progress = SILENT) -> None:
+        self.setup = setup
+        self.study = setup.study
+        self.reader = reader
+        self.progress = progress
+        self.read = lru_cache(maxsize=32)(self._read)
+
+    @cached_property
+    def lm(self) -> LanguageModel:
+        return LanguageModel.load(self.setup.source, self.study.model.dtype, self.study.model.device)
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.lm)
+
+    @cached_property
+    def dictionaries(self) -> dict[int, Dictionary]:
+        return {layer: file.load(self.lm.device) for layer, file in self.setup.dictionaries.items()}
+
+    @property
+    def jacobians(self) -> Jacobians:
+        return Jacobians(self.lm)
+
+    @property
+    def run(self) -> Run:
+        return Run(self.reader.root, str(self.reader.run))
+
+    @cached_property
+    def lenses(self) -> dict[str, Lens]:
+        """The study's lenses, once their stage has run. A fitted one is read from its file, as others will."""
+        hashes = dict(self.reader.query("SELECT lens, sha256 FROM lenses").rows())
+        return {
+            name: declared.lens
+            if isinstance(declared, GivenLens)
+            else load_lens(weights_file(self.run, declared.entry()), hashes[name])
+            for name, declared in self.setup.lenses.items()
+        }
+
+    def dictionary_id(self, layer: int) -> str:
+        return self.setup.dictionaries[layer].id
+
+    def readings(self, ids: Ids, residuals: Residuals) -> dict[int, Reading]:
+        found = {}
+        for layer, residual in residuals.items():
+            if not residual.isfinite().all():  # it would otherwise pass for a token with no active feature
+                raise TwinLensError(f'The residual at layer {layer} is not finite. Use dtype = "float32".')
+            sink = sink_mask(ids, residual, self.setup.source.special_ids)
+            masked = sink & self.study.model.mask_sinks
+            found[layer] = Reading(residual, self.dictionaries[layer].encode(residual), sink, masked)
+        return found
+
+    def _read(self, ids: Ids) -> dict[int, Reading]:
+        """One prompt at every layer that has a dictionary, from an unbatched pass. Call it as `read`."""
+        (residuals,) = capture(self.lm, [ids], list(self.dictionaries))
+        return self.readings(ids, residuals)
+
+    def environment(self) -> dict[str, str]:
+        device = self.lm.device
+        return {
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+            "tf32": str(device.type == "cuda" and torch.backends.cuda.matmul.allow_tf32).lower(),
+            **{package: version(package) for package in ("twinlens", "torch", "transformers")},
+        }

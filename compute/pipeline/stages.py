@@ -1,0 +1,69 @@
+"""What a stage is. Each module of `compute.experiments` and `compute.analysis` declares its own."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from store.query.reader import Reader
+from store.tables.schema import Rows
+
+if TYPE_CHECKING:
+    from compute.pipeline.context import Lab
+    from compute.study.prepared import Setup
+
+T = TypeVar("T")
+
+TASKS_PER_UNIT = 4
+"""Enough for the engine to pack rows of several tasks, and few enough that a kill loses little."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One unit, before it runs."""
+
+    inputs: Any
+    """JSON-serialisable: all that affects the rows, but for the model and the stages that this one needs."""
+    run: Callable[["Lab"], Rows]
+    sequences: int = 0
+    """At most how many sequences go through the model. For `check` only."""
+    lost: Callable[["Lab"], bool] | None = None
+    """Whether a file that the unit makes for later stages is absent. Made again, it would differ."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    name: str
+    summary: str
+    version: int
+    """Raise it when the method changes, so that stored rows are recomputed."""
+    needs: tuple[str, ...] = ()
+    """The stages whose rows it reads. It is off unless all of them are on."""
+    goes_with: tuple[str, ...] = ()
+    """Stages that `--only` runs beside it: they do not affect its rows, but the views join the two."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage(Step):
+    """Produces raw rows from the study's inputs."""
+
+    plan: Callable[["Setup"], Sequence[Work]]
+    """Lists the units, and raises on bad input. It loads no weights. No units means that the stage is off."""
+    preview: Callable[["Setup"], Iterable[str]] | None = None
+    """Lines for `check`, such as the token ids that the stage will submit."""
+    uses_model: bool = True
+    shares_its_own_work: bool = False
+    """Its units are long: they tell `Lab.progress` of their steps, and on a cluster spread those themselves."""
+    priority: int = 50
+    """Among stages that are ready, the lowest runs first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Step):
+    """Summarises stored rows in one unit, on the CPU and without torch."""
+
+    compute: Callable[[Reader, int], Rows]
+    """(the run's views, its seed) -> rows. `verify` calls it again and expects the same."""
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,1 @@
+"""Running a study: the runner, its executors and the preview that `check` shows."""

@@ -1,0 +1,62 @@
+"""What `check` shows of a study: its token ids, the work that it plans and the memory that it needs."""
+
+from collections.abc import Iterator, Sequence
+
+from compute.model.language_model import LanguageModel, resolve_device
+from compute.pipeline.plan import Planned, plan
+from compute.pipeline.stages import Stage
+from compute.study.file import DEFAULT_CONTROLS, Study
+from compute.study.prepared import Setup
+
+_WORKING_BYTES = 1.5e9
+"""The libraries, and one pass's activations and logits, as measured on the example."""
+
+
+def preview(study: Study) -> Iterator[str]:
+    resolve_device(study.model.device)
+    setup = Setup(study)
+    planned = plan(setup)
+    for entry in planned:
+        if isinstance(entry.step, Stage) and entry.step.preview:
+            yield from entry.step.preview(setup)
+            yield ""
+    source = setup.source
+    bos = "with" if source.adds_bos(study.model.bos) else "without"
+    yield f"Model: {source.name}, {source.n_layers} blocks of width {source.d_model}, {study.model.dtype}, {bos} a BOS."
+    for layer, file in setup.dictionaries.items():
+        facts = file.provenance
+        kind = f"{facts['architecture']}, {facts['format']} format"
+        yield f"Dictionary {file.id}: layer {layer}, {file.width:,} features, {kind}."
+    yield from _work(planned)
+    yield _memory(setup)
+    yield from _few_controls(study)
+    yield f"The study {study.name} is valid."
+
+
+def _work(planned: Sequence[Planned]) -> Iterator[str]:
+    yield f"\n{'Stage':<20}{'Units':>6}{'Sequences':>11}"
+    for entry in planned:
+        sequences = sum(work.sequences for work in entry.work)
+        count = f"{sequences:,}" if sequences else ""
+        yield f"{entry.step.name:<20}{len(entry.work):>6}{count:>11}  {entry.step.summary}"
+    yield "Sequences are upper bounds: the edits of an inactive feature are not run.\n"
+
+
+def _few_controls(study: Study) -> Iterator[str]:
+    if study.causal and study.causal.controls < DEFAULT_CONTROLS:
+        yield (
+            f"With controls = {study.causal.controls}, at most {(study.causal.controls + 1) // 20} directions of a "
+            "group can get a verdict, and a larger group is untested. The selected features are one group; up to "
+            f"ten winners of the screen, and up to ten lens directions, need as many as {DEFAULT_CONTROLS}."
+        )
+
+
+def _memory(setup: Setup) -> str:
+    model = LanguageModel.shell(setup.source, setup.study.model.dtype).resident_bytes
+    dictionaries = sum(2 * file.width * file.d_model * 4 for file in setup.dictionaries.values())
+    lenses = len(setup.lenses) * (setup.source.n_layers - 1) * setup.source.d_model**2 * 2
+    total = model + dictionaries + lenses + _WORKING_BYTES
+    return (
+        f"Memory: about {total / 1e9:.1f} GB, with {model / 1e9:.2f} for the model, {dictionaries / 1e9:.2f} for "
+        f"dictionaries and {lenses / 1e9:.2f} for lenses."
+    )

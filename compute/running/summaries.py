@@ -1,0 +1,81 @@
+"""Rebuilding a run's summaries from its raw rows, and checking that they agree. Needs no torch."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import cast
+
+import polars as pl
+from polars.testing import assert_frame_equal
+
+from compute.pipeline.plan import analyses, unit_name
+from compute.pipeline.stages import Analysis
+from compute.progress import SILENT, Progress
+from store.disk.runs import Run
+from store.disk.writer import Writer
+from store.query.reader import Reader
+from store.tables.schema import tables
+
+_TOLERANCE = 1e-6
+
+
+def analysis_environment() -> dict[str, str]:
+    return {package: version(package) for package in ("twinlens", "numpy", "scipy", "scikit-learn", "duckdb")}
+
+
+def rebuild(writer: Writer, progress: Progress = SILENT) -> int:
+    """Recompute every analysis whose stages are finished. Returns how many there were."""
+    run, count = writer.run, 0
+    seed = run.manifest().seed
+    for analysis in _possible(run):
+        progress.start(analysis.name, 1)
+        began = time.perf_counter()
+        rows = analysis.compute(Reader(run.root, run.name), seed)
+        units = _units_by_stage(run)
+        writer.retire(set(units[analysis.name]))
+        seconds = time.perf_counter() - began
+        writer.add(unit_name(analysis, seed, units), analysis.name, rows, seconds, analysis_environment())
+        manifest = run.manifest()
+        writer.set_manifest(manifest.model_copy(update={"stages": manifest.stages | {analysis.name: 1}}))
+        progress.advance()
+        count += 1
+    return count
+
+
+def unsupported(run: Run) -> list[str]:
+    """One sentence for each stored summary that differs from what its raw rows give."""
+    reader, seed, units = Reader(run.root, run.name), run.manifest().seed, _units_by_stage(run)
+    found = []
+    for analysis in _possible(run):
+        if not units[analysis.name]:
+            continue
+        for name, records in analysis.compute(reader, seed).items():
+            table = tables()[name]
+            sql = f"SELECT * EXCLUDE (run, unit) FROM {name} WHERE list_contains(?, unit)"
+            stored = reader.query(sql, [units[analysis.name]])
+            expected, actual = (
+                cast(pl.DataFrame, pl.from_arrow(table.conform(r))) for r in (records, stored)
+            )
+            try:
+                assert_frame_equal(actual, expected, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+            except AssertionError:
+                found.append(
+                    f"Table {name} differs from what the raw rows give; `run --analysis-only` rebuilds it."
+                )
+    return found
+
+
+def _possible(run: Run) -> Iterator[Analysis]:
+    """Lazily, since an analysis can wait on one that has only just been rebuilt."""
+    for analysis in analyses():
+        finished = {status.stage for status in run.status() if status.done >= status.planned > 0}
+        if finished >= set(analysis.needs):
+            yield analysis
+
+
+def _units_by_stage(run: Run) -> dict[str, list[str]]:
+    units = defaultdict(list)
+    for unit in run.units():
+        units[unit.stage].append(unit.name)
+    return units

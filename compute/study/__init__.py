@@ -1,0 +1,1 @@
+"""The study file, and a study with its inputs read."""

@@ -1,0 +1,101 @@
+"""The lenses that a study declares: files that are checked, and fits that are planned."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from compute.inputs.remote import is_url
+from compute.lens.files import load_lens
+from compute.lens.fitting.plan import FitPlan, plan_fit, read_calibration
+from compute.lens.kept import remote_lens
+from compute.lens.lens import Lens
+from compute.model.source import ModelSource
+from compute.study.file import LensSection
+from store.disk.weights import LensEntry
+from store.errors import TwinLensError
+from store.hashing import stable_hash
+
+if TYPE_CHECKING:
+    from compute.study.prepared import Setup
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GivenLens:
+    section: LensSection
+    model: ModelSource
+    path: Path | None
+    """None for a download."""
+
+    @cached_property
+    def lens(self) -> Lens:
+        given = self.section
+        path = self.path or remote_lens(str(given.source), given.file, given.revision, given.sha256)
+        lens = load_lens(path, given.sha256)
+        lens.check_fits(self.model)
+        return lens
+
+    @property
+    def key(self) -> str:
+        """The file's hash. A download that states it can be planned without being fetched."""
+        stated = self.section.sha256
+        return stated.lower() if stated and not self.path else str(self.lens.sha256)
+
+    def entry(self) -> LensEntry:
+        place = self.section.model_dump(include={"source", "file", "revision"})
+        kept = {"weights": f"lens-{self.key[:16]}.pt"}
+        return {"name": self.section.name, "sha256": self.key, **(kept if self.path else place)}
+
+
+@dataclass(frozen=True)
+class FittedLens:
+    section: LensSection
+    plan: FitPlan
+
+    @property
+    def key(self) -> str:
+        return stable_hash(self.plan.prompts, self.plan.target_layer, self.plan.skip_first, self.plan.bos)
+
+    def entry(self) -> LensEntry:
+        plan = self.plan
+        settings = {name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype")}
+        return {
+            "name": self.section.name,
+            "fit": settings | {"max_tokens": max(map(len, plan.prompts))},
+            "weights": f"lens-{stable_hash(self.key, plan.source.identity, plan.dtype)[:16]}.pt",
+        }
+
+
+def declare(setup: "Setup", section: LensSection) -> GivenLens | FittedLens:
+    if section.source is None:
+        return FittedLens(section, _plan(setup, section))
+    remote = is_url(section.source) or section.file is not None
+    return GivenLens(section, setup.source, None if remote else setup.input_file(section.source))
+
+
+def _plan(setup: "Setup", section: LensSection) -> FitPlan:
+    source, model = setup.source, setup.study.model
+    given = read_calibration(setup.input_file(str(section.prompts), section.sha256))
+    long_enough = [
+        prompt
+        for prompt in given
+        if len(source.encode_target(prompt) if isinstance(prompt, str) else prompt) >= section.min_tokens
+    ]
+    if len(long_enough) < (section.n_prompts or 1):
+        raise TwinLensError(
+            f"Lens {section.name!r} needs {section.n_prompts or 1} prompts of at least {section.min_tokens} "
+            f"tokens, and {section.prompts} has {len(long_enough)}. Add prompts, or lower n_prompts or min_tokens."
+        )
+    settings = section.target_layer, section.skip_first, section.max_tokens, source.adds_bos(model.bos)
+    plan = plan_fit(source, long_enough[: section.n_prompts], *settings, model.dtype)
+    if plan.too_short:
+        log.warning(
+            "Lens %r leaves out %d of its prompts, which have fewer than %d tokens.",
+            section.name,
+            len(plan.too_short),
+            section.skip_first + 2,
+        )
+    return plan
