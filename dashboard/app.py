@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from dashboard.context import choose_run, current_run
-from dashboard.marks import escaped
+from dashboard.components.context import choose_run, current_run
+from dashboard.figures.marks import escaped
 from store.errors import TwinLensError
 
 SECTIONS = {

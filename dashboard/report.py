@@ -7,7 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from dashboard.figure import Figure, number_style, with_visible_spaces
 from dashboard.figures import (
     association,
     baselines,
@@ -22,7 +21,8 @@ from dashboard.figures import (
     two_lenses,
     verdicts,
 )
-from dashboard.images import image
+from dashboard.figures.figure import Figure, number_style, with_visible_spaces
+from dashboard.figures.images import image
 from store.disk.provenance import provenance
 from store.disk.runs import Run
 from store.findings.summary import findings, warnings

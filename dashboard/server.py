@@ -8,7 +8,7 @@ import pandas  # noqa: F401 (Altair imports it on use, and two tabs that do so a
 from streamlit.web import cli
 
 from dashboard import READ_ONLY_VARIABLE
-from dashboard.palette import BLUE
+from dashboard.figures.palette import BLUE
 from store.errors import TwinLensError
 
 _OPTIONS = {

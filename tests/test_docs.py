@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dashboard.figure import Figure
+from dashboard.figures.figure import Figure
 from store.query.catalog import names_in, with_sources
 from tools.references import pages
 

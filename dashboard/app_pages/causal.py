@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from dashboard.context import query
+from dashboard.components.context import query
+from dashboard.components.notices import warn
+from dashboard.components.recompute import show_recomputable
+from dashboard.components.widgets import choose, show
 from dashboard.figures.causal import ALL_COMPARISONS, BY_CONCEPT, EACH_EDIT
-from dashboard.notices import warn
-from dashboard.recompute import show_recomputable
-from dashboard.widgets import choose, show
 from store.findings.feature_warnings import effects_within_drift, silent_features, unlikely_targets
 from store.findings.words import NULL_WORDS, POLICY_WORDS
 

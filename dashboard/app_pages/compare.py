@@ -3,9 +3,9 @@
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_run, store_root
+from dashboard.components.context import current_run, store_root
+from dashboard.components.widgets import choose, show, show_table
 from dashboard.figures.comparison import PASSES, RATIOS, SELECTIONS
-from dashboard.widgets import choose, show, show_table
 from store.disk.provenance import provenance
 from store.disk.runs import Run, list_runs
 from store.query.reader import Reader

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
+from dashboard.components.notices import warn
+from dashboard.components.widgets import choose, show
 from dashboard.figures.concepts import CATALOGUE, PARAPHRASES, PREDICTION, RECONSTRUCTION
-from dashboard.notices import warn
-from dashboard.widgets import choose, show
 from store.findings.feature_warnings import poor_dictionaries
 
 POOLINGS = {"profile": "Maximum over tokens", "final_token": "Final token"}

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from dashboard.context import query
+from dashboard.components.context import query
+from dashboard.components.task_choice import choose_searched_task
+from dashboard.components.widgets import choose, say_why_empty, show
 from dashboard.figures.association import ASSOCIATION, CORRELATIONS
 from dashboard.figures.concordance import AGREEMENT, CONTROLLED_SCREEN, PATTERNS, RANK_SHIFT
 from dashboard.figures.shortlists import CONCEPT_SHORTLIST, MODES, SELECTION_STABILITY, TASK_SHORTLIST
-from dashboard.task_choice import choose_searched_task
-from dashboard.widgets import choose, say_why_empty, show
 
 
 def whole_study() -> None:

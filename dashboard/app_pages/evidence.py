@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from dashboard.context import query
+from dashboard.components.context import query
+from dashboard.components.notices import warn
+from dashboard.components.widgets import choose, show
 from dashboard.figures.baselines import CAUSAL_BASELINE, DETECTION
 from dashboard.figures.dictionary_screen import AUROC_AGAINST_EFFECT, CONFIRMATIONS, SCREEN_ERROR
 from dashboard.figures.verdicts import EACH_NULL, ROBUSTNESS, SIGNS
-from dashboard.notices import warn
-from dashboard.widgets import choose, show
 from store.findings.feature_warnings import warnings
 
 st.title("Evidence")

@@ -2,14 +2,14 @@
 
 import streamlit as st
 
-from dashboard.feature_choice import feature_in_url, fires, introduce, search_features
+from dashboard.components.feature_choice import feature_in_url, fires, introduce, search_features
+from dashboard.components.highlight import show_highlighted
+from dashboard.components.recompute import show_recomputable
+from dashboard.components.widgets import show
 from dashboard.figures.features import FEATURE_EFFECTS
 from dashboard.figures.firing import CONCEPT_CONTRAST, CONTEXTS, CUES, HISTOGRAM, TOKEN_TRACE
 from dashboard.figures.live import LIVE_EFFECTS
 from dashboard.figures.two_lenses import FEATURE_READ
-from dashboard.highlight import show_highlighted
-from dashboard.recompute import show_recomputable
-from dashboard.widgets import show
 
 if (chosen := feature_in_url()) is None:
     st.title("Features")

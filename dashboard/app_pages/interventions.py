@@ -2,17 +2,17 @@
 
 import streamlit as st
 
-from dashboard.context import query
-from dashboard.figure import with_visible_spaces
+from dashboard.components.context import query
+from dashboard.components.recompute import show_recomputable
+from dashboard.components.widgets import choose, show
 from dashboard.figures.additivity import ADDITIVITY, ALL_ADDITIVITY
 from dashboard.figures.dose import ALL_DOSE_CURVES, DOSE_CURVE
 from dashboard.figures.edit_parts import BY_TASK
 from dashboard.figures.edits import ALL_EDITS, EDITS, GREEDY_TEXT
+from dashboard.figures.figure import with_visible_spaces
 from dashboard.figures.geometry import ALL_GEOMETRY, GEOMETRY
 from dashboard.figures.preference import ALL_PREFERENCES, PREFERENCE
 from dashboard.figures.sets import ACTIVE_SETS, SET_MEMBERS, TOP_SETS
-from dashboard.recompute import show_recomputable
-from dashboard.widgets import choose, show
 
 EXPERIMENTS = {
     "Dose": ([DOSE_CURVE], ALL_DOSE_CURVES),

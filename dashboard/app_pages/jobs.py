@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 import polars as pl
 import streamlit as st
 
-from dashboard import live
-from dashboard.context import current_run
-from dashboard.figure import with_visible_spaces
-from dashboard.widgets import show_table
+from dashboard.components import live
+from dashboard.components.context import current_run
+from dashboard.components.widgets import show_table
+from dashboard.figures.figure import with_visible_spaces
 from store.jobs.job import Job, weights_of
 
 MOST_LISTED = 500

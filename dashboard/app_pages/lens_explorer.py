@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from dashboard.context import current_reader, query
+from dashboard.components.context import current_reader, query
+from dashboard.components.lens_grid import show_read
+from dashboard.components.widgets import choose, say_why_empty, show
 from dashboard.figures.lens_item import CONTINUATIONS
 from dashboard.figures.lens_parts import NO_READS, VARIANT_WORDS
-from dashboard.lens_grid import show_read
-from dashboard.marks import escaped, visible_edges
-from dashboard.widgets import choose, say_why_empty, show
+from dashboard.figures.marks import escaped, visible_edges
 
 st.title("Lens explorer")
 prompts = query(

@@ -6,13 +6,13 @@ from urllib.parse import urlencode
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_run, query
-from dashboard.figure import with_visible_spaces
+from dashboard.components.context import current_run, query
+from dashboard.components.notices import warn
+from dashboard.components.widgets import choose, show
+from dashboard.figures.figure import with_visible_spaces
 from dashboard.figures.lens_checks import BLOCKS, FUNNEL
 from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, VARIANT_WORDS
 from dashboard.figures.lens_scores import AGAINST_RIVALS, BREAKDOWN, BY_K, BY_SET, BY_SPELLING, SCOPE_WORDS
-from dashboard.notices import warn
-from dashboard.widgets import choose, show
 from store.findings.lens import warnings
 
 POOLED = "All arithmetic sets"

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
+from dashboard.components.notices import said, warn
+from dashboard.components.widgets import say_why_empty, show
 from dashboard.figures.causal import HEADLINE
+from dashboard.figures.marks import escaped
 from dashboard.figures.verdicts import VERDICTS
-from dashboard.marks import escaped
-from dashboard.notices import said, warn
-from dashboard.widgets import say_why_empty, show
 from store.findings import evidence as evidence_findings
 from store.findings import feature_warnings
 from store.findings import lens as lens_findings

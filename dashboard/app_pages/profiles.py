@@ -2,9 +2,9 @@
 
 import streamlit as st
 
+from dashboard.components.task_choice import choose_searched_task
+from dashboard.components.widgets import show
 from dashboard.figures.profiles import ALL_PROFILES, HEAT_MAP, PAIRWISE_SHIFTS, TASK_PROFILES
-from dashboard.task_choice import choose_searched_task
-from dashboard.widgets import show
 
 st.title("Cross-target profiles")
 if (task := choose_searched_task()) is not None:

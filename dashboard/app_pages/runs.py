@@ -6,11 +6,11 @@ import altair as alt
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_run, store_root
-from dashboard.downloads import offer
-from dashboard.marks import escaped
-from dashboard.palette import BLUE, row_axis
-from dashboard.widgets import draw, show_table
+from dashboard.components.context import current_run, store_root
+from dashboard.components.downloads import offer
+from dashboard.components.widgets import draw, show_table
+from dashboard.figures.marks import escaped
+from dashboard.figures.palette import BLUE, row_axis
 from store.disk.provenance import provenance
 from store.disk.runs import Run, list_runs
 from store.errors import TwinLensError

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from dashboard.context import current_run, query
+from dashboard.components.context import current_run, query
+from dashboard.components.widgets import show
+from dashboard.figures.marks import escaped
 from dashboard.figures.source_checks import DETAILS, TALLY
-from dashboard.marks import escaped
-from dashboard.widgets import show
 from store.query.catalog import summary
 
 st.title("Source checks")

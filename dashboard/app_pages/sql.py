@@ -5,11 +5,11 @@ from functools import partial
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_reader, store_root
-from dashboard.downloads import offer_rows
-from dashboard.marks import escaped
-from dashboard.widgets import choose
-from dashboard.worked_queries import WORKED_QUERIES
+from dashboard.components.context import current_reader, store_root
+from dashboard.components.downloads import offer_rows
+from dashboard.components.widgets import choose
+from dashboard.components.worked_queries import WORKED_QUERIES
+from dashboard.figures.marks import escaped
 from store.errors import TwinLensError
 from store.query.catalog import relations, summary
 from store.query.formats import nested_as_json

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from dashboard.components.widgets import choose, show
 from dashboard.figures.two_lenses import LENS_AGREEMENT, LENS_EDITS, LENS_VERDICTS, PREDICTED_AGAINST_MEASURED
-from dashboard.widgets import choose, show
 
 st.title("The two lenses")
 if len(agreement := show(LENS_AGREEMENT)):

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from dashboard import live
-from dashboard.context import current_run
-from dashboard.marks import escaped
+from dashboard.components import live
+from dashboard.components.context import current_run
+from dashboard.figures.marks import escaped
 from dashboard.workbench import choices
 from dashboard.workbench.experiments import choose_settings, offer_experiments, offer_lens
 from dashboard.workbench.results import offer_next_steps, show_result

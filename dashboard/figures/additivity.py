@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.edit_parts import BY_TASK, EFFECT_TITLE, labelled_rows, untested_marks, untested_note
-from dashboard.palette import BLUE, GREY, VERMILION, coloured, guide
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide
 
 _CAVEAT = "An excess is no proof of a circuit: any later nonlinearity can give one."
 TOO_FEW = "fewer than two of the features fire at the token"

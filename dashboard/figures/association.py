@@ -5,10 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.concordance import rho_text
-from dashboard.palette import BLUE, GREY, guide, row_axis
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, guide, row_axis
 
 
 def _says(rows: pl.DataFrame) -> str:

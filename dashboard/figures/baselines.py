@@ -1,8 +1,8 @@
 """Figures on the baselines: what can be read, and moved, with no dictionary."""
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.concepts import NO_CONCEPTS, auroc_chart
+from dashboard.figures.figure import Figure
 from dashboard.figures.verdicts import (
     FEATURE_COLUMNS,
     VERDICT_COLUMNS,

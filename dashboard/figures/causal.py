@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
-from dashboard.palette import GREY, VERMILION, coloured, guide, row_axis
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import GREY, VERMILION, coloured, guide, row_axis
 from store.findings.words import NULL_WORDS, POLICY_WORDS, p_text
 
 NO_TASKS = "This run has no causal test: its study needs [sae], [concepts] and [causal] sections."

@@ -5,10 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import with_words
+from dashboard.figures.figure import Figure
 from dashboard.figures.lens_parts import LENS_LABEL, VARIANT_WORDS, in_words
-from dashboard.palette import BLUE, ORANGE, coloured, guide, row_axis
+from dashboard.figures.palette import BLUE, ORANGE, coloured, guide, row_axis
 
 
 def _bars(rows: pl.DataFrame, value: str, title: str) -> Any:

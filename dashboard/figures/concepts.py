@@ -6,8 +6,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
-from dashboard.palette import BLUE, GREY, ORANGE, SERIES, coloured, guide, row_axis
+from dashboard.figures.figure import Figure, span
+from dashboard.figures.palette import BLUE, GREY, ORANGE, SERIES, coloured, guide, row_axis
 
 NO_CONCEPTS = "This run has no features for concepts: its study needs an [sae] and a [concepts] section."
 _READERS = {"test_auroc": "Selected feature", "probe_auroc": "Dense probe on the final token, same layer"}

@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
-from dashboard.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
+from dashboard.figures.figure import Figure, span
+from dashboard.figures.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
 
 NO_CANDIDATES = "No candidate for the concept fires at the token, so there was nothing to ablate."
 NO_CHAIN = "No candidate was ablated: that needs [sae], [concepts] and [causal], and a candidate that fires."

@@ -5,10 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
 from dashboard.figures.verdicts import FEATURE_COLUMNS, against_nulls, with_bands
-from dashboard.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
 from store.findings import evidence as words
 
 _SAMPLES = {"both": "All measured edits", "strongest": "The strongest", "random": "A random sample"}

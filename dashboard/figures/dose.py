@@ -5,10 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.edit_parts import BY_TASK, untested_note
-from dashboard.palette import BLUE, GREY, guide
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, guide
 
 _CAVEAT = "A curve need not be monotonic. There are no controls, so it says nothing of specificity."
 _SELECT = """

@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.palette import GREY, VERMILION, coloured, guide, row_axis
+from dashboard.figures.palette import GREY, VERMILION, coloured, guide, row_axis
 
 EFFECT_TITLE = "Change in the target's log probability (nats a token)"
 BY_TASK = "concept, try_cast(task AS INTEGER), task"

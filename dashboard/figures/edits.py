@@ -5,7 +5,6 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.edit_parts import (
     BY_TASK,
@@ -16,7 +15,8 @@ from dashboard.figures.edit_parts import (
     labelled_rows,
     times_controls,
 )
-from dashboard.palette import BLUE, ORANGE, coloured, guide
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, ORANGE, coloured, guide
 
 _LABEL = """CASE mode WHEN 'ablate' THEN 'Ablate' WHEN 'scale' THEN printf('Scale ×%g', coefficient)
                       ELSE printf('Inject %+g', coefficient) END"""

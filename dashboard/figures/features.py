@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
-from dashboard.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
+from dashboard.figures.figure import Figure, span
+from dashboard.figures.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
 
 MOST_LISTED = 500
 _EXPERIMENTS = {

@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
-from dashboard.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, row_axis
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, row_axis
 from store.query.catalog import views
 
 THIS_FEATURE = "layer = $layer AND feature = $feature"

@@ -5,10 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.additivity import NO_GROUP, TOO_FEW
 from dashboard.figures.edit_parts import BY_TASK, labelled_rows, untested_marks, untested_note
-from dashboard.palette import BLUE, DIVERGING, GREY, ORANGE, coloured, guide
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, DIVERGING, GREY, ORANGE, coloured, guide
 
 _CAVEAT = "Geometry says nothing of how features interact in later blocks."
 _KINDS = {"aligned": ORANGE, "near independent": GREY, "cancelling": BLUE}

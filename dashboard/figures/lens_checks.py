@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
-from dashboard.palette import BLUE, GREEN, PURPLE, coloured, row_axis
+from dashboard.figures.figure import Figure, span
+from dashboard.figures.palette import BLUE, GREEN, PURPLE, coloured, row_axis
 
 
 def _funnel_says(rows: pl.DataFrame) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
+from dashboard.figures.figure import Figure
 from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, lens_colours
-from dashboard.marks import visible
-from dashboard.palette import SEQUENTIAL, VERMILION
+from dashboard.figures.marks import visible
+from dashboard.figures.palette import SEQUENTIAL, VERMILION
 
 CELL = "cell"
 """The name of the grid's selection."""

@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from dashboard.palette import ORANGE, SERIES, coloured
+from dashboard.figures.palette import ORANGE, SERIES, coloured
 from store.tables.lens import LOGIT_LENS
 
 NO_READS = "This run has no lens reads: its study needs a [readout] section."

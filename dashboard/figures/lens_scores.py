@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
+from dashboard.figures.figure import Figure, span
 from dashboard.figures.lens_parts import (
     LENS_LABEL,
     LENS_ORDER,
@@ -14,7 +14,7 @@ from dashboard.figures.lens_parts import (
     in_words,
     lens_colours,
 )
-from dashboard.palette import BLUE, GREY, VERMILION, coloured, row_axis
+from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, row_axis
 from store.findings.lens import RIVAL_WORDS, verdict
 from store.findings.words import p_text
 

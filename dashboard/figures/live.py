@@ -5,7 +5,6 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
 from dashboard.figures.edit_parts import (
     CONTROL_COLUMNS,
     EFFECT_TITLE,
@@ -13,7 +12,8 @@ from dashboard.figures.edit_parts import (
     against_controls,
     times_controls,
 )
-from dashboard.palette import BLUE, GREY, SERIES, coloured, row_axis
+from dashboard.figures.figure import Figure, span
+from dashboard.figures.palette import BLUE, GREY, SERIES, coloured, row_axis
 from store.jobs.job import LIVE_TASK
 
 _OWN = f"source = 'task' AND text_id = '{LIVE_TASK}'"

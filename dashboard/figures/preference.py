@@ -4,7 +4,6 @@ from typing import Any
 
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.edit_parts import (
     BY_TASK,
     CONTROL_COLUMNS,
@@ -13,6 +12,7 @@ from dashboard.figures.edit_parts import (
     times_controls,
     untested_note,
 )
+from dashboard.figures.figure import Figure
 
 _SELECT = """
 SELECT whole.* REPLACE (if(tested, shift, NULL) AS shift, if(tested, js, NULL) AS js), alternative AS other_target,

@@ -5,9 +5,20 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure, span
 from dashboard.figures.concordance import TASK_ORDER, tally
-from dashboard.palette import BLUE, DIVERGING, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
+from dashboard.figures.figure import Figure, span
+from dashboard.figures.palette import (
+    BLUE,
+    DIVERGING,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    SERIES,
+    coloured,
+    guide,
+    row_axis,
+)
 
 _CAVEAT = "There are no controls, and the patterns are heuristic: they hold for these few targets only."
 _EMPTY = "No feature was profiled: that needs a candidate that fires at the token, and a second target."

@@ -5,7 +5,6 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.edit_parts import (
     CONTROL_COLUMNS,
@@ -16,7 +15,8 @@ from dashboard.figures.edit_parts import (
     times_controls,
     untested_marks,
 )
-from dashboard.palette import BLUE, guide
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, guide
 from store.findings.words import p_text
 
 _OVERLAP = "Larger sets need not act more: their features may overlap or cancel."

@@ -6,8 +6,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
-from dashboard.palette import BLUE, GREY, SKY, coloured, row_axis
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, SKY, coloured, row_axis
 
 MODES = {"causal_ready": "Causal-ready", "balanced": "Balanced", "raw": "Raw"}
 HIGH_SUPPORT = 0.75

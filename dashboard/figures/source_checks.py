@@ -5,8 +5,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
-from dashboard.palette import BLUE, VERMILION, coloured, row_axis
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, VERMILION, coloured, row_axis
 from store.findings.source_checks import TOPICS
 
 _OUTCOMES = {"Agree": BLUE, "Disagree or missing": VERMILION}

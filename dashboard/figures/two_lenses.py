@@ -5,11 +5,11 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
+from dashboard.figures.figure import Figure
 from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, LOGIT_LABEL
+from dashboard.figures.marks import visible
+from dashboard.figures.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
 from dashboard.figures.verdicts import VERDICT_COLUMNS, against_nulls, with_bands
-from dashboard.marks import visible
-from dashboard.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
 from store.findings import two_lenses as words
 
 NO_PREDICTIONS = "This needs [sae], [causal], and a [[lens]] that transports one of the dictionaries' layers."

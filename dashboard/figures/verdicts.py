@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figure import Figure
 from dashboard.figures.causal import EFFECT_AXIS, NO_TASKS, with_words
-from dashboard.palette import BLUE, GREY, ORANGE, SKY, VERMILION, coloured, guide, row_axis
+from dashboard.figures.figure import Figure
+from dashboard.figures.palette import BLUE, GREY, ORANGE, SKY, VERMILION, coloured, guide, row_axis
 from store.findings import evidence as words
 
 _BANDS = {"isotropic": "Random directions, middle 95%", "covariance": "Covariance-matched, middle 95%"}

@@ -4,9 +4,9 @@ from typing import Any
 
 import streamlit as st
 
-from dashboard import live
-from dashboard.context import current_run
-from dashboard.feature_choice import feature_in_url
+from dashboard.components import live
+from dashboard.components.context import current_run
+from dashboard.components.feature_choice import feature_in_url
 from store.jobs.job import FEATURE_COUNTS, TARGET_COUNTS, Job, Kind, default_controls
 
 _WITH_CONTROLS = ("edit", "sets", "preference", "screen", "lens_edit")

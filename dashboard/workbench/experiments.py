@@ -5,9 +5,9 @@ from typing import Any
 
 import streamlit as st
 
-from dashboard.context import current_run, query
+from dashboard.components.context import current_run, query
 from dashboard.figures.lens_parts import LOGIT_LABEL
-from dashboard.marks import escaped, visible, visible_edges
+from dashboard.figures.marks import escaped, visible, visible_edges
 from dashboard.workbench.choices import ask, pick, picked, widths
 from store.disk.weights import lens_entries, lens_file
 from store.jobs.job import FEATURE_COUNTS, MAX_CONTROLS, Kind

@@ -4,22 +4,22 @@ from typing import Any
 
 import streamlit as st
 
-from dashboard.context import query
-from dashboard.figure import Figure
+from dashboard.components.context import query
+from dashboard.components.lens_grid import show_read
+from dashboard.components.widgets import choose, show
 from dashboard.figures.additivity import ADDITIVITY
 from dashboard.figures.concordance import CONTROLLED_SCREEN, RANK_SHIFT
 from dashboard.figures.dose import DOSE_CURVE
 from dashboard.figures.edits import EDITS, GREEDY_TEXT
+from dashboard.figures.figure import Figure
 from dashboard.figures.firing import CONCEPT_CONTRAST, CUES
 from dashboard.figures.geometry import GEOMETRY
 from dashboard.figures.live import LENS_EDIT, LIVE_TRACE, WORDINGS
+from dashboard.figures.marks import escaped, visible
 from dashboard.figures.preference import PREFERENCE
 from dashboard.figures.profiles import HEAT_MAP, PAIRWISE_SHIFTS, TASK_PROFILES
 from dashboard.figures.sets import ACTIVE_SETS, SET_MEMBERS
 from dashboard.figures.shortlists import MODES, TASK_SHORTLIST
-from dashboard.lens_grid import show_read
-from dashboard.marks import escaped, visible
-from dashboard.widgets import choose, show
 from dashboard.workbench.choices import ask
 from store.findings.live import edit_sentences, target_warnings
 from store.findings.words import TO_PROFILE

@@ -3,10 +3,10 @@
 import polars as pl
 import streamlit as st
 
-from dashboard.context import query
+from dashboard.components.context import query
+from dashboard.components.widgets import show
 from dashboard.figures.live import ACTIVE_FEATURES
-from dashboard.marks import escaped, visible
-from dashboard.widgets import show
+from dashboard.figures.marks import escaped, visible
 from dashboard.workbench.choices import pick, picked, widths
 from store.jobs.job import LIVE_TASK
 from store.query.reader import Reader

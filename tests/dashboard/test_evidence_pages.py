@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 import twinlens
-from dashboard.marks import escaped
+from dashboard.figures.marks import escaped
 from store.findings import lens as lens_findings
 from store.findings.summary import findings, warnings
 from store.query.reader import Reader

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 import twinlens
 from compute.inputs.items import Item
 from compute.lens.rows import Read, Top, item_rows, prompt_row, top_rows
-from dashboard.marks import visible
+from dashboard.figures.marks import visible
 from store.query.reader import Reader
 from tests.browser import serving, settle
 from tests.lens_studies import write_lens_study

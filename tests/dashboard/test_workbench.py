@@ -122,7 +122,7 @@ def test_where_live_work_is_impossible_the_controls_say_why(store, open_page, mo
     if obstacle == "read":
         monkeypatch.setenv("TWINLENS_READ_ONLY", "1")
     elif obstacle == "torch":
-        monkeypatch.setattr("dashboard.live.find_spec", lambda _: None)
+        monkeypatch.setattr("dashboard.components.live.find_spec", lambda _: None)
     else:
         shutil.rmtree(Run(store, "tiny").weights)
     app = open_page(store, "workbench")

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from dashboard.context import query
+from dashboard.components.context import query
+from dashboard.components.widgets import choose, say_why_empty
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.concordance import TASK_ORDER
-from dashboard.marks import visible, visible_edges
-from dashboard.widgets import choose, say_why_empty
+from dashboard.figures.marks import visible, visible_edges
 
 
 def choose_searched_task() -> str | None:

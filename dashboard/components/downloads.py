@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.images import MEDIA_TYPES, image
+from dashboard.figures.images import MEDIA_TYPES, image
 from store.hashing import stable_hash
 from store.query.formats import as_parquet, as_spreadsheet_csv
 

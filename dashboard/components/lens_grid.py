@@ -6,13 +6,13 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.context import query
-from dashboard.downloads import offer
-from dashboard.figure import with_visible_spaces, written_out
+from dashboard.components.context import query
+from dashboard.components.downloads import offer
+from dashboard.components.widgets import choose, draw, show, show_table
+from dashboard.figures.figure import with_visible_spaces, written_out
 from dashboard.figures.lens_item import CELL, CELL_TOKENS, GRID, TRACE, grid_chart
 from dashboard.figures.lens_parts import ROLE_WORDS
-from dashboard.marks import escaped, visible
-from dashboard.widgets import choose, draw, show, show_table
+from dashboard.figures.marks import escaped, visible
 from store.jobs.job import LIVE_TASK
 from store.query.reader import Reader
 

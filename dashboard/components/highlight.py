@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.figure import Figure, with_visible_spaces
-from dashboard.marks import visible
-from dashboard.palette import BLUE, GREY
-from dashboard.widgets import conclude_figure, introduce_figure, show_table
+from dashboard.components.widgets import conclude_figure, introduce_figure, show_table
+from dashboard.figures.figure import Figure, with_visible_spaces
+from dashboard.figures.marks import visible
+from dashboard.figures.palette import BLUE, GREY
 from store.query.reader import Reader
 
 TEXTS_PER_SOURCE = 8

@@ -6,11 +6,11 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard import live
-from dashboard.context import current_run, query
-from dashboard.figure import Figure, with_visible_spaces
-from dashboard.marks import escaped
-from dashboard.widgets import show_table, show_without_table
+from dashboard.components import live
+from dashboard.components.context import current_run, query
+from dashboard.components.widgets import show_table, show_without_table
+from dashboard.figures.figure import Figure, with_visible_spaces
+from dashboard.figures.marks import escaped
 from store.disk.job_records import ended_jobs
 from store.jobs.job import Job, default_controls
 

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from dashboard.context import current_reader
-from dashboard.marks import escaped
+from dashboard.components.context import current_reader
+from dashboard.figures.marks import escaped
 from store.query.reader import Reader
 
 T = TypeVar("T")

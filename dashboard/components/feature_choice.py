@@ -5,11 +5,11 @@ from typing import TypedDict
 
 import streamlit as st
 
-from dashboard.context import current_run, query
+from dashboard.components.context import current_run, query
+from dashboard.components.widgets import choose, say_why_empty, show
 from dashboard.figures.features import FEATURE_LIST
 from dashboard.figures.firing import THIS_FEATURE
-from dashboard.marks import escaped
-from dashboard.widgets import choose, say_why_empty, show
+from dashboard.figures.marks import escaped
 
 _ALL_LAYERS = "All"
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.marks import escaped
+from dashboard.figures.marks import escaped
 from store.disk.runs import Run, list_runs
 from store.query.reader import Reader
 

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from dashboard.marks import visible, visible_edges
+from dashboard.figures.marks import visible, visible_edges
 from store.query.reader import Reader
 
 

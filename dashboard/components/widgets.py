@@ -7,10 +7,10 @@ from urllib.parse import urlencode
 import polars as pl
 import streamlit as st
 
-from dashboard.context import current_reader, current_run, query
-from dashboard.downloads import offer
-from dashboard.figure import Figure, number_style, with_visible_spaces, written_out
-from dashboard.marks import escaped
+from dashboard.components.context import current_reader, current_run, query
+from dashboard.components.downloads import offer
+from dashboard.figures.figure import Figure, number_style, with_visible_spaces, written_out
+from dashboard.figures.marks import escaped
 from store.query.reader import Reader
 
 T = TypeVar("T")

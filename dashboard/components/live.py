@@ -11,8 +11,8 @@ from typing import Any
 import streamlit as st
 
 from dashboard import READ_ONLY_VARIABLE
-from dashboard.context import current_run, store_root
-from dashboard.marks import escaped
+from dashboard.components.context import current_run, store_root
+from dashboard.figures.marks import escaped
 from store.disk.weights import missing_weights
 from store.errors import TwinLensError
 from store.jobs.job import Job, request, weights_of
