@@ -29,7 +29,7 @@ def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tmp_path
     done = subprocess.run(
         [*ISOLATED, sys.executable, "-m", "tests.ray_run", study / "study.toml", tmp_path / "store"],
         env=os.environ | QUIET | {"HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"},
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
         timeout=500,
