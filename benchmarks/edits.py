@@ -15,10 +15,10 @@ from benchmarks.engines import compare
 from benchmarks.measure import machine
 from compute.edits.edit import by_site
 from compute.experiments.causal.selected import causal_edits
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.published.shipped import install_demo
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.query.reader import Reader
 
 TOLERANCE = 1e-4
@@ -31,10 +31,12 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         install_demo(Path(folder))
-        lab = Lab(Setup(load_study("example")), Reader(Path(folder), "demo"))
-        batches = [batch for batch, _ in by_site(causal_edits(lab, lab.setup.cases, args.controls))]
-    print(f"Edits with {args.controls} controls: {machine(lab.lm)}")
-    if not compare(lab.lm, batches, args.turns) <= TOLERANCE:
+        context = UnitContext(PreparedStudy(load_study("example")), Reader(Path(folder), "demo"))
+        batches = [
+            batch for batch, _ in by_site(causal_edits(context, context.prepared.cases, args.controls))
+        ]
+    print(f"Edits with {args.controls} controls: {machine(context.lm)}")
+    if not compare(context.lm, batches, args.turns) <= TOLERANCE:
         sys.exit("The two paths disagree.")
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from compute.model.engine import Batch, Scores
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.study.cases import Case, Target
 from store.hashing import stable_hash, stable_seed
 
@@ -74,14 +74,14 @@ def _gaussians(seed: int, n: int, width: int) -> Tensor:
     return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(n, width))
 
 
-def position_by(policy: str, lab: Lab, case: Case, layer: int, feature: int) -> int:
+def position_by(policy: str, context: UnitContext, case: Case, layer: int, feature: int) -> int:
     """The token to edit. It depends on where the feature fires, never on an outcome."""
-    peak = lab.read(case.ids)[layer].peak(feature) if policy == MAX_ACTIVATION else None
+    peak = context.read(case.ids)[layer].peak(feature) if policy == MAX_ACTIVATION else None
     return len(case.ids) - 1 if peak is None else peak
 
 
 def feature_edit(
-    lab: Lab,
+    context: UnitContext,
     experiment: str,
     case: Case,
     layer: int,
@@ -98,7 +98,7 @@ def feature_edit(
 
     The reconstruction never replaces h, so the dictionary's error stays in the residual.
     """
-    reading, dictionary = lab.read(case.ids)[layer], lab.dictionaries[layer]
+    reading, dictionary = context.read(case.ids)[layer], context.dictionaries[layer]
     coefficient = DEFAULT_COEFFICIENT[mode] if coefficient is None else float(coefficient)
     codes = reading.at(position)
     activations = tuple(codes.get(feature, 0.0) for feature in features)
@@ -116,21 +116,21 @@ def feature_edit(
         coefficient=coefficient,
         delta=scale * (torch.tensor(change) @ dictionary.directions(features).cpu()),
         active=any(activations),
-        dictionary=lab.dictionary_id(layer),
+        dictionary=context.dictionary_id(layer),
         features=tuple(features),
         activations=activations,
     )
-    return edit.with_isotropic(controls, lab.study.seed) if controls else edit
+    return edit.with_isotropic(controls, context.study.seed) if controls else edit
 
 
-def score_edits(lab: Lab, edits: Sequence[Edit]) -> list[dict[str, Any]]:
+def score_edits(context: UnitContext, edits: Sequence[Edit]) -> list[dict[str, Any]]:
     """Rows of `effects`: for each edit and target, its reference, itself and its controls."""
     sites = by_site(edits)
     rows: list[dict[str, Any]] = []
-    for (_, places), scored in zip(sites, lab.engine.score([batch for batch, _ in sites]), strict=True):
+    for (_, places), scored in zip(sites, context.engine.score([batch for batch, _ in sites]), strict=True):
         for edit, own in places.items():
             for target, scores in zip(edit.targets, scored, strict=True):
-                rows += _rows(lab, edit, target, scores, [0, *own])
+                rows += _rows(context, edit, target, scores, [0, *own])
     return rows
 
 
@@ -150,7 +150,7 @@ def by_site(edits: Sequence[Edit]) -> list[tuple[Batch, dict[Edit, list[int]]]]:
 
 
 def _rows(
-    lab: Lab, edit: Edit, target: Target, scores: Scores, places: list[int]
+    context: UnitContext, edit: Edit, target: Target, scores: Scores, places: list[int]
 ) -> Iterator[dict[str, Any]]:
     case, norm = edit.case, float(edit.delta.norm())
     shared = {
@@ -165,7 +165,7 @@ def _rows(
         "n_target_tokens": len(target.ids),
         "layer": edit.layer,
         "position": edit.position,
-        "token": lab.setup.source.decode([case.ids[edit.position]]),
+        "token": context.prepared.source.decode([case.ids[edit.position]]),
         "direction": edit.direction,
         "label": edit.label,
         "dictionary": edit.dictionary,

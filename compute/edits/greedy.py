@@ -13,7 +13,7 @@ from compute.model.generate import generate
 from compute.model.language_model import LanguageModel
 from compute.model.plain import edited
 from compute.model.source import Ids
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 
 NEW_TOKENS = 12
 
@@ -21,11 +21,13 @@ _Row = tuple[Ids, Edit | None]
 """A prompt with an edit, or with none for its reference."""
 
 
-def greedy_texts(lab: Lab, edits: Sequence[Edit]) -> list[dict[str, Any]]:
+def greedy_texts(context: UnitContext, edits: Sequence[Edit]) -> list[dict[str, Any]]:
     """One row for each edit. It acts in the prompt pass only; a delta of zero takes the reference's text."""
     found: dict[_Row, Ids] = {}
     for rows in _batches(edits):
-        texts = generate(lab.lm, [ids for ids, _ in rows], NEW_TOKENS, prompt_edit=_each_edited(lab.lm, rows))
+        texts = generate(
+            context.lm, [ids for ids, _ in rows], NEW_TOKENS, prompt_edit=_each_edited(context.lm, rows)
+        )
         found |= zip(rows, texts, strict=True)
     records = []
     for edit in edits:
@@ -35,8 +37,8 @@ def greedy_texts(lab: Lab, edits: Sequence[Edit]) -> list[dict[str, Any]]:
             {
                 "experiment": edit.experiment,
                 "edit_id": edit.id,
-                "text_before": lab.setup.source.decode(before),
-                "text_after": lab.setup.source.decode(after),
+                "text_before": context.prepared.source.decode(before),
+                "text_after": context.prepared.source.decode(after),
                 "ids_before": before,
                 "ids_after": after,
             }

@@ -13,17 +13,17 @@ from torch import Tensor
 from compute.edits.edit import Edit
 from compute.model.capture import capture, sink_mask
 from compute.model.source import Ids
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import TASKS_PER_UNIT, Work, chunks
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, chunks
 from compute.study.cases import Case, Target
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
 
 POOL_PROMPTS, POOL_TOKENS = 64, 64
 """Covariance controls are drawn from the first tokens of at most this many prompts."""
 
-_pools: WeakKeyDictionary[Lab, dict[tuple[tuple[Ids, ...], int], Tensor]] = WeakKeyDictionary()
+_pools: WeakKeyDictionary[UnitContext, dict[tuple[tuple[Ids, ...], int], Tensor]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,13 @@ class Ladder:
         return cls(tuple(ids[:POOL_TOKENS] for ids in drawn), controls, seed)
 
     @classmethod
-    def for_tasks(cls, setup: Setup) -> "Ladder":
+    def for_tasks(cls, prepared: PreparedStudy) -> "Ladder":
         """For edits on the study's causal tasks: it draws on the labelled prompts."""
-        assert setup.study.causal is not None
-        tasks = (case.ids for case in setup.cases)
-        return cls.drawn_from(setup.prompts.values(), tasks, setup.study.causal.controls, setup.study.seed)
+        assert prepared.study.causal is not None
+        tasks = (case.ids for case in prepared.cases)
+        return cls.drawn_from(
+            prepared.prompts.values(), tasks, prepared.study.causal.controls, prepared.study.seed
+        )
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -62,25 +64,25 @@ class Ladder:
         """At most how many sequences one edit takes: itself, its reference and three nulls."""
         return 2 + 3 * self.controls
 
-    def with_nulls(self, lab: Lab, edit: Edit) -> Edit:
+    def with_nulls(self, context: UnitContext, edit: Edit) -> Edit:
         """Add `isotropic`, `covariance` and `active_feature` controls."""
-        return self.with_harder_nulls(lab, edit.with_isotropic(self.controls, self.seed))
+        return self.with_harder_nulls(context, edit.with_isotropic(self.controls, self.seed))
 
-    def with_harder_nulls(self, lab: Lab, edit: Edit) -> Edit:
+    def with_harder_nulls(self, context: UnitContext, edit: Edit) -> Edit:
         """Add the last two alone. A null with nothing to draw on is left out."""
         # The mode is no part of the seed: an ablation and a doubling of one length then share their passes.
         seed = stable_seed(self.seed, "covariance", edit.subject[:-1])
         harder = {
-            "covariance": covariance_directions(self.pool(lab, edit.layer), self.controls, seed),
-            "active_feature": _active_directions(lab, edit, self.controls),
+            "covariance": covariance_directions(self.pool(context, edit.layer), self.controls, seed),
+            "active_feature": _active_directions(context, edit, self.controls),
         }
         return replace(edit, controls={**edit.controls, **{k: d for k, d in harder.items() if len(d)}})
 
-    def pool(self, lab: Lab, layer: int) -> Tensor:
+    def pool(self, context: UnitContext, layer: int) -> Tensor:
         """The distinct non-sink residuals of the ladder's prompts at a layer: [tokens, d_model], on the CPU."""
-        known = _pools.setdefault(lab, {})
+        known = _pools.setdefault(context, {})
         if (self.prompts, layer) not in known:
-            known[self.prompts, layer] = _distinct_residuals(lab, self.prompts, layer)
+            known[self.prompts, layer] = _distinct_residuals(context, self.prompts, layer)
         return known[self.prompts, layer]
 
 
@@ -93,40 +95,42 @@ def covariance_directions(pool: Tensor, n: int, seed: int) -> Tensor:
     return pool[first] - pool[second]
 
 
-def _distinct_residuals(lab: Lab, prompts: Sequence[Ids], layer: int) -> Tensor:
+def _distinct_residuals(context: UnitContext, prompts: Sequence[Ids], layer: int) -> Tensor:
     """Two equal residuals would give a control of no length, which any edit beats."""
     by_context: dict[Ids, Tensor] = {}
-    for ids, residuals in zip(prompts, capture(lab.lm, prompts, [layer]), strict=True):
+    for ids, residuals in zip(prompts, capture(context.lm, prompts, [layer]), strict=True):
         residual = residuals[layer].cpu()
-        for position in (~sink_mask(ids, residual, lab.setup.source.special_ids)).nonzero()[:, 0].tolist():
+        for position in (
+            (~sink_mask(ids, residual, context.prepared.source.special_ids)).nonzero()[:, 0].tolist()
+        ):
             by_context.setdefault(ids[: position + 1], residual[position])
     # Before the first block, a token has the same residual in every context.
     distinct = {row.numpy().tobytes(): row for row in by_context.values()}
-    return torch.stack(list(distinct.values())) if distinct else torch.empty(0, lab.lm.d_model)
+    return torch.stack(list(distinct.values())) if distinct else torch.empty(0, context.lm.d_model)
 
 
-def _active_directions(lab: Lab, edit: Edit, most: int) -> Tensor:
+def _active_directions(context: UnitContext, edit: Edit, most: int) -> Tensor:
     """The same edit's direction for the other features that fire at its token, the strongest first."""
-    if edit.layer not in lab.setup.dictionaries:
+    if edit.layer not in context.prepared.dictionaries:
         return torch.empty(0, len(edit.delta))
-    codes = lab.read(edit.case.ids)[edit.layer].at(edit.position)
+    codes = context.read(edit.case.ids)[edit.layer].at(edit.position)
     others = sorted(codes.keys() - set(edit.features), key=lambda feature: (-codes[feature], feature))
     lowers = edit.coefficient < (0 if edit.mode == "inject" else 1)
-    return (-1 if lowers else 1) * lab.dictionaries[edit.layer].directions(others[:most]).cpu()
+    return (-1 if lowers else 1) * context.dictionaries[edit.layer].directions(others[:most]).cpu()
 
 
-def other_targets(setup: Setup) -> dict[Case, tuple[Target, ...]]:
+def other_targets(prepared: PreparedStudy) -> dict[Case, tuple[Target, ...]]:
     """For each case, the first target of each other concept, unless its own concept has that target too."""
-    firsts = {case.concept: case.target for case in reversed(setup.cases)}
-    own = {(case.concept, case.target.ids) for case in setup.cases}
+    firsts = {case.concept: case.target for case in reversed(prepared.cases)}
+    own = {(case.concept, case.target.ids) for case in prepared.cases}
     return {
         case: tuple(
             target
             for target in sorted(set(firsts.values()))
             if (case.concept, target.ids) not in own
-            and len(case.ids) + len(target.ids) <= setup.source.max_tokens
+            and len(case.ids) + len(target.ids) <= prepared.source.max_tokens
         )
-        for case in setup.cases
+        for case in prepared.cases
     }
 
 
@@ -135,14 +139,16 @@ def on_other_targets(edit: Edit, targets: Sequence[Target]) -> list[Edit]:
     return [replace(edit, targets=tuple(targets), controls={})] if targets and edit.active else []
 
 
-def plan_on_ladder(setup: Setup, run: Callable[..., Rows], edits_per_task: int) -> list[Work]:
-    """Units of a few causal tasks each. `run` gets the lab, the ladder, and each case with its other targets."""
-    ladder, others = Ladder.for_tasks(setup), other_targets(setup)
+def plan_on_ladder(
+    prepared: PreparedStudy, run: Callable[..., Rows], edits_per_task: int
+) -> list[PlannedUnit]:
+    """Units of a few causal tasks each. `run` gets the context, the ladder, and each case with its other targets."""
+    ladder, others = Ladder.for_tasks(prepared), other_targets(prepared)
     return [
-        Work(
-            ([(case.key, others[case]) for case in cases], ladder.key, setup.sae_key),
+        PlannedUnit(
+            ([(case.key, others[case]) for case in cases], ladder.key, prepared.sae_key),
             partial(run, ladder=ladder, others={case: others[case] for case in cases}),
             sum(edits_per_task * ladder.rows + 2 * len(others[case]) for case in cases),
         )
-        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
     ]

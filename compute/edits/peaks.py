@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from compute.edits.edit import MAX_ACTIVATION, Edit, position_by
 from compute.experiments.causal.selected import with_selected_feature
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import TASKS_PER_UNIT, Work, chunks
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, chunks
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 GROUP_SIZE = 5
@@ -29,50 +29,52 @@ class Peak(NamedTuple):
         return self.case, self.layer, self.position
 
 
-def peaks(lab: Lab, cases: Sequence[Case]) -> list[Peak]:
+def peaks(context: UnitContext, cases: Sequence[Case]) -> list[Peak]:
     return [
-        Peak(case, layer, position_by(MAX_ACTIVATION, lab, case, layer, feature), feature)
-        for case, layer, feature in with_selected_feature(lab, cases)
+        Peak(case, layer, position_by(MAX_ACTIVATION, context, case, layer, feature), feature)
+        for case, layer, feature in with_selected_feature(context, cases)
     ]
 
 
 def edits_at_peaks(
-    lab: Lab, cases: Sequence[Case], list_edits: Callable[[Peak], Iterable[Edit]]
+    context: UnitContext, cases: Sequence[Case], list_edits: Callable[[Peak], Iterable[Edit]]
 ) -> list[Edit]:
-    return [replace(edit, policy=MAX_ACTIVATION) for peak in peaks(lab, cases) for edit in list_edits(peak)]
+    return [
+        replace(edit, policy=MAX_ACTIVATION) for peak in peaks(context, cases) for edit in list_edits(peak)
+    ]
 
 
-def most_active(lab: Lab, case: Case, layer: int, position: int) -> list[int]:
+def most_active(context: UnitContext, case: Case, layer: int, position: int) -> list[int]:
     """The features that fire at a token, the strongest first; the lower id wins a tie."""
-    codes = lab.read(case.ids)[layer].at(position)
+    codes = context.read(case.ids)[layer].at(position)
     return sorted(codes, key=lambda feature: (-codes[feature], feature))
 
 
-def group_at(lab: Lab, peak: Peak) -> list[int]:
+def group_at(context: UnitContext, peak: Peak) -> list[int]:
     """The selected feature, active or not, and then the most active others at its token."""
-    others = [feature for feature in most_active(lab, *peak.site) if feature != peak.feature]
+    others = [feature for feature in most_active(context, *peak.site) if feature != peak.feature]
     return [peak.feature, *others][:GROUP_SIZE]
 
 
-def screen_controls(setup: Setup) -> int:
-    return setup.study.causal.screen_controls if setup.study.causal else 0
+def screen_controls(prepared: PreparedStudy) -> int:
+    return prepared.study.causal.screen_controls if prepared.study.causal else 0
 
 
 def plan_by_task(
-    setup: Setup,
+    prepared: PreparedStudy,
     run: Callable[..., Rows],
     sequences: int,
     *,
     units: Iterable[Sequence[Case]] | None = None,
     key: Callable[[Case], Any] = lambda case: case.key,
     **settings: Any,
-) -> list[Work]:
-    """Units that call `run(lab, cases, **settings)`. `sequences` is the most that one task takes."""
+) -> list[PlannedUnit]:
+    """Units that call `run(context, cases, **settings)`. `sequences` is the most that one task takes."""
     return [
-        Work(
-            ([key(case) for case in cases], settings, setup.study.seed, setup.sae_key),
+        PlannedUnit(
+            ([key(case) for case in cases], settings, prepared.study.seed, prepared.sae_key),
             partial(run, cases=cases, **settings),
             len(cases) * sequences,
         )
-        for cases in (chunks(setup.cases, TASKS_PER_UNIT) if units is None else units)
+        for cases in (chunks(prepared.cases, TASKS_PER_UNIT) if units is None else units)
     ]

@@ -11,10 +11,10 @@ from compute.inputs.variants import Variant
 from compute.lens import readout, rows
 from compute.lens.lens import Lens
 from compute.lens.rows import Read, Row
+from compute.lens.vocabulary import spelling_ids
 from compute.model.capture import capture
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids, ModelSource
-from compute.study.item_sets import spelling_ids
 from store.jobs.job import LIVE_TASK
 from store.tables.lens import LOGIT_LENS
 

@@ -25,7 +25,7 @@ from compute.lens.kept import kept_lens, refit
 from compute.lens.lens import Lens
 from compute.lens.reads import lens_row, read_prompt
 from compute.model.source import Ids
-from compute.pipeline.context import Lab, Reading
+from compute.pipeline.context import Reading, UnitContext
 from compute.study.cases import Case, Target
 from compute.study.file import CUES, STEMS
 from store.errors import TwinLensError
@@ -34,35 +34,38 @@ from store.tables.lens import LOGIT_LENS
 from store.tables.schema import Rows
 
 
-def rows_for(lab: Lab, request: Request) -> Rows:
+def rows_for(context: UnitContext, request: Request) -> Rows:
     """A job on features also stores its prompt's codes, so that an inactive one can be told where it fires."""
-    asked = _Asked(lab, request)
+    asked = _Asked(context, request)
     if request.kind == "lens_fit":
         name = str(request.lens)
-        return {"lenses": [lens_row(lab.setup.source, name, refit(lab.lm, lab.run, name))]}
+        return {"lenses": [lens_row(context.prepared.source, name, refit(context.lm, context.run, name))]}
     cases = [asked.case, *([asked.other] if request.kind == "compare" else [])]
-    rows = {"tasks": [task_row(lab.setup, case) for case in cases], **_EXPERIMENTS[request.kind](asked)}
-    if request.kind.startswith("lens") or not lab.dictionaries:
+    rows = {
+        "tasks": [task_row(context.prepared, case) for case in cases],
+        **_EXPERIMENTS[request.kind](asked),
+    }
+    if request.kind.startswith("lens") or not context.dictionaries:
         return rows
-    return {**rows, **text_rows(lab, "task", [(case.task, lab.read(case.ids)) for case in cases])}
+    return {**rows, **text_rows(context, "task", [(case.task, context.read(case.ids)) for case in cases])}
 
 
 class _Asked:
     """A request in the model's terms. Each part raises if it is unfit."""
 
-    def __init__(self, lab: Lab, request: Request) -> None:
-        self.lab, self.request = lab, request
+    def __init__(self, context: UnitContext, request: Request) -> None:
+        self.context, self.request = context, request
         self.layer, self.features = request.layer or 0, list(request.features)
 
     @cached_property
     def case(self) -> Case:
         request = self.request
-        target, *others = [self.lab.setup.target(text, "This job") for text in request.targets] or [
+        target, *others = [self.context.prepared.target(text, "This job") for text in request.targets] or [
             _NO_TARGET
         ]
         ids = self._encode(request.prompt, max(len(each.ids) for each in (target, *others)))
         if request.concept is not None:
-            known = self.lab.reader.query("SELECT DISTINCT concept FROM contrast_prompts ORDER BY ALL")[
+            known = self.context.reader.query("SELECT DISTINCT concept FROM contrast_prompts ORDER BY ALL")[
                 "concept"
             ]
             if request.concept not in known:
@@ -80,27 +83,29 @@ class _Asked:
     def position(self) -> int:
         given, last = self.request.position, len(self.case.ids) - 1
         if given is None:
-            peak = self.lab.read(self.case.ids)[self.layer].peak(self.features[0]) if self.features else None
+            peak = (
+                self.context.read(self.case.ids)[self.layer].peak(self.features[0]) if self.features else None
+            )
             return last if peak is None else peak
         if given > last:
             raise TwinLensError(f"Position {given} is outside this prompt. Choose from 0 to {last}.")
         return given
 
     @property
-    def site(self) -> tuple[Lab, Case, int, int]:
-        return self.lab, self.case, self.layer, self.position
+    def site(self) -> tuple[UnitContext, Case, int, int]:
+        return self.context, self.case, self.layer, self.position
 
     @property
     def lenses(self) -> dict[str, Lens]:
         name = self.request.lens
-        return {} if name is None else {name: kept_lens(self.lab.run, name)}
+        return {} if name is None else {name: kept_lens(self.context.run, name)}
 
     def scored(self, edits: Sequence[Edit]) -> Rows:
-        texts = greedy_texts(self.lab, edits) if self.request.greedy_text else []
-        return {"effects": score_edits(self.lab, edits), "greedy_texts": texts}
+        texts = greedy_texts(self.context, edits) if self.request.greedy_text else []
+        return {"effects": score_edits(self.context, edits), "greedy_texts": texts}
 
     def _encode(self, prompt: str, reserve: int) -> Ids:
-        ids = self.lab.setup.encode(prompt, "This job", reserve)
+        ids = self.context.prepared.encode(prompt, "This job", reserve)
         if len(ids) > MAX_TOKENS and not self.request.recomputes:
             raise TwinLensError(
                 f"The prompt has {len(ids)} tokens, and the limit for a live job is {MAX_TOKENS}. Shorten it."
@@ -114,7 +119,7 @@ _NO_TARGET = Target("", ())
 def _edit(asked: _Asked) -> Rows:
     request = asked.request
     edit = feature_edit(
-        asked.lab,
+        asked.context,
         "edit",
         asked.case,
         asked.layer,
@@ -136,24 +141,24 @@ def _preference(asked: _Asked) -> Rows:
 
 def _cues(asked: _Asked) -> Rows:
     """The prompt is one more stem."""
-    concepts = asked.lab.study.concepts
+    concepts = asked.context.study.concepts
     stems, cues = (concepts.stems, concepts.cues or CUES) if concepts else (STEMS, CUES)
     distinct = list(dict.fromkeys(stem.strip() for stem in [asked.case.prompt, *stems]))
-    return read_cues(asked.lab, cued_prompts(asked.lab.setup, distinct, cues))
+    return read_cues(asked.context, cued_prompts(asked.context.prepared, distinct, cues))
 
 
 def _compare(asked: _Asked) -> Rows:
-    return {"pair_similarity": list(_similarities(asked.lab, asked.case.ids, asked.other.ids))}
+    return {"pair_similarity": list(_similarities(asked.context, asked.case.ids, asked.other.ids))}
 
 
-def _similarities(lab: Lab, first: Ids, second: Ids) -> Iterator[dict[str, Any]]:
+def _similarities(context: UnitContext, first: Ids, second: Ids) -> Iterator[dict[str, Any]]:
     names = {"kind": "paraphrase", "prompt_id": LIVE_TASK, "other_prompt_id": OTHER_TASK}
-    for layer, dictionary in lab.dictionaries.items():
+    for layer, dictionary in context.dictionaries.items():
         for pooling in ("profile", "final_token"):
-            codes = [_pooled(lab.read(ids)[layer], pooling, dictionary.width) for ids in (first, second)]
+            codes = [_pooled(context.read(ids)[layer], pooling, dictionary.width) for ids in (first, second)]
             (jaccard,), (cosine,) = similarity(*codes)
             found = {"pooling": pooling, "jaccard": jaccard, "cosine": cosine}
-            yield names | {"layer": layer, "dictionary": lab.dictionary_id(layer)} | found
+            yield names | {"layer": layer, "dictionary": context.dictionary_id(layer)} | found
 
 
 def _pooled(reading: Reading, pooling: str, width: int) -> csr_array:
@@ -165,27 +170,27 @@ def _pooled(reading: Reading, pooling: str, width: int) -> csr_array:
 def _discovery(asked: _Asked) -> Rows:
     concept = str(asked.request.concept)
     return screening.discovery_rows(
-        asked.lab, LIVE_TASK, concept, asked.case.ids, asked.layer, asked.position
+        asked.context, LIVE_TASK, concept, asked.case.ids, asked.layer, asked.position
     )
 
 
 def _lens_read(asked: _Asked) -> Rows:
     case = asked.case
     return read_prompt(
-        asked.lab.lm, asked.lenses, case.prompt, case.ids, asked.position, [asked.request.word]
+        asked.context.lm, asked.lenses, case.prompt, case.ids, asked.position, [asked.request.word]
     )
 
 
 def _lens_edit(asked: _Asked) -> Rows:
-    lab, request = asked.lab, asked.request
-    lab.setup.source.check_layer(asked.layer)
-    if request.token_id >= lab.lm.vocab_size:
+    context, request = asked.context, asked.request
+    context.prepared.source.check_layer(asked.layer)
+    if request.token_id >= context.lm.vocab_size:
         raise TwinLensError(
-            f"There is no token {request.token_id}. Choose from 0 to {lab.lm.vocab_size - 1}."
+            f"There is no token {request.token_id}. Choose from 0 to {context.lm.vocab_size - 1}."
         )
     site = (asked.lenses, request.lens or LOGIT_LENS, asked.layer, asked.position, [request.token_id])
-    edit = lens_edit(lab, asked.case, *site, request.mode, request.coefficient)
-    return asked.scored([edit.with_isotropic(request.controls, lab.study.seed)])
+    edit = lens_edit(context, asked.case, *site, request.mode, request.coefficient)
+    return asked.scored([edit.with_isotropic(request.controls, context.study.seed)])
 
 
 _EXPERIMENTS: dict[Kind, Callable[[_Asked], Rows]] = {

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from compute.live.experiments import rows_for
-from compute.live.stored_study import StoredSetup
+from compute.live.stored_study import StoredStudy
 from compute.model.products import quick_linears
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from store.disk.runs import Manifest, Run
 from store.errors import TwinLensError
 from store.jobs.job import Job, weights_of
@@ -15,11 +15,11 @@ from store.query.reader import Reader
 from store.tables.schema import Rows
 
 
-class Bench:
+class LoadedRun:
     def __init__(self, run: Run, manifest: Manifest) -> None:
         self._key = _key(run, manifest)
-        self.lab = Lab(StoredSetup(run, manifest), Reader(run.root, run.name))
-        _ = self.lab.dictionaries, self.lab.engine  # loading does not count against a job's time
+        self.context = UnitContext(StoredStudy(run, manifest), Reader(run.root, run.name))
+        _ = self.context.dictionaries, self.context.engine  # loading does not count against a job's time
 
     def serves(self, run: Run, manifest: Manifest) -> bool:
         return self._key == _key(run, manifest)
@@ -37,11 +37,11 @@ class Bench:
                 )
 
         if job.request.recomputes:
-            self.lab.read.cache_clear()
-        with quick_linears(self.lab.lm), ExitStack() as hooks:
-            for block in self.lab.lm.blocks:
+            self.context.read.cache_clear()
+        with quick_linears(self.context.lm), ExitStack() as hooks:
+            for block in self.context.lm.blocks:
                 hooks.enter_context(block.register_forward_pre_hook(go_on))
-            return rows_for(self.lab, job.request), time.perf_counter() - began
+            return rows_for(self.context, job.request), time.perf_counter() - began
 
 
 def _key(run: Run, manifest: Manifest) -> object:

@@ -8,7 +8,7 @@ from compute.model.source import ModelSource
 from compute.sae.file import DictionaryFile
 from compute.sae.source import find_dictionary
 from compute.study.file import Study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.disk.atomic import replacing
 from store.disk.runs import Manifest, Run
 from store.disk.weights import kept_dictionaries, local_model, missing_weights, remember_model
@@ -16,12 +16,12 @@ from store.errors import TwinLensError
 from store.hashing import file_sha256
 
 
-def keep_weights(run: Run, setup: Setup) -> None:
+def keep_weights(run: Run, prepared: PreparedStudy) -> None:
     """Note where a model folder lies, and copy the dictionaries that no hub holds, with their settings."""
-    if setup.source.is_local:
-        remember_model(run, setup.source.folder)
+    if prepared.source.is_local:
+        remember_model(run, prepared.source.folder)
     wanted: dict[Path, Path] = {}
-    for file in setup.dictionaries.values():
+    for file in prepared.dictionaries.values():
         if file.provenance["revision"] is None:
             copy = kept_dictionaries(run) / file.provenance["file"]
             wanted |= {copy: file.path} | {copy.with_name(f.name): f for f in file.path.parent.glob("*.json")}
@@ -33,7 +33,7 @@ def keep_weights(run: Run, setup: Setup) -> None:
                 shutil.copyfile(original, scratch)
 
 
-class StoredSetup(Setup):
+class StoredStudy(PreparedStudy):
     """A run's model and dictionaries, found from the store alone, and refused unless their hashes match."""
 
     def __init__(self, run: Run, manifest: Manifest) -> None:

@@ -17,7 +17,7 @@ from store.jobs.job import Job, weights_of
 from store.jobs.queue import HEARTBEAT_SECONDS, Queue
 
 if TYPE_CHECKING:
-    from compute.live.loaded_run import Bench
+    from compute.live.loaded_run import LoadedRun
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def worker_name(pid: int) -> str:
 class Worker:
     def __init__(self, root: Path) -> None:
         self.queue = Queue(root)
-        self.bench: Bench | None = None
+        self.loaded: LoadedRun | None = None
 
     def serve(self, stop: threading.Event, idle_seconds: float = IDLE_SECONDS) -> None:
         """Take jobs until told to stop."""
@@ -41,7 +41,7 @@ class Worker:
             while not stop.wait(_SECONDS_BETWEEN_LOOKS):
                 if self.take():
                     last_job = time.monotonic()
-                elif self.bench and time.monotonic() - last_job > idle_seconds:
+                elif self.loaded and time.monotonic() - last_job > idle_seconds:
                     self.free()
 
     def answer(self, job: Job) -> Job:
@@ -79,23 +79,23 @@ class Worker:
     def free(self) -> None:
         import torch
 
-        self.bench = None
+        self.loaded = None
         gc.collect()
         torch.cuda.empty_cache()
 
     def _attempt(self, job: Job) -> None:
         # torch loads only once a job is claimed, so that a worker that dies loading it uses up an attempt.
-        from compute.live.loaded_run import Bench
+        from compute.live.loaded_run import LoadedRun
 
         run = Run(self.queue.root, job.run)
         manifest = run.manifest()
         if weights_of(manifest) != job.weights:
             raise TwinLensError("The run's weights changed while this job waited. Ask again.")
-        if not (self.bench and self.bench.serves(run, manifest)):
+        if not (self.loaded and self.loaded.serves(run, manifest)):
             self.free()
-            self.bench = Bench(run, manifest)
-        rows, seconds = self.bench.perform(job, lambda: self.queue.is_wanted(job))
-        self.queue.finish(job, rows, seconds, self.bench.lab.environment())
+            self.loaded = LoadedRun(run, manifest)
+        rows, seconds = self.loaded.perform(job, lambda: self.queue.is_wanted(job))
+        self.queue.finish(job, rows, seconds, self.loaded.context.environment())
 
     @contextmanager
     def _beating(self) -> Iterator[None]:

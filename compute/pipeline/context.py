@@ -17,7 +17,7 @@ from compute.model.source import Ids
 from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Codes, Dictionary
 from compute.study.lenses import GivenLens
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
 from store.disk.weights import weights_file
 from store.errors import TwinLensError
@@ -54,19 +54,19 @@ class Reading:
         return int(token[own][value[own].argmax()]) if own.any() else None
 
 
-class Lab:
+class UnitContext:
     """Weights load when first needed, so a run with nothing left to do loads none."""
 
-    def __init__(self, setup: Setup, reader: Reader, progress: Progress = SILENT) -> None:
-        self.setup = setup
-        self.study = setup.study
+    def __init__(self, prepared: PreparedStudy, reader: Reader, progress: Progress = SILENT) -> None:
+        self.prepared = prepared
+        self.study = prepared.study
         self.reader = reader
         self.progress = progress
         self.read = lru_cache(maxsize=32)(self._read)
 
     @cached_property
     def lm(self) -> LanguageModel:
-        return LanguageModel.load(self.setup.source, self.study.model.dtype, self.study.model.device)
+        return LanguageModel.load(self.prepared.source, self.study.model.dtype, self.study.model.device)
 
     @cached_property
     def engine(self) -> Engine:
@@ -74,7 +74,7 @@ class Lab:
 
     @cached_property
     def dictionaries(self) -> dict[int, Dictionary]:
-        return {layer: file.load(self.lm.device) for layer, file in self.setup.dictionaries.items()}
+        return {layer: file.load(self.lm.device) for layer, file in self.prepared.dictionaries.items()}
 
     @property
     def jacobians(self) -> Jacobians:
@@ -92,18 +92,18 @@ class Lab:
             name: declared.lens
             if isinstance(declared, GivenLens)
             else load_lens(weights_file(self.run, declared.entry()), hashes[name])
-            for name, declared in self.setup.lenses.items()
+            for name, declared in self.prepared.lenses.items()
         }
 
     def dictionary_id(self, layer: int) -> str:
-        return self.setup.dictionaries[layer].id
+        return self.prepared.dictionaries[layer].id
 
     def readings(self, ids: Ids, residuals: Residuals) -> dict[int, Reading]:
         found = {}
         for layer, residual in residuals.items():
             if not residual.isfinite().all():  # it would otherwise pass for a token with no active feature
                 raise TwinLensError(f'The residual at layer {layer} is not finite. Use dtype = "float32".')
-            sink = sink_mask(ids, residual, self.setup.source.special_ids)
+            sink = sink_mask(ids, residual, self.prepared.source.special_ids)
             masked = sink & self.study.model.mask_sinks
             found[layer] = Reading(residual, self.dictionaries[layer].encode(residual), sink, masked)
         return found

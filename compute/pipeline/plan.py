@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from compute.pipeline.stages import Analysis, Stage, Step, Work
+from compute.pipeline.stages import Analysis, PlannedUnit, Stage, Step
 from store.declared import declared_in
 from store.errors import TwinLensError
 from store.hashing import stable_hash
 
 if TYPE_CHECKING:
-    from compute.study.prepared import Setup
+    from compute.study.prepared import PreparedStudy
 
 S = TypeVar("S", bound=Step)
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedStep:
     step: Stage | Analysis
-    work: Sequence[Work]
+    units: Sequence[PlannedUnit]
 
 
 def analyses() -> list[Analysis]:
@@ -45,24 +45,26 @@ def in_order(steps: Iterable[S]) -> list[S]:
     return ordered
 
 
-def plan(setup: "Setup") -> list[Planned]:
+def plan(prepared: "PreparedStudy") -> list[PlannedStep]:
     """The stages that the study switches on, in running order. Reads and checks every input."""
-    planned: dict[str, Planned] = {}
+    planned: dict[str, PlannedStep] = {}
     for step in in_order(all_steps()):
         if planned.keys() >= set(step.needs):
-            work = step.plan(setup) if isinstance(step, Stage) else [_summarising(step, setup.study.seed)]
+            work = (
+                step.plan(prepared) if isinstance(step, Stage) else [_summarising(step, prepared.study.seed)]
+            )
             if work:
-                planned[step.name] = Planned(step, work)
+                planned[step.name] = PlannedStep(step, work)
     if not planned:
         raise TwinLensError(
-            f"The study {setup.study.name!r} switches no stage on. Features need [sae] and [concepts], "
+            f"The study {prepared.study.name!r} switches no stage on. Features need [sae] and [concepts], "
             "causal tests need [causal] as well, and lenses need [[lens]] or [readout]."
         )
     return list(planned.values())
 
 
-def _summarising(analysis: Analysis, seed: int) -> Work:
-    return Work(seed, lambda lab: analysis.compute(lab.reader, seed))
+def _summarising(analysis: Analysis, seed: int) -> PlannedUnit:
+    return PlannedUnit(seed, lambda context: analysis.compute(context.reader, seed))
 
 
 def unit_name(step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model: Any = None) -> str:
@@ -70,17 +72,17 @@ def unit_name(step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model
     return stable_hash(step.name, step.version, inputs, model, [sorted(units[n]) for n in step.needs])[:24]
 
 
-def name_units(planned: Sequence[Planned], setup: "Setup") -> dict[str, list[str]]:
+def name_units(planned: Sequence[PlannedStep], prepared: "PreparedStudy") -> dict[str, list[str]]:
     """Each stage's unit names, in the order of its work."""
-    model = (setup.source.identity, setup.study.model.dtype)
+    model = (prepared.source.identity, prepared.study.model.dtype)
     units: dict[str, list[str]] = {}
     for entry in planned:
         used = model if isinstance(entry.step, Stage) and entry.step.uses_model else None
-        units[entry.step.name] = [unit_name(entry.step, work.inputs, units, used) for work in entry.work]
+        units[entry.step.name] = [unit_name(entry.step, work.inputs, units, used) for work in entry.units]
     return units
 
 
-def dependants(planned: Sequence[Planned], name: str) -> set[str]:
+def dependants(planned: Sequence[PlannedStep], name: str) -> set[str]:
     """The stages that build on this one, directly or not."""
     found = {name}
     for entry in planned:
@@ -89,7 +91,7 @@ def dependants(planned: Sequence[Planned], name: str) -> set[str]:
     return found - {name}
 
 
-def only(planned: Sequence[Planned], name: str) -> list[Planned]:
+def only(planned: Sequence[PlannedStep], name: str) -> list[PlannedStep]:
     """One stage, what it needs, and the analyses that those allow."""
     if name not in (names := [entry.step.name for entry in planned]):
         raise TwinLensError(f"This study has no stage {name!r}. Choose from {', '.join(names)}.")

@@ -8,8 +8,8 @@ from store.query.reader import Reader
 from store.tables.schema import Rows
 
 if TYPE_CHECKING:
-    from compute.pipeline.context import Lab
-    from compute.study.prepared import Setup
+    from compute.pipeline.context import UnitContext
+    from compute.study.prepared import PreparedStudy
 
 T = TypeVar("T")
 
@@ -18,15 +18,15 @@ TASKS_PER_UNIT = 4
 
 
 @dataclass(frozen=True)
-class Work:
+class PlannedUnit:
     """One unit, before it runs."""
 
     inputs: Any
     """JSON-serialisable: all that affects the rows, but for the model and the stages that this one needs."""
-    run: Callable[["Lab"], Rows]
+    run: Callable[["UnitContext"], Rows]
     sequences: int = 0
     """At most how many sequences go through the model. For `check` only."""
-    lost: Callable[["Lab"], bool] | None = None
+    lost: Callable[["UnitContext"], bool] | None = None
     """Whether a file that the unit makes for later stages is absent. Made again, it would differ."""
 
 
@@ -46,13 +46,13 @@ class Step:
 class Stage(Step):
     """Produces raw rows from the study's inputs."""
 
-    plan: Callable[["Setup"], Sequence[Work]]
+    plan: Callable[["PreparedStudy"], Sequence[PlannedUnit]]
     """Lists the units, and raises on bad input. It loads no weights. No units means that the stage is off."""
-    preview: Callable[["Setup"], Iterable[str]] | None = None
+    preview: Callable[["PreparedStudy"], Iterable[str]] | None = None
     """Lines for `check`, such as the token ids that the stage will submit."""
     uses_model: bool = True
     shares_its_own_work: bool = False
-    """Its units are long: they tell `Lab.progress` of their steps, and on a cluster spread those themselves."""
+    """Its units are long: they tell `UnitContext.progress` of their steps, and on a cluster spread those themselves."""
     priority: int = 50
     """Among stages that are ready, the lowest runs first."""
 

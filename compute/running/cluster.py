@@ -15,13 +15,13 @@ from torch import Tensor
 
 from compute.lens.fitting.jacobian import Jacobians, Method
 from compute.model.source import Ids
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.pipeline.plan import name_units, plan
-from compute.pipeline.stages import Stage, Step, Work
+from compute.pipeline.stages import PlannedUnit, Stage, Step
 from compute.progress import Progress
-from compute.running.executor import Workplace
+from compute.running.executor import LocalExecutor
 from compute.study.file import Study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
 from store.query.reader import Reader
 
@@ -36,18 +36,18 @@ class _Actor:
         self._study, self._reader = study, reader
 
     @cached_property
-    def _workplace(self) -> Workplace:
-        return Workplace(Lab(Setup(self._study), self._reader))
+    def _executor(self) -> LocalExecutor:
+        return LocalExecutor(UnitContext(PreparedStudy(self._study), self._reader))
 
     @cached_property
-    def _units(self) -> dict[str, tuple[Step, Work]]:
-        setup = self._workplace.lab.setup
-        planned = plan(setup)
-        names = name_units(planned, setup)
+    def _units(self) -> dict[str, tuple[Step, PlannedUnit]]:
+        prepared = self._executor.context.prepared
+        planned = plan(prepared)
+        names = name_units(planned, prepared)
         return {
             name: (entry.step, work)
             for entry in planned
-            for name, work in zip(names[entry.step.name], entry.work, strict=True)
+            for name, work in zip(names[entry.step.name], entry.units, strict=True)
         }
 
     def load(self, names: list[str]) -> dict[str, str]:
@@ -56,13 +56,13 @@ class _Actor:
                 "A node of the cluster sees other inputs, weights or code than this machine. Give every node the "
                 "same TwinLens, and the study's folder at the same path."
             )
-        self._workplace.load()
-        return self._workplace.lab.environment()
+        self._executor.load()
+        return self._executor.context.environment()
 
     def do(self, name: str, finished: list[str]) -> str:
         # A shared file system may show the ledger late, and a unit must not read half of what it builds on.
         deadline = time.monotonic() + _SECONDS_TO_SEE_THE_LEDGER
-        while not {unit.name for unit in self._workplace.lab.run.units()}.issuperset(finished):
+        while not {unit.name for unit in self._executor.context.run.units()}.issuperset(finished):
             if time.monotonic() > deadline:
                 raise TwinLensError(
                     f"A node of the cluster does not see the store {self._reader.root}. Put it on a file system "
@@ -70,13 +70,13 @@ class _Actor:
                 )
             time.sleep(0.2)
         step, work = self._units[name]
-        return next(self._workplace.do(step, {name: work}))
+        return next(self._executor.do(step, {name: work}))
 
     def method(self, ids: Ids, target: int, skip: int) -> Method:
-        return self._workplace.lab.jacobians.method(ids, target, skip)
+        return self._executor.context.jacobians.method(ids, target, skip)
 
     def jacobian(self, ids: Ids, target: int, skip: int, method: Method) -> Tensor:
-        return next(self._workplace.lab.jacobians.of([ids], target, skip, method))
+        return next(self._executor.context.jacobians.of([ids], target, skip, method))
 
 
 class _Spread(Jacobians):
@@ -93,7 +93,7 @@ class _Spread(Jacobians):
         )
 
 
-class _DriverLab(Lab):
+class _DriverContext(UnitContext):
     """For the units that stay on the driver. A lens fit is one of them, and sends its prompts out."""
 
     actors: Sequence[Any]
@@ -107,36 +107,42 @@ class _DriverLab(Lab):
         return self.of_an_actor
 
 
-class Cluster(Workplace):
-    lab: _DriverLab
+class RayExecutor(LocalExecutor):
+    context: _DriverContext
 
-    def __init__(self, lab: _DriverLab, names: list[str]) -> None:
-        super().__init__(lab)
+    def __init__(self, context: _DriverContext, names: list[str]) -> None:
+        super().__init__(context)
         self._names = names
 
     def load(self) -> None:
         """One actor for each GPU, or else one for each node."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        gpus = 0 if self.lab.study.model.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+        gpus = (
+            0 if self.context.study.model.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
+        )
         if not (cpus := [node["CPU"] for node in nodes if node.get("CPU")]):
             raise TwinLensError("The cluster has no node with a CPU to work on. Start one with `ray start`.")
         share: dict[str, Any] = {"num_gpus": 1} if gpus else {"num_cpus": min(cpus)}
         actor: Any = ray.remote(max_restarts=_RETRIES, max_task_retries=_RETRIES, **share)(_Actor)
-        self.lab.actors = [actor.remote(self.lab.study, self.lab.reader) for _ in range(gpus or len(cpus))]
-        self.lab.of_an_actor, *_ = ray.get([each.load.remote(self._names) for each in self.lab.actors])
+        self.context.actors = [
+            actor.remote(self.context.study, self.context.reader) for _ in range(gpus or len(cpus))
+        ]
+        self.context.of_an_actor, *_ = ray.get(
+            [each.load.remote(self._names) for each in self.context.actors]
+        )
 
-    def do(self, step: Step, units: Mapping[str, Work]) -> Iterator[str]:
+    def do(self, step: Step, units: Mapping[str, PlannedUnit]) -> Iterator[str]:
         if not isinstance(step, Stage) or not step.uses_model or step.shares_its_own_work:
             return super().do(step, units)
-        finished = [unit.name for unit in self.lab.run.units() if unit.stage in step.needs]
-        pool = ActorPool(list(self.lab.actors))
+        finished = [unit.name for unit in self.context.run.units() if unit.stage in step.needs]
+        pool = ActorPool(list(self.context.actors))
         return pool.map_unordered(lambda actor, name: actor.do.remote(name, finished), list(units))
 
 
 @contextmanager
 def cluster_at(
-    address: str, setup: Setup, reader: Reader, progress: Progress, names: list[str]
-) -> Iterator[Cluster]:
+    address: str, prepared: PreparedStudy, reader: Reader, progress: Progress, names: list[str]
+) -> Iterator[RayExecutor]:
     try:
         # Ray puts the working directory on its workers' import path, where a user's `store.py` would hide ours.
         with chdir(Path(__file__).parents[2]):
@@ -146,7 +152,7 @@ def cluster_at(
             f"No Ray cluster answers at {address!r} ({error}). Start one, and give the address that it prints."
         ) from error
     try:
-        yield Cluster(_DriverLab(setup, reader, progress), names)
+        yield RayExecutor(_DriverContext(prepared, reader, progress), names)
     except RayTaskError as error:
         raise error.cause if isinstance(error.cause, TwinLensError | OSError) else error from None
     except RayActorError as error:

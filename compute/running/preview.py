@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from compute.model.language_model import LanguageModel, resolve_device
-from compute.pipeline.plan import Planned, plan
+from compute.pipeline.plan import PlannedStep, plan
 from compute.pipeline.stages import Stage
 from compute.study.file import DEFAULT_CONTROLS, Study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 
 _WORKING_BYTES = 1.5e9
 """The libraries, and one pass's activations and logits, as measured on the example."""
@@ -14,31 +14,31 @@ _WORKING_BYTES = 1.5e9
 
 def preview(study: Study) -> Iterator[str]:
     resolve_device(study.model.device)
-    setup = Setup(study)
-    planned = plan(setup)
+    prepared = PreparedStudy(study)
+    planned = plan(prepared)
     for entry in planned:
         if isinstance(entry.step, Stage) and entry.step.preview:
-            yield from entry.step.preview(setup)
+            yield from entry.step.preview(prepared)
             yield ""
-    source = setup.source
+    source = prepared.source
     bos = "with" if source.adds_bos(study.model.bos) else "without"
     yield f"Model: {source.name}, {source.n_layers} blocks of width {source.d_model}, {study.model.dtype}, {bos} a BOS."
-    for layer, file in setup.dictionaries.items():
+    for layer, file in prepared.dictionaries.items():
         facts = file.provenance
         kind = f"{facts['architecture']}, {facts['format']} format"
         yield f"Dictionary {file.id}: layer {layer}, {file.width:,} features, {kind}."
     yield from _work(planned)
-    yield _memory(setup)
+    yield _memory(prepared)
     yield from _few_controls(study)
     yield f"The study {study.name} is valid."
 
 
-def _work(planned: Sequence[Planned]) -> Iterator[str]:
+def _work(planned: Sequence[PlannedStep]) -> Iterator[str]:
     yield f"\n{'Stage':<20}{'Units':>6}{'Sequences':>11}"
     for entry in planned:
-        sequences = sum(work.sequences for work in entry.work)
+        sequences = sum(work.sequences for work in entry.units)
         count = f"{sequences:,}" if sequences else ""
-        yield f"{entry.step.name:<20}{len(entry.work):>6}{count:>11}  {entry.step.summary}"
+        yield f"{entry.step.name:<20}{len(entry.units):>6}{count:>11}  {entry.step.summary}"
     yield "Sequences are upper bounds: the edits of an inactive feature are not run.\n"
 
 
@@ -51,10 +51,10 @@ def _few_controls(study: Study) -> Iterator[str]:
         )
 
 
-def _memory(setup: Setup) -> str:
-    model = LanguageModel.shell(setup.source, setup.study.model.dtype).resident_bytes
-    dictionaries = sum(2 * file.width * file.d_model * 4 for file in setup.dictionaries.values())
-    lenses = len(setup.lenses) * (setup.source.n_layers - 1) * setup.source.d_model**2 * 2
+def _memory(prepared: PreparedStudy) -> str:
+    model = LanguageModel.shell(prepared.source, prepared.study.model.dtype).resident_bytes
+    dictionaries = sum(2 * file.width * file.d_model * 4 for file in prepared.dictionaries.values())
+    lenses = len(prepared.lenses) * (prepared.source.n_layers - 1) * prepared.source.d_model**2 * 2
     total = model + dictionaries + lenses + _WORKING_BYTES
     return (
         f"Memory: about {total / 1e9:.1f} GB, with {model / 1e9:.2f} for the model, {dictionaries / 1e9:.2f} for "

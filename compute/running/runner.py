@@ -10,12 +10,12 @@ from typing import Any
 from compute.live.stored_study import keep_weights
 from compute.model.language_model import resolve_device
 from compute.pipeline import plan as planning
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import Stage
 from compute.progress import SILENT, Progress
-from compute.running.executor import Workplace
+from compute.running.executor import LocalExecutor
 from compute.study.file import Study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.disk.runs import Manifest, Run, Unit
 from store.disk.writer import Writer, writing
 from store.errors import TwinLensError
@@ -34,40 +34,40 @@ def run_study(
         )
     if ray is None:
         resolve_device(study.model.device)
-    setup = Setup(study)
-    planned = planning.plan(setup)
+    prepared = PreparedStudy(study)
+    planned = planning.plan(prepared)
     chosen = planned if only is None else planning.only(planned, only)
-    units = planning.name_units(planned, setup)
+    units = planning.name_units(planned, prepared)
     wanted = {name for names in units.values() for name in names}
-    with _workplace(setup, run, progress, ray, wanted) as workplace:
+    with _executor(prepared, run, progress, ray, wanted) as executor:
         if ray or not run.exists() or not {unit.name for unit in run.units()} >= wanted:
-            workplace.load()  # weights that do not load must leave the store as it was
+            executor.load()  # weights that do not load must leave the store as it was
         with writing(run) as writer:
             writer.retire(writer.units.keys() - wanted)
-            _forget_lost(planned, chosen, units, workplace.lab, writer)
-            keep_weights(run, setup)
-            writer.set_manifest(_manifest(run, setup, units))
-            computed = sum(_run_stage(entry, units[entry.step.name], workplace, writer) for entry in chosen)
+            _forget_lost(planned, chosen, units, executor.context, writer)
+            keep_weights(run, prepared)
+            writer.set_manifest(_manifest(run, prepared, units))
+            computed = sum(_run_stage(entry, units[entry.step.name], executor, writer) for entry in chosen)
             writer.compact()
             return computed
 
 
-def _workplace(
-    setup: Setup, run: Run, progress: Progress, ray: str | None, names: set[str]
-) -> AbstractContextManager[Workplace]:
+def _executor(
+    prepared: PreparedStudy, run: Run, progress: Progress, ray: str | None, names: set[str]
+) -> AbstractContextManager[LocalExecutor]:
     reader = Reader(run.root, run.name)
     if ray is None:
-        return nullcontext(Workplace(Lab(setup, reader, progress)))
+        return nullcontext(LocalExecutor(UnitContext(prepared, reader, progress)))
     from compute.running.cluster import cluster_at
 
-    return cluster_at(ray, setup, reader, progress, list(names))
+    return cluster_at(ray, prepared, reader, progress, list(names))
 
 
 def _forget_lost(
-    planned: Sequence[planning.Planned],
-    chosen: Sequence[planning.Planned],
+    planned: Sequence[planning.PlannedStep],
+    chosen: Sequence[planning.PlannedStep],
     units: dict[str, list[str]],
-    lab: Lab,
+    context: UnitContext,
     writer: Writer,
 ) -> None:
     """If work that is left needs a file that is gone, drop all that came from it: its remake must not mix in."""
@@ -81,7 +81,9 @@ def _forget_lost(
         if not unfinished & {stage, *later}:
             continue
         if lost := {
-            name for name, work in zip(units[stage], entry.work, strict=True) if work.lost and work.lost(lab)
+            name
+            for name, work in zip(units[stage], entry.units, strict=True)
+            if work.lost and work.lost(context)
         }:
             writer.retire(lost.union(*(units[name] for name in later)))
             for receipt in writer.run.cache.glob("*/unit.json"):
@@ -90,17 +92,19 @@ def _forget_lost(
                     shutil.rmtree(receipt.parent)
 
 
-def _run_stage(entry: planning.Planned, names: Sequence[str], workplace: Workplace, writer: Writer) -> int:
-    named = dict(zip(names, entry.work, strict=True))
+def _run_stage(
+    entry: planning.PlannedStep, names: Sequence[str], executor: LocalExecutor, writer: Writer
+) -> int:
+    named = dict(zip(names, entry.units, strict=True))
     pending = {
         name: work for name, work in named.items() if name not in writer.units and not writer.restore(name)
     }
     if not pending:
         return 0
     silent = isinstance(entry.step, Stage) and entry.step.shares_its_own_work
-    progress = SILENT if silent else workplace.lab.progress
+    progress = SILENT if silent else executor.context.progress
     progress.start(entry.step.name, len(pending))
-    for name in workplace.do(entry.step, pending):
+    for name in executor.do(entry.step, pending):
         if not writer.restore(name):
             raise TwinLensError(
                 f"A finished unit is missing from {writer.run.cache}. On a cluster, put the store on a file system "
@@ -110,18 +114,18 @@ def _run_stage(entry: planning.Planned, names: Sequence[str], workplace: Workpla
     return len(pending)
 
 
-def _manifest(run: Run, setup: Setup, units: dict[str, list[str]]) -> Manifest:
+def _manifest(run: Run, prepared: PreparedStudy, units: dict[str, list[str]]) -> Manifest:
     return Manifest(
         created=run.manifest().created if run.exists() else datetime.now(UTC).isoformat(timespec="seconds"),
-        seed=setup.study.seed,
-        study=setup.study.public_settings(),
-        provenance=_provenance(setup),
+        seed=prepared.study.seed,
+        study=prepared.study.public_settings(),
+        provenance=_provenance(prepared),
         stages={stage: len(set(names)) for stage, names in units.items()},
     )
 
 
-def _provenance(setup: Setup) -> dict[str, Any]:
-    source, model = setup.source, setup.study.model
+def _provenance(prepared: PreparedStudy) -> dict[str, Any]:
+    source, model = prepared.source, prepared.study.model
     return {
         "model": {
             "name": source.name,
@@ -135,8 +139,8 @@ def _provenance(setup: Setup) -> dict[str, Any]:
         },
         "dictionaries": [
             {"layer": layer, "id": file.id, "width": file.width, **file.provenance}
-            for layer, file in setup.dictionaries.items()
+            for layer, file in prepared.dictionaries.items()
         ],
-        "lenses": [declared.entry() for declared in setup.lenses.values()],
-        "inputs": setup.input_hashes,
+        "lenses": [declared.entry() for declared in prepared.lenses.values()],
+        "inputs": prepared.input_hashes,
     }

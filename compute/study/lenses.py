@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from compute.inputs.remote import is_url
 from compute.lens.files import load_lens
@@ -13,12 +12,10 @@ from compute.lens.kept import remote_lens
 from compute.lens.lens import Lens
 from compute.model.source import ModelSource
 from compute.study.file import LensSection
+from compute.study.inputs import StudyInputs
 from store.disk.weights import LensEntry
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-
-if TYPE_CHECKING:
-    from compute.study.prepared import Setup
 
 log = logging.getLogger(__name__)
 
@@ -69,16 +66,16 @@ class FittedLens:
         }
 
 
-def declare(setup: "Setup", section: LensSection) -> GivenLens | FittedLens:
+def declare(inputs: StudyInputs, section: LensSection) -> GivenLens | FittedLens:
     if section.source is None:
-        return FittedLens(section, _plan(setup, section))
+        return FittedLens(section, _plan(inputs, section))
     remote = is_url(section.source) or section.file is not None
-    return GivenLens(section, setup.source, None if remote else setup.input_file(section.source))
+    return GivenLens(section, inputs.source, None if remote else inputs.input_file(section.source))
 
 
-def _plan(setup: "Setup", section: LensSection) -> FitPlan:
-    source, model = setup.source, setup.study.model
-    given = read_calibration(setup.input_file(str(section.prompts), section.sha256))
+def _plan(inputs: StudyInputs, section: LensSection) -> FitPlan:
+    source, model = inputs.source, inputs.study.model
+    given = read_calibration(inputs.input_file(str(section.prompts), section.sha256))
     long_enough = [
         prompt
         for prompt in given

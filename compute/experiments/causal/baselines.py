@@ -9,7 +9,7 @@ from torch import Tensor
 from compute.edits.edit import MAX_ACTIVATION, Edit, score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.experiments.causal.selected import causal_edits
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import Stage
 from compute.study.cases import Case, Target
 from store.tables.baselines import DIFFERENCE_OF_MEANS
@@ -34,20 +34,20 @@ def baseline_edit(ablation: Edit, difference: Tensor) -> Edit:
     )
 
 
-def _run(lab: Lab, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
-    stored = lab.reader.query("SELECT layer, concept, difference FROM baseline_directions").rows()
+def _run(context: UnitContext, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+    stored = context.reader.query("SELECT layer, concept, difference FROM baseline_directions").rows()
     differences = {(layer, concept): torch.tensor(values) for layer, concept, values in stored}
     twins = {
         edit.id: baseline_edit(edit, differences[edit.layer, edit.case.concept])
-        for edit in causal_edits(lab, list(others), controls=0)
+        for edit in causal_edits(context, list(others), controls=0)
         if (edit.policy, edit.mode) == (MAX_ACTIVATION, "ablate")
     }
     elsewhere = [other for edit in twins.values() for other in on_other_targets(edit, others[edit.case])]
-    rows = score_edits(lab, [*twins.values(), *elsewhere])
+    rows = score_edits(context, [*twins.values(), *elsewhere])
     # The site and the norm are the feature's, so its controls are the baseline's too and need no second pass.
     names = {row["edit_id"]: {name: row[name] for name in _NAMES} for row in rows}
     renamed = {feature_id: names[edit.id] for feature_id, edit in twins.items()}
-    controls = lab.reader.records(_CONTROLS, [list(twins)])
+    controls = context.reader.records(_CONTROLS, [list(twins)])
     return {"effects": rows + [row | renamed[row["edit_id"]] for row in controls]}
 
 
@@ -56,6 +56,6 @@ BASELINES = Stage(
     summary="Take the difference of means away at each feature's site and norm",
     version=1,
     needs=("selection", "causal", "nulls", "baseline_reads"),
-    plan=lambda setup: plan_on_ladder(setup, _run, edits_per_task=0),
+    plan=lambda prepared: plan_on_ladder(prepared, _run, edits_per_task=0),
     priority=30,
 )

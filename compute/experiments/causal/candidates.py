@@ -12,10 +12,10 @@ import polars as pl
 from compute.analysis.discovery import Record, Site, at_site, discover
 from compute.edits.edit import Edit, feature_edit, score_edits
 from compute.model.source import Ids
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import TASKS_PER_UNIT, Stage, Work, chunks
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, Stage, chunks
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
 from store.findings.words import TO_PROFILE
 from store.query.unsaved import query_unsaved
@@ -33,64 +33,70 @@ QUALIFY row_number() OVER (
 """The best by discovery, by |effect| and by divergence, topped up by |effect|."""
 
 
-def triage_edits(lab: Lab, case: Case, layer: int, position: int, features: Sequence[int]) -> list[Edit]:
+def triage_edits(
+    context: UnitContext, case: Case, layer: int, position: int, features: Sequence[int]
+) -> list[Edit]:
     """Each feature ablated alone, without controls."""
-    return [feature_edit(lab, "triage", case, layer, position, [feature]) for feature in features]
+    return [feature_edit(context, "triage", case, layer, position, [feature]) for feature in features]
 
 
 def screen_edits(
-    lab: Lab, case: Case, layer: int, position: int, features: Sequence[int], controls: int
+    context: UnitContext, case: Case, layer: int, position: int, features: Sequence[int], controls: int
 ) -> list[Edit]:
     """Each feature ablated alone, beside isotropic controls of its own."""
-    return [feature_edit(lab, "screen", case, layer, position, [f], controls=controls) for f in features]
+    return [feature_edit(context, "screen", case, layer, position, [f], controls=controls) for f in features]
 
 
 def cross_target_edits(
-    lab: Lab, case: Case, layer: int, position: int, features: Sequence[int]
+    context: UnitContext, case: Case, layer: int, position: int, features: Sequence[int]
 ) -> list[Edit]:
     """Each feature ablated alone, against the case's target and its alternatives. One target gives no profile."""
     targets = [case.target, *{t.ids: t for t in case.alternatives if t.ids != case.target.ids}.values()]
     if len(targets) < 2:
         return []
-    return [feature_edit(lab, "cross_target", case, layer, position, [f], targets=targets) for f in features]
+    return [
+        feature_edit(context, "cross_target", case, layer, position, [f], targets=targets) for f in features
+    ]
 
 
 def discovery_rows(
-    lab: Lab, task: str, concept: str, ids: Ids, layer: int, position: int
+    context: UnitContext, task: str, concept: str, ids: Ids, layer: int, position: int
 ) -> dict[str, list[Record]]:
     """One prompt's shortlists for a concept, in each mode."""
-    tokens, features, codes = (part.numpy() for part in lab.read(ids)[layer].unmasked)
+    tokens, features, codes = (part.numpy() for part in context.read(ids)[layer].unmasked)
     activations = pl.DataFrame({"position": tokens, "feature": features, "activation": codes})
-    site = Site(task, position, lab.setup.source.decode([ids[position]]), activations)
-    return discover(lab.reader, lab.study.seed, layer, at_site(concept, site))
+    site = Site(task, position, context.prepared.source.decode([ids[position]]), activations)
+    return discover(context.reader, context.study.seed, layer, at_site(concept, site))
 
 
-def triage_rows(lab: Lab, case: Case, layer: int, position: int) -> dict[str, list[Record]]:
+def triage_rows(context: UnitContext, case: Case, layer: int, position: int) -> dict[str, list[Record]]:
     """Discovery for the case's concept, then triage of what it finds."""
     if case.concept is None:
         raise TwinLensError("Candidates are found for a concept. Choose one.")
-    rows = discovery_rows(lab, case.task, case.concept, case.ids, layer, position)
+    rows = discovery_rows(context, case.task, case.concept, case.ids, layer, position)
     chosen = query_unsaved(rows, _by_site(TO_TRIAGE))
-    return rows | {"effects": _score(lab, [case], chosen, triage_edits)}
+    return rows | {"effects": _score(context, [case], chosen, triage_edits)}
 
 
-def screen_rows(lab: Lab, case: Case, layer: int, position: int, controls: int) -> Rows:
+def screen_rows(context: UnitContext, case: Case, layer: int, position: int, controls: int) -> Rows:
     """Discovery and triage, then the controlled screen."""
     if controls < 1:
         raise TwinLensError(f"A controlled screen needs at least one control, and got {controls}. Try 8.")
-    rows = triage_rows(lab, case, layer, position)
+    rows = triage_rows(context, case, layer, position)
     chosen = query_unsaved(rows, _by_site(TO_SCREEN))
-    rows["effects"] += _score(lab, [case], chosen, partial(screen_edits, controls=controls))
+    rows["effects"] += _score(context, [case], chosen, partial(screen_edits, controls=controls))
     return rows
 
 
-def profile_rows(lab: Lab, case: Case, layer: int, position: int, features: Sequence[int]) -> Rows:
+def profile_rows(
+    context: UnitContext, case: Case, layer: int, position: int, features: Sequence[int]
+) -> Rows:
     """These features against the case's target and its alternatives."""
-    if not (edits := cross_target_edits(lab, case, layer, position, features)):
+    if not (edits := cross_target_edits(context, case, layer, position, features)):
         raise TwinLensError(
             f"A profile needs a feature, and a target whose tokens differ from {case.target.text!r}. Add one."
         )
-    return {"effects": score_edits(lab, edits)}
+    return {"effects": score_edits(context, edits)}
 
 
 def _by_site(choices: str) -> str:
@@ -98,52 +104,54 @@ def _by_site(choices: str) -> str:
 
 
 def _score(
-    lab: Lab, cases: Sequence[Case], chosen: pl.DataFrame, list_edits: Callable[..., list[Edit]]
+    context: UnitContext, cases: Sequence[Case], chosen: pl.DataFrame, list_edits: Callable[..., list[Edit]]
 ) -> list[Record]:
     by_task = {case.task: case for case in cases}
     sites = [(by_task[task], *site) for task, *site in chosen.rows() if task in by_task]
-    return score_edits(lab, [edit for site in sites for edit in list_edits(lab, *site)])
+    return score_edits(context, [edit for site in sites for edit in list_edits(context, *site)])
 
 
-def _run(lab: Lab, cases: Sequence[Case], choices: str, list_edits: Callable[..., list[Edit]]) -> Rows:
-    return {"effects": _score(lab, cases, lab.reader.query(_by_site(choices)), list_edits)}
+def _run(
+    context: UnitContext, cases: Sequence[Case], choices: str, list_edits: Callable[..., list[Edit]]
+) -> Rows:
+    return {"effects": _score(context, cases, context.reader.query(_by_site(choices)), list_edits)}
 
 
-def _plan_triage(setup: Setup) -> list[Work]:
+def _plan_triage(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        Work(
-            ([case.key for case in cases], setup.sae_key),
+        PlannedUnit(
+            ([case.key for case in cases], prepared.sae_key),
             partial(_run, cases=cases, choices=TO_TRIAGE, list_edits=triage_edits),
             len(cases) * (TRIAGED + 1),
         )
-        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
     ]
 
 
-def _plan_screen(setup: Setup) -> list[Work]:
-    if setup.study.causal is None:
+def _plan_screen(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if prepared.study.causal is None:
         return []
-    controls = setup.study.causal.screen_controls
+    controls = prepared.study.causal.screen_controls
     return [
-        Work(
-            ([case.key for case in cases], controls, setup.study.seed, setup.sae_key),
+        PlannedUnit(
+            ([case.key for case in cases], controls, prepared.study.seed, prepared.sae_key),
             partial(
                 _run, cases=cases, choices=TO_SCREEN, list_edits=partial(screen_edits, controls=controls)
             ),
             len(cases) * (SCREENED * (controls + 1) + 1),
         )
-        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
     ]
 
 
-def _plan_cross_target(setup: Setup) -> list[Work]:
+def _plan_cross_target(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        Work(
-            ([(case.key, case.alternatives) for case in cases], setup.sae_key),
+        PlannedUnit(
+            ([(case.key, case.alternatives) for case in cases], prepared.sae_key),
             partial(_run, cases=cases, choices=TO_PROFILE, list_edits=cross_target_edits),
             sum((1 + len(case.alternatives)) * (PROFILED + 1) for case in cases),
         )
-        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
     ]
 
 

@@ -10,10 +10,10 @@ from compute.analysis.winners import MAX_WINNERS
 from compute.edits.edit import MAX_ACTIVATION, Edit, feature_edit, position_by, score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.model.gradients import target_gradients
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import TASKS_PER_UNIT, Stage, Work, chunks
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, Stage, chunks
 from compute.study.cases import Case, Target
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
 
@@ -21,15 +21,15 @@ MEASURED = 24
 """So many of a task's strongest estimates are scored exactly, and as many drawn at random."""
 
 
-def estimates(lab: Lab, case: Case) -> list[dict[str, Any]]:
+def estimates(context: UnitContext, case: Case) -> list[dict[str, Any]]:
     """Rows of `effect_estimates`: g·Δ with Δ = −z d, for every active feature at every unmasked token."""
-    gradients = target_gradients(lab.lm, case.ids, case.target.ids, list(lab.dictionaries))
+    gradients = target_gradients(context.lm, case.ids, case.target.ids, list(context.dictionaries))
     rows = []
-    for layer, reading in lab.read(case.ids).items():
-        dictionary, (position, feature, code) = lab.dictionaries[layer], reading.unmasked
+    for layer, reading in context.read(case.ids).items():
+        dictionary, (position, feature, code) = context.dictionaries[layer], reading.unmasked
         scaled = (gradients[layer] * dictionary.scale(reading.residual)[:, None]).cpu()
         estimate = -code * (scaled[position] * dictionary.directions(feature.tolist()).cpu()).sum(-1)
-        names = {"task": case.task, "concept": case.concept, "dictionary": lab.dictionary_id(layer)}
+        names = {"task": case.task, "concept": case.concept, "dictionary": context.dictionary_id(layer)}
         rows += [
             names | {"layer": layer, "position": p, "feature": f, "activation": z, "estimate": e}
             for p, f, z, e in zip(*(c.tolist() for c in (position, feature, code, estimate)), strict=True)
@@ -37,52 +37,56 @@ def estimates(lab: Lab, case: Case) -> list[dict[str, Any]]:
     return rows
 
 
-def checking_edits(lab: Lab, case: Case, rows: list[dict[str, Any]]) -> list[Edit]:
+def checking_edits(context: UnitContext, case: Case, rows: list[dict[str, Any]]) -> list[Edit]:
     """The ablations to measure. The random ones are drawn from all, so their error is the screen's own."""
-    draw = random.Random(stable_seed(lab.study.seed, "dictionary_screen", case.task))
+    draw = random.Random(stable_seed(context.study.seed, "dictionary_screen", case.task))
     samples = {
         "strongest": sorted(rows, key=lambda row: -abs(row["estimate"]))[:MEASURED],
         "random": draw.sample(rows, min(MEASURED, len(rows))),
     }
     return [
-        feature_edit(lab, "dictionary_screen", case, r["layer"], r["position"], [r["feature"]], policy=name)
+        feature_edit(
+            context, "dictionary_screen", case, r["layer"], r["position"], [r["feature"]], policy=name
+        )
         for name, sample in samples.items()
         for r in sample
     ]
 
 
-def _screen(lab: Lab, cases: Sequence[Case]) -> Rows:
+def _screen(context: UnitContext, cases: Sequence[Case]) -> Rows:
     estimated, edits = [], []
     for case in cases:
-        estimated += (rows := estimates(lab, case))
-        edits += checking_edits(lab, case, rows)
-    return {"effect_estimates": estimated, "effects": score_edits(lab, edits)}
+        estimated += (rows := estimates(context, case))
+        edits += checking_edits(context, case, rows)
+    return {"effect_estimates": estimated, "effects": score_edits(context, edits)}
 
 
-def _plan_screen(setup: Setup) -> list[Work]:
+def _plan_screen(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        Work(
-            ([case.key for case in cases], setup.study.seed, setup.sae_key),
+        PlannedUnit(
+            ([case.key for case in cases], prepared.study.seed, prepared.sae_key),
             partial(_screen, cases=cases),
             len(cases) * (1 + 4 * MEASURED),
         )
-        for cases in chunks(setup.cases, TASKS_PER_UNIT)
+        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
     ]
 
 
-def _confirm(lab: Lab, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+def _confirm(context: UnitContext, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
     edits = []
-    for layer, feature, tasks in lab.reader.query("SELECT layer, feature, tested_on FROM winners").rows():
+    for layer, feature, tasks in context.reader.query("SELECT layer, feature, tested_on FROM winners").rows():
         for case in (case for case in others if case.task in tasks):
-            position = position_by(MAX_ACTIVATION, lab, case, layer, feature)
-            edit = feature_edit(lab, "confirmation", case, layer, position, [feature], policy=MAX_ACTIVATION)
-            edits += [ladder.with_nulls(lab, edit), *on_other_targets(edit, others[case])]
-    return {"effects": score_edits(lab, edits)}
+            position = position_by(MAX_ACTIVATION, context, case, layer, feature)
+            edit = feature_edit(
+                context, "confirmation", case, layer, position, [feature], policy=MAX_ACTIVATION
+            )
+            edits += [ladder.with_nulls(context, edit), *on_other_targets(edit, others[case])]
+    return {"effects": score_edits(context, edits)}
 
 
-def _plan_confirmation(setup: Setup) -> list[Work]:
-    per_concept = math.ceil(MAX_WINNERS / len({case.concept for case in setup.cases}))
-    return plan_on_ladder(setup, _confirm, per_concept)
+def _plan_confirmation(prepared: PreparedStudy) -> list[PlannedUnit]:
+    per_concept = math.ceil(MAX_WINNERS / len({case.concept for case in prepared.cases}))
+    return plan_on_ladder(prepared, _confirm, per_concept)
 
 
 DICTIONARY_SCREEN = Stage(

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from compute.edits.edit import Mode, feature_edit, score_edits
 from compute.edits.greedy import greedy_texts
 from compute.edits.peaks import edits_at_peaks, plan_by_task, screen_controls
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work, chunks
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage, chunks
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 MODES: tuple[Mode, ...] = ("ablate", "scale", "inject")
@@ -16,22 +16,23 @@ _TASKS_PER_UNIT = 16
 """More than in other stages: a step of generation costs little more for many rows than for one."""
 
 
-def _run(lab: Lab, cases: Sequence[Case], controls: int) -> Rows:
+def _run(context: UnitContext, cases: Sequence[Case], controls: int) -> Rows:
     edits = edits_at_peaks(
-        lab,
+        context,
         cases,
         lambda peak: (
-            feature_edit(lab, "edit", *peak.site, [peak.feature], mode, controls=controls) for mode in MODES
+            feature_edit(context, "edit", *peak.site, [peak.feature], mode, controls=controls)
+            for mode in MODES
         ),
     )
-    return {"effects": score_edits(lab, edits), "greedy_texts": greedy_texts(lab, edits)}
+    return {"effects": score_edits(context, edits), "greedy_texts": greedy_texts(context, edits)}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    controls = screen_controls(setup)
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    controls = screen_controls(prepared)
     # Only prompts of equal length are continued together.
-    units = chunks(sorted(setup.cases, key=lambda case: len(case.ids)), _TASKS_PER_UNIT)
-    return plan_by_task(setup, _run, len(MODES) * (controls + 2) + 2, units=units, controls=controls)
+    units = chunks(sorted(prepared.cases, key=lambda case: len(case.ids)), _TASKS_PER_UNIT)
+    return plan_by_task(prepared, _run, len(MODES) * (controls + 2) + 2, units=units, controls=controls)
 
 
 EDIT = Stage(

@@ -6,27 +6,27 @@ from typing import Any
 
 from compute.edits.edit import feature_edit
 from compute.edits.peaks import group_at, peaks, plan_by_task
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import Stage
 from compute.study.cases import Case
 from store.tables.schema import Rows
 
 
 def decoder_pairs(
-    lab: Lab, case: Case, layer: int, position: int, features: Sequence[int]
+    context: UnitContext, case: Case, layer: int, position: int, features: Sequence[int]
 ) -> list[dict[str, Any]]:
     """Rows of `decoder_pairs`: each pair's cosine, and the lengths of its two ablations at this token."""
-    directions = lab.dictionaries[layer].directions(features).cpu().double()
+    directions = context.dictionaries[layer].directions(features).cpu().double()
     lengths = directions.norm(dim=-1)
-    ablations = [feature_edit(lab, "geometry", case, layer, position, [feature]) for feature in features]
+    ablations = [feature_edit(context, "geometry", case, layer, position, [feature]) for feature in features]
     shared = {
         "task": case.task,
         "concept": case.concept,
         "prompt": case.prompt,
         "layer": layer,
-        "dictionary": lab.dictionary_id(layer),
+        "dictionary": context.dictionary_id(layer),
         "position": position,
-        "token": lab.setup.source.decode([case.ids[position]]),
+        "token": context.prepared.source.decode([case.ids[position]]),
         "features": tuple(features),
     }
     rows = []
@@ -43,8 +43,8 @@ def decoder_pairs(
     return rows
 
 
-def _run(lab: Lab, cases: Sequence[Case]) -> Rows:
-    found = (decoder_pairs(lab, *peak.site, group_at(lab, peak)) for peak in peaks(lab, cases))
+def _run(context: UnitContext, cases: Sequence[Case]) -> Rows:
+    found = (decoder_pairs(context, *peak.site, group_at(context, peak)) for peak in peaks(context, cases))
     return {"decoder_pairs": [row for rows in found for row in rows]}
 
 
@@ -53,6 +53,6 @@ GEOMETRY = Stage(
     summary="Compare the decoder directions of features that fire together",
     version=1,
     needs=("selection",),
-    plan=lambda setup: plan_by_task(setup, _run, 1),
+    plan=lambda prepared: plan_by_task(prepared, _run, 1),
     priority=30,
 )

@@ -9,33 +9,33 @@ from collections.abc import Mapping, Sequence
 from compute.edits.edit import MAX_ACTIVATION, score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.experiments.causal.selected import POLICIES, causal_edits
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case, Target
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 log = logging.getLogger(__name__)
 
 
-def _run(lab: Lab, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+def _run(context: UnitContext, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
     edits = []
-    for edit in causal_edits(lab, list(others), controls=0):
-        edits.append(ladder.with_harder_nulls(lab, edit))
+    for edit in causal_edits(context, list(others), controls=0):
+        edits.append(ladder.with_harder_nulls(context, edit))
         if (edit.policy, edit.mode) == (MAX_ACTIVATION, "ablate"):
             edits += on_other_targets(edit, others[edit.case])
     # The stage `causal` holds each edit's own row and its reference.
-    rows = score_edits(lab, edits)
+    rows = score_edits(context, edits)
     return {"effects": [row for row in rows if row["condition"] == "control" or not row["own_target"]]}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    if not Ladder.for_tasks(setup).prompts:
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if not Ladder.for_tasks(prepared).prompts:
         log.warning(
             "Every labelled prompt overlaps a task's prompt, so the covariance null has nothing to draw on "
             "and is left out. Add labelled prompts that are not tasks."
         )
-    return plan_on_ladder(setup, _run, len(POLICIES))
+    return plan_on_ladder(prepared, _run, len(POLICIES))
 
 
 NULLS = Stage(

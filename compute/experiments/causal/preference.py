@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from compute.edits.edit import Edit, Mode, feature_edit, score_edits
 from compute.edits.peaks import edits_at_peaks, plan_by_task, screen_controls
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 
 def preference_edits(
-    lab: Lab,
+    context: UnitContext,
     case: Case,
     layer: int,
     position: int,
@@ -26,21 +26,21 @@ def preference_edits(
         return []
     targets = (case.target, *case.alternatives)
     site = (case, layer, position, features)
-    return [feature_edit(lab, "preference", *site, mode, coefficient, targets=targets, controls=controls)]
+    return [feature_edit(context, "preference", *site, mode, coefficient, targets=targets, controls=controls)]
 
 
-def _run(lab: Lab, cases: Sequence[Case], controls: int) -> Rows:
+def _run(context: UnitContext, cases: Sequence[Case], controls: int) -> Rows:
     edits = edits_at_peaks(
-        lab, cases, lambda peak: preference_edits(lab, *peak.site, [peak.feature], controls)
+        context, cases, lambda peak: preference_edits(context, *peak.site, [peak.feature], controls)
     )
-    return {"effects": score_edits(lab, edits)}
+    return {"effects": score_edits(context, edits)}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    controls = screen_controls(setup)
-    targets = 1 + max((len(case.alternatives) for case in setup.cases), default=0)
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    controls = screen_controls(prepared)
+    targets = 1 + max((len(case.alternatives) for case in prepared.cases), default=0)
     return plan_by_task(
-        setup,
+        prepared,
         _run,
         targets * (controls + 2),
         key=lambda case: (case.key, case.alternatives),

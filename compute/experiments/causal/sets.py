@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from compute.edits.edit import FINAL_TOKEN, Edit, feature_edit, score_edits
 from compute.edits.peaks import edits_at_peaks, most_active, plan_by_task, screen_controls
 from compute.experiments.causal.selected import with_selected_feature
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 SIZES = (1, 3, 5)
@@ -18,35 +18,44 @@ def _leading(ranked: Sequence[int]) -> list[Sequence[int]]:
     return [ranked[:size] for size in SIZES if size <= len(ranked)]
 
 
-def active_set_edits(lab: Lab, case: Case, layer: int, position: int, controls: int) -> list[Edit]:
+def active_set_edits(
+    context: UnitContext, case: Case, layer: int, position: int, controls: int
+) -> list[Edit]:
     """The most active features at a token. A size above the number that fire there is skipped."""
     return [
-        feature_edit(lab, "active_set", case, layer, position, features, controls=controls)
-        for features in _leading(most_active(lab, case, layer, position))
+        feature_edit(context, "active_set", case, layer, position, features, controls=controls)
+        for features in _leading(most_active(context, case, layer, position))
     ]
 
 
-def _run_active(lab: Lab, cases: Sequence[Case], controls: int) -> Rows:
-    edits = edits_at_peaks(lab, cases, lambda peak: active_set_edits(lab, *peak.site, controls))
-    return {"effects": score_edits(lab, edits)}
+def _run_active(context: UnitContext, cases: Sequence[Case], controls: int) -> Rows:
+    edits = edits_at_peaks(context, cases, lambda peak: active_set_edits(context, *peak.site, controls))
+    return {"effects": score_edits(context, edits)}
 
 
-def _run_top(lab: Lab, cases: Sequence[Case], controls: int) -> Rows:
+def _run_top(context: UnitContext, cases: Sequence[Case], controls: int) -> Rows:
     """The concept's best predictors in its selected feature's layer, at the final token, active or not."""
-    catalog = lab.reader.query("SELECT concept, layer, feature FROM feature_catalog ORDER BY rank")
+    catalog = context.reader.query("SELECT concept, layer, feature FROM feature_catalog ORDER BY rank")
     edits = [
         feature_edit(
-            lab, "top_set", case, layer, len(case.ids) - 1, features, policy=FINAL_TOKEN, controls=controls
+            context,
+            "top_set",
+            case,
+            layer,
+            len(case.ids) - 1,
+            features,
+            policy=FINAL_TOKEN,
+            controls=controls,
         )
-        for case, layer, _ in with_selected_feature(lab, cases)
+        for case, layer, _ in with_selected_feature(context, cases)
         for features in _leading(catalog.filter(concept=case.concept, layer=layer)["feature"].to_list())
     ]
-    return {"effects": score_edits(lab, edits)}
+    return {"effects": score_edits(context, edits)}
 
 
-def _plan(setup: Setup, run: Callable[..., Rows]) -> list[Work]:
-    controls = screen_controls(setup)
-    return plan_by_task(setup, run, len(SIZES) * (controls + 1) + 1, controls=controls)
+def _plan(prepared: PreparedStudy, run: Callable[..., Rows]) -> list[PlannedUnit]:
+    controls = screen_controls(prepared)
+    return plan_by_task(prepared, run, len(SIZES) * (controls + 1) + 1, controls=controls)
 
 
 ACTIVE_SET = Stage(
@@ -54,7 +63,7 @@ ACTIVE_SET = Stage(
     summary="Ablate the 1, 3 and 5 most active features together",
     version=1,
     needs=("selection",),
-    plan=lambda setup: _plan(setup, _run_active),
+    plan=lambda prepared: _plan(prepared, _run_active),
     priority=30,
 )
 TOP_SET = Stage(
@@ -62,6 +71,6 @@ TOP_SET = Stage(
     summary="Ablate each concept's 1, 3 and 5 best predictors together",
     version=1,
     needs=("selection",),
-    plan=lambda setup: _plan(setup, _run_top),
+    plan=lambda prepared: _plan(prepared, _run_top),
     priority=30,
 )

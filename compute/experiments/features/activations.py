@@ -12,10 +12,10 @@ from torch.nn.utils.rnn import pad_sequence
 
 from compute.model.capture import capture
 from compute.model.source import Ids
-from compute.pipeline.context import Lab, Reading
-from compute.pipeline.stages import Stage, Work, chunks
+from compute.pipeline.context import Reading, UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage, chunks
 from compute.sae.dictionary import Dictionary
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 TEXTS_PER_UNIT = 64
@@ -42,7 +42,7 @@ def token_stats(reading: Reading, dictionary: Dictionary) -> dict[str, Tensor]:
     }
 
 
-def text_rows(lab: Lab, source: str, texts: Iterable[tuple[str, dict[int, Reading]]]) -> Rows:
+def text_rows(context: UnitContext, source: str, texts: Iterable[tuple[str, dict[int, Reading]]]) -> Rows:
     """Sparse codes and reconstruction measures of (id, readings) pairs; for labelled prompts, residuals too."""
     activations, stats, finals = [], [], []
     sums: dict[int, dict[str, Any]] = defaultdict(lambda: {"total": 0, "total_squared_norm": 0})
@@ -50,13 +50,13 @@ def text_rows(lab: Lab, source: str, texts: Iterable[tuple[str, dict[int, Readin
         for layer, reading in readings.items():
             names = {
                 "layer": layer,
-                "dictionary": lab.dictionary_id(layer),
+                "dictionary": context.dictionary_id(layer),
                 "source": source,
                 "text_id": text_id,
             }
             token, feature, value = reading.unmasked
             activations.append(_frame(names, {"position": token, "feature": feature, "activation": value}))
-            stats.append(_frame(names, token_stats(reading, lab.dictionaries[layer])))
+            stats.append(_frame(names, token_stats(reading, context.dictionaries[layer])))
             finals.append(
                 {"layer": layer, "prompt_id": text_id, "final": reading.residual[-1].cpu().numpy().copy()}
             )
@@ -71,10 +71,12 @@ def text_rows(lab: Lab, source: str, texts: Iterable[tuple[str, dict[int, Readin
     return {**rows, "residuals": finals, "residual_sums": totals}
 
 
-def _read(lab: Lab, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
-    captured = zip(texts, capture(lab.lm, [ids for _, ids in texts], list(lab.dictionaries)), strict=True)
+def _read(context: UnitContext, source: str, texts: Sequence[tuple[str, Ids]]) -> Rows:
+    captured = zip(
+        texts, capture(context.lm, [ids for _, ids in texts], list(context.dictionaries)), strict=True
+    )
     return text_rows(
-        lab, source, ((name, lab.readings(ids, residuals)) for (name, ids), residuals in captured)
+        context, source, ((name, context.readings(ids, residuals)) for (name, ids), residuals in captured)
     )
 
 
@@ -83,9 +85,9 @@ def _frame(constants: dict[str, Any], columns: dict[str, Tensor]) -> pl.DataFram
     return frame.with_columns(**{name: pl.lit(value) for name, value in constants.items()})
 
 
-def _plan(setup: Setup, source: str, texts: Sequence[tuple[str, Ids]]) -> list[Work]:
+def _plan(prepared: PreparedStudy, source: str, texts: Sequence[tuple[str, Ids]]) -> list[PlannedUnit]:
     return [
-        Work((part, setup.sae_key), partial(_read, source=source, texts=part), len(part))
+        PlannedUnit((part, prepared.sae_key), partial(_read, source=source, texts=part), len(part))
         for part in chunks(texts, TEXTS_PER_UNIT)
     ]
 
@@ -94,13 +96,15 @@ PROMPT_CODES = Stage(
     name="activations",
     summary="Read the labelled prompts through the dictionaries",
     version=1,
-    plan=lambda setup: _plan(setup, "prompt", [(prompt.id, ids) for prompt, ids in setup.prompts.items()]),
+    plan=lambda prepared: _plan(
+        prepared, "prompt", [(prompt.id, ids) for prompt, ids in prepared.prompts.items()]
+    ),
     priority=10,
 )
 TASK_CODES = Stage(
     name="task_activations",
     summary="Read the tasks' prompts through the dictionaries",
     version=1,
-    plan=lambda setup: _plan(setup, "task", [(case.task, case.ids) for case in setup.cases]),
+    plan=lambda prepared: _plan(prepared, "task", [(case.task, case.ids) for case in prepared.cases]),
     priority=15,
 )

@@ -11,9 +11,9 @@ from sklearn.preprocessing import StandardScaler
 from compute.analysis.probes import logistic
 from compute.inputs.prompts import Prompt, held_out
 from compute.model.capture import capture
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
-from compute.study.prepared import Setup
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.prepared import PreparedStudy
 from store.tables.baselines import DENSE_PROBE, DIFFERENCE_OF_MEANS
 from store.tables.schema import Rows
 
@@ -21,20 +21,22 @@ PROBE_TOKENS = 16_384
 """The probe is fitted on about this many tokens at most, an equal number from each prompt."""
 
 
-def _unmasked(lab: Lab, prompts: Sequence[Prompt], layer: int) -> Iterator[tuple[Prompt, np.ndarray]]:
+def _unmasked(
+    context: UnitContext, prompts: Sequence[Prompt], layer: int
+) -> Iterator[tuple[Prompt, np.ndarray]]:
     """Each prompt with its residuals [tokens, d_model]."""
-    texts = [lab.setup.prompts[prompt] for prompt in prompts]
-    for prompt, ids, residuals in zip(prompts, texts, capture(lab.lm, texts, [layer]), strict=True):
-        reading = lab.readings(ids, residuals)[layer]
+    texts = [context.prepared.prompts[prompt] for prompt in prompts]
+    for prompt, ids, residuals in zip(prompts, texts, capture(context.lm, texts, [layer]), strict=True):
+        reading = context.readings(ids, residuals)[layer]
         yield prompt, reading.residual[~reading.masked].double().cpu().numpy()
 
 
-def _fit(lab: Lab, train: Sequence[Prompt], layer: int) -> tuple[np.ndarray, Pipeline]:
+def _fit(context: UnitContext, train: Sequence[Prompt], layer: int) -> tuple[np.ndarray, Pipeline]:
     """The differences of means [concepts, d_model], and a probe that labels each token by its prompt."""
     concepts = sorted({prompt.concept for prompt in train})
-    sums, counts = np.zeros((len(concepts), lab.lm.d_model)), np.zeros((len(concepts), 1))
-    draw, tokens, labels = np.random.default_rng(lab.study.seed), [], []
-    for prompt, h in _unmasked(lab, train, layer):
+    sums, counts = np.zeros((len(concepts), context.lm.d_model)), np.zeros((len(concepts), 1))
+    draw, tokens, labels = np.random.default_rng(context.study.seed), [], []
+    for prompt, h in _unmasked(context, train, layer):
         sums[concepts.index(prompt.concept)] += h.sum(0)
         counts[concepts.index(prompt.concept)] += len(h)
         tokens.append(h[draw.permutation(len(h))[: max(1, PROBE_TOKENS // len(train))]])
@@ -43,10 +45,10 @@ def _fit(lab: Lab, train: Sequence[Prompt], layer: int) -> tuple[np.ndarray, Pip
     return differences, make_pipeline(StandardScaler(), logistic()).fit(np.concatenate(tokens), labels)
 
 
-def _run(lab: Lab, train: Sequence[Prompt], test: Sequence[Prompt], layer: int) -> Rows:
-    differences, probe = _fit(lab, train, layer)
+def _run(context: UnitContext, train: Sequence[Prompt], test: Sequence[Prompt], layer: int) -> Rows:
+    differences, probe = _fit(context, train, layer)
     reads: list[dict[str, Any]] = []
-    for prompt, h in _unmasked(lab, test, layer):
+    for prompt, h in _unmasked(context, test, layer):
         if not len(h):  # every token is a sink
             continue
         logits = probe.decision_function(h)
@@ -64,16 +66,16 @@ def _run(lab: Lab, train: Sequence[Prompt], test: Sequence[Prompt], layer: int) 
     return {"baseline_directions": directions, "baseline_reads": reads}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    test_ids = held_out(list(setup.prompts), setup.study.seed)
-    train, test = ([p for p in setup.prompts if (p.id in test_ids) == held] for held in (False, True))
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    test_ids = held_out(list(prepared.prompts), prepared.study.seed)
+    train, test = ([p for p in prepared.prompts if (p.id in test_ids) == held] for held in (False, True))
     return [
-        Work(
-            (layer, setup.study.model.mask_sinks, setup.study.seed),
+        PlannedUnit(
+            (layer, prepared.study.model.mask_sinks, prepared.study.seed),
             partial(_run, train=train, test=test, layer=layer),
-            len(setup.prompts),
+            len(prepared.prompts),
         )
-        for layer in setup.dictionaries
+        for layer in prepared.dictionaries
     ]
 
 

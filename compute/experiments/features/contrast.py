@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from compute.inputs.prompts import Prompt
-from compute.pipeline.stages import Stage, Work
-from compute.study.prepared import Setup
+from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.prepared import PreparedStudy
 
 
 def contrast_batch(prompts: Iterable[Prompt], n_pairs: int) -> list[dict[str, Any]]:
@@ -20,11 +20,11 @@ def contrast_batch(prompts: Iterable[Prompt], n_pairs: int) -> list[dict[str, An
     return rows
 
 
-def _plan(setup: Setup) -> list[Work]:
-    if setup.study.concepts is None:
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if prepared.study.concepts is None:
         return []
-    rows = contrast_batch(setup.prompts, setup.study.concepts.contrast_pairs)
-    return [Work(rows, lambda _: {"contrast_prompts": rows})] if rows else []
+    rows = contrast_batch(prepared.prompts, prepared.study.concepts.contrast_pairs)
+    return [PlannedUnit(rows, lambda _: {"contrast_prompts": rows})] if rows else []
 
 
 CONTRAST_BATCH = Stage(

@@ -14,9 +14,9 @@ import polars as pl
 from compute.inputs.corpus import read_corpus
 from compute.model.capture import capture
 from compute.model.source import Ids, ModelSource
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
-from compute.study.prepared import Setup
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 TOKENS_PER_UNIT = 32_768
@@ -48,12 +48,12 @@ def summarise(codes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return bins, by_passage.filter(pl.int_range(pl.len()).over("feature") < PEAKS)
 
 
-def _run(lab: Lab, passages: Sequence[Passage]) -> Rows:
+def _run(context: UnitContext, passages: Sequence[Passage]) -> Rows:
     codes = defaultdict(list)
-    n_masked = dict.fromkeys(lab.dictionaries, 0)
-    captured = capture(lab.lm, [passage.token_ids for passage in passages], list(lab.dictionaries))
+    n_masked = dict.fromkeys(context.dictionaries, 0)
+    captured = capture(context.lm, [passage.token_ids for passage in passages], list(context.dictionaries))
     for passage, residuals in zip(passages, captured, strict=True):
-        for layer, reading in lab.readings(passage.token_ids, residuals).items():
+        for layer, reading in context.readings(passage.token_ids, residuals).items():
             position, feature, value = (part.numpy() for part in reading.unmasked)
             frame = pl.DataFrame({"feature": feature, "position": position, "activation": value})
             codes[layer].append(frame.with_columns(passage=passage.passage))
@@ -62,27 +62,29 @@ def _run(lab: Lab, passages: Sequence[Passage]) -> Rows:
     first, n_tokens = passages[0].passage, sum(len(passage.token_ids) for passage in passages)
     totals, bins, peaks = [], [], []
     for layer, masked in n_masked.items():
-        names = {"layer": layer, "dictionary": lab.dictionary_id(layer)}
+        names = {"layer": layer, "dictionary": context.dictionary_id(layer)}
         constants = {name: pl.lit(value) for name, value in names.items()}
         counts, places = summarise(pl.concat(codes.pop(layer)))
         totals.append(names | {"first_passage": first, "n_read": n_tokens - masked, "n_masked": masked})
         bins.append(counts.with_columns(**constants, first_passage=first))
         peaks.append(places.with_columns(**constants))
     return {
-        "corpus_passages": [p._asdict() | {"tokens": lab.setup.source.tokens(p.token_ids)} for p in passages],
+        "corpus_passages": [
+            p._asdict() | {"tokens": context.prepared.source.tokens(p.token_ids)} for p in passages
+        ],
         "corpus_totals": totals,
         "corpus_bins": pl.concat(bins),
         "corpus_peaks": pl.concat(peaks),
     }
 
 
-def _passages(setup: Setup) -> list[Passage]:
-    concepts = setup.study.concepts
-    if not (concepts and concepts.corpus and setup.study.sae):
+def _passages(prepared: PreparedStudy) -> list[Passage]:
+    concepts = prepared.study.concepts
+    if not (concepts and concepts.corpus and prepared.study.sae):
         return []
     found: list[Passage] = []
-    for number, document in enumerate(read_corpus(setup.input_file(concepts.corpus))):
-        for ids in windows(setup.source, document.text, setup.study.model.bos):
+    for number, document in enumerate(read_corpus(prepared.input_file(concepts.corpus))):
+        for ids in windows(prepared.source, document.text, prepared.study.model.bos):
             found.append(Passage(len(found), number, ids))
     return found
 
@@ -100,18 +102,18 @@ def _parts(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
         yield part
 
 
-def _plan(setup: Setup) -> list[Work]:
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        Work((part, setup.sae_key), partial(_run, passages=part), len(part))
-        for part in _parts(_passages(setup))
+        PlannedUnit((part, prepared.sae_key), partial(_run, passages=part), len(part))
+        for part in _parts(_passages(prepared))
     ]
 
 
-def _show(setup: Setup) -> Iterator[str]:
-    passages = _passages(setup)
+def _show(prepared: PreparedStudy) -> Iterator[str]:
+    passages = _passages(prepared)
     yield (
         f"Corpus: {len({p.document for p in passages}):,} documents, read as {len(passages):,} passages of at most "
-        f"{setup.source.max_tokens:,} tokens; {sum(len(p.token_ids) for p in passages):,} tokens in all."
+        f"{prepared.source.max_tokens:,} tokens; {sum(len(p.token_ids) for p in passages):,} tokens in all."
     )
 
 

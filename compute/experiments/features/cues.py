@@ -8,9 +8,9 @@ from typing import NamedTuple
 from compute.inputs.files import shown
 from compute.model.capture import capture
 from compute.model.source import Ids
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work, chunks
-from compute.study.prepared import Setup
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage, chunks
+from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
 from store.tables.schema import Rows
 
@@ -25,12 +25,12 @@ class Cued(NamedTuple):
     token_ids: Ids
 
 
-def cued_prompts(setup: Setup, stems: Sequence[str], cues: Sequence[str]) -> list[Cued]:
+def cued_prompts(prepared: PreparedStudy, stems: Sequence[str], cues: Sequence[str]) -> list[Cued]:
     """Both are stripped, and joined with a space unless the cue begins with punctuation or `=`."""
     found = []
     for stem, cue in product(_stripped(stems, "concepts.stems"), _stripped(cues, "concepts.cues")):
         prompt = stem + cue if cue.startswith(_TAKES_NO_SPACE) else f"{stem} {cue}"
-        found.append(Cued(stem, cue, prompt, setup.encode(prompt, "concepts.stems and concepts.cues")))
+        found.append(Cued(stem, cue, prompt, prepared.encode(prompt, "concepts.stems and concepts.cues")))
     return found
 
 
@@ -45,19 +45,19 @@ def _stripped(texts: Sequence[str], field: str) -> list[str]:
     return stripped
 
 
-def read_cues(lab: Lab, prompts: Sequence[Cued]) -> Rows:
+def read_cues(context: UnitContext, prompts: Sequence[Cued]) -> Rows:
     reads, activations = [], []
-    captured = capture(lab.lm, [cued.token_ids for cued in prompts], list(lab.dictionaries))
+    captured = capture(context.lm, [cued.token_ids for cued in prompts], list(context.dictionaries))
     for cued, residuals in zip(prompts, captured, strict=True):
         ids = cued.token_ids
-        for layer, reading in lab.readings(ids, residuals).items():
+        for layer, reading in context.readings(ids, residuals).items():
             names = {
                 "layer": layer,
-                "dictionary": lab.dictionary_id(layer),
+                "dictionary": context.dictionary_id(layer),
                 "stem": cued.stem,
                 "cue": cued.cue,
             }
-            last = {"token": lab.setup.source.decode(ids[-1:]), "masked": bool(reading.masked[-1])}
+            last = {"token": context.prepared.source.decode(ids[-1:]), "masked": bool(reading.masked[-1])}
             reads.append(names | cued._asdict() | last)
             activations += [
                 names | {"feature": f, "activation": z} for f, z in reading.at(len(ids) - 1).items()
@@ -65,22 +65,22 @@ def read_cues(lab: Lab, prompts: Sequence[Cued]) -> Rows:
     return {"cue_reads": reads, "cue_activations": activations}
 
 
-def _of_study(setup: Setup) -> list[Cued]:
-    concepts = setup.study.concepts
-    return cued_prompts(setup, concepts.stems, concepts.cues) if concepts and setup.study.sae else []
+def _of_study(prepared: PreparedStudy) -> list[Cued]:
+    concepts = prepared.study.concepts
+    return cued_prompts(prepared, concepts.stems, concepts.cues) if concepts and prepared.study.sae else []
 
 
-def _plan(setup: Setup) -> list[Work]:
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        Work((part, setup.sae_key), partial(read_cues, prompts=part), len(part))
-        for part in chunks(_of_study(setup), CUES_PER_UNIT)
+        PlannedUnit((part, prepared.sae_key), partial(read_cues, prompts=part), len(part))
+        for part in chunks(_of_study(prepared), CUES_PER_UNIT)
     ]
 
 
-def _show(setup: Setup) -> Iterator[str]:
+def _show(prepared: PreparedStudy) -> Iterator[str]:
     yield "Stems and cues"
-    for cued in _of_study(setup):
-        yield f"  {setup.source.spelled_out(cued.token_ids)}"
+    for cued in _of_study(prepared):
+        yield f"  {prepared.source.spelled_out(cued.token_ids)}"
 
 
 CUES = Stage(

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from compute.inputs.prompts import held_out
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 
 
-def _plan_prompts(setup: Setup) -> list[Work]:
-    test = held_out(list(setup.prompts), setup.study.seed)
+def _plan_prompts(prepared: PreparedStudy) -> list[PlannedUnit]:
+    test = held_out(list(prepared.prompts), prepared.study.seed)
     rows = [
         {
             "prompt_id": prompt.id,
@@ -20,40 +20,40 @@ def _plan_prompts(setup: Setup) -> list[Work]:
             "split": "test" if prompt.id in test else "train",
             "prompt": prompt.text,
             "token_ids": ids,
-            "tokens": setup.source.tokens(ids),
+            "tokens": prepared.source.tokens(ids),
         }
-        for prompt, ids in setup.prompts.items()
+        for prompt, ids in prepared.prompts.items()
     ]
-    return [Work(rows, lambda _: {"prompts": rows})] if rows else []
+    return [PlannedUnit(rows, lambda _: {"prompts": rows})] if rows else []
 
 
-def task_row(setup: Setup, case: Case) -> dict[str, Any]:
+def task_row(prepared: PreparedStudy, case: Case) -> dict[str, Any]:
     return {
         "task": case.task,
         "concept": case.concept,
         "prompt": case.prompt,
         "target": case.target.text or None,
         "token_ids": case.ids,
-        "tokens": setup.source.tokens(case.ids),
+        "tokens": prepared.source.tokens(case.ids),
         "target_ids": case.target.ids,
     }
 
 
-def _plan_tasks(setup: Setup) -> list[Work]:
-    rows = [task_row(setup, case) for case in setup.cases]
-    return [Work(rows, lambda _: {"tasks": rows})] if rows else []
+def _plan_tasks(prepared: PreparedStudy) -> list[PlannedUnit]:
+    rows = [task_row(prepared, case) for case in prepared.cases]
+    return [PlannedUnit(rows, lambda _: {"tasks": rows})] if rows else []
 
 
-def _show_prompts(setup: Setup) -> Iterator[str]:
+def _show_prompts(prepared: PreparedStudy) -> Iterator[str]:
     yield "Labelled prompts"
-    for prompt, ids in setup.prompts.items():
-        yield f"  {prompt.id} ({prompt.concept}): {setup.source.spelled_out(ids)}"
+    for prompt, ids in prepared.prompts.items():
+        yield f"  {prompt.id} ({prompt.concept}): {prepared.source.spelled_out(ids)}"
 
 
-def _show_tasks(setup: Setup) -> Iterator[str]:
+def _show_tasks(prepared: PreparedStudy) -> Iterator[str]:
     yield "Tasks"
-    for case in setup.cases:
-        prompt, target = map(setup.source.spelled_out, (case.ids, case.target.ids))
+    for case in prepared.cases:
+        prompt, target = map(prepared.source.spelled_out, (case.ids, case.target.ids))
         yield f"  {case.task} ({case.concept}): {prompt}  ->  {target}"
 
 

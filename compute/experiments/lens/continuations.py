@@ -6,10 +6,10 @@ from functools import partial
 
 from compute.inputs.variants import Variant
 from compute.model.generate import generate, greedy, sampler
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work, chunks
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage, chunks
 from compute.study.item_sets import SAMPLE_TOKENS, greedy_tokens
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 SEEDS = range(10)
@@ -21,11 +21,11 @@ Draw = tuple[Variant, int | None]
 """A prompt and its seed; no seed for the greedy text."""
 
 
-def _write(lab: Lab, draws: Sequence[Draw], new_tokens: int) -> Rows:
+def _write(context: UnitContext, draws: Sequence[Draw], new_tokens: int) -> Rows:
     seeds = [seed for _, seed in draws if seed is not None]
     choose = sampler(seeds, TEMPERATURE, TOP_P) if seeds else greedy
-    written = generate(lab.lm, [variant.ids for variant, _ in draws], new_tokens, choose)
-    source = lab.setup.source
+    written = generate(context.lm, [variant.ids for variant, _ in draws], new_tokens, choose)
+    source = context.prepared.source
     rows = [
         {
             "item_set": variant.item.item_set,
@@ -41,18 +41,18 @@ def _write(lab: Lab, draws: Sequence[Draw], new_tokens: int) -> Rows:
     return {"lens_continuations": rows}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    if setup.item_sets is None or setup.study.readout is None:
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if prepared.item_sets is None or prepared.study.readout is None:
         return []
     alike: dict[tuple[str, bool, int, int], list[Draw]] = defaultdict(list)  # a batch has no padding
-    for variant in setup.item_sets.variants:
+    for variant in prepared.item_sets.variants:
         item, length = variant.item, len(variant.ids)
         if item.target:
-            alike[item.item_set, False, length, greedy_tokens(setup.source, item)].append((variant, None))
-        if variant.name == "space" and setup.study.readout.gate:
+            alike[item.item_set, False, length, greedy_tokens(prepared.source, item)].append((variant, None))
+        if variant.name == "space" and prepared.study.readout.gate:
             alike[item.item_set, True, length, SAMPLE_TOKENS] += [(variant, seed) for seed in SEEDS]
     work = [
-        Work(
+        PlannedUnit(
             ([(v.item.item_set, v.item.name, v.name, v.ids, seed) for v, seed in batch], new_tokens),
             partial(_write, draws=batch, new_tokens=new_tokens),
             len(batch),
@@ -60,7 +60,7 @@ def _plan(setup: Setup) -> list[Work]:
         for (*_, new_tokens), draws in alike.items()
         for batch in chunks(draws, _ROWS_PER_UNIT)
     ]
-    return work or [Work(None, lambda _: {})]  # items without targets are scored too
+    return work or [PlannedUnit(None, lambda _: {})]  # items without targets are scored too
 
 
 LENS_CONTINUATIONS = Stage(

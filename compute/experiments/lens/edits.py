@@ -8,14 +8,14 @@ from compute.edits.ladder import Ladder
 from compute.inputs.variants import Variant
 from compute.lens.directions import token_direction
 from compute.lens.lens import Lens
+from compute.lens.vocabulary import spelling_ids
 from compute.model.capture import capture
 from compute.model.source import ModelSource
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case, Target
 from compute.study.file import DEFAULT_CONTROLS
-from compute.study.item_sets import spelling_ids
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.hashing import stable_hash
 from store.tables.schema import Rows
 
@@ -40,7 +40,7 @@ LIMIT {MAX_ITEMS}"""
 
 
 def lens_edit(
-    lab: Lab,
+    context: UnitContext,
     case: Case,
     lenses: Mapping[str, Lens],
     name: str,
@@ -52,11 +52,11 @@ def lens_edit(
 ) -> Edit:
     """Along v̂ of whichever token the lens ranks first. Ablate: Δ = −(h·v̂)v̂. Inject: by default as long as that."""
     lens = lenses.get(name)
-    (residuals,) = capture(lab.lm, [case.ids], [layer])
+    (residuals,) = capture(context.lm, [case.ids], [layer])
     h = residuals[layer][position]
-    logits = lab.lm.unembed(h if lens is None else lens.transport(h, layer))
+    logits = context.lm.unembed(h if lens is None else lens.transport(h, layer))
     token = tokens[int(logits[list(tokens)].argmax())]
-    direction = token_direction(lab.lm, lens, layer, token)
+    direction = token_direction(context.lm, lens, layer, token)
     along = float(h.cpu() @ direction)
     coefficient = 0.0 if mode == "ablate" else abs(along) if amount is None else amount
     delta = (-along if mode == "ablate" else coefficient) * direction
@@ -72,7 +72,7 @@ def lens_edit(
         coefficient=coefficient,
         delta=delta,
         active=bool(delta.any()),
-        label=f"{name}:{lab.setup.source.decode([token])}",
+        label=f"{name}:{context.prepared.source.decode([token])}",
     )
 
 
@@ -85,9 +85,9 @@ def _target(source: ModelSource, variant: Variant) -> Target:
     return Target(str(variant.item.target), source.encode_target(str(variant.item.target)))
 
 
-def _testable(setup: Setup) -> dict[tuple[str, str], Variant]:
+def _testable(prepared: PreparedStudy) -> dict[tuple[str, str], Variant]:
     """Items with a target to score, read at a token other than the first, which is an attention sink."""
-    variants = setup.item_sets.variants if setup.item_sets else []
+    variants = prepared.item_sets.variants if prepared.item_sets else []
     return {
         (v.item.item_set, v.item.name): v
         for v in variants
@@ -95,29 +95,36 @@ def _testable(setup: Setup) -> dict[tuple[str, str], Variant]:
     }
 
 
-def _run(lab: Lab, place: int, controls: int) -> Rows:
-    assert lab.setup.item_sets is not None
-    testable = _testable(lab.setup)
+def _run(context: UnitContext, place: int, controls: int) -> Rows:
+    assert context.prepared.item_sets is not None
+    testable = _testable(context.prepared)
     named = [[*item, variant.name] for item, variant in testable.items()]
-    chosen = lab.reader.query(_CHOICES, {"testable": named}).rows()
+    chosen = context.reader.query(_CHOICES, {"testable": named}).rows()
     if place >= len(chosen):
         return {}
-    others = [*(variant.ids for variant in lab.setup.item_sets.variants), *lab.setup.prompts.values()]
-    ladder = Ladder.drawn_from(others, (testable[row[1:3]].ids for row in chosen), controls, lab.study.seed)
+    others = [
+        *(variant.ids for variant in context.prepared.item_sets.variants),
+        *context.prepared.prompts.values(),
+    ]
+    ladder = Ladder.drawn_from(
+        others, (testable[row[1:3]].ids for row in chosen), controls, context.study.seed
+    )
     lens, item_set, item, concept, spelling, layer = chosen[place]
-    variant, source = testable[item_set, item], lab.setup.source
+    variant, source = testable[item_set, item], context.prepared.source
     case = Case(f"{item_set}/{item}", concept, variant.prompt, variant.ids, _target(source, variant))
-    site = (lab.lenses, lens, layer, variant.position, spelling_ids(source, spelling))
-    edits = [ladder.with_nulls(lab, lens_edit(lab, case, *site, mode)) for mode in MODES]
-    return {"effects": score_edits(lab, edits)}
+    site = (context.lenses, lens, layer, variant.position, spelling_ids(source, spelling))
+    edits = [ladder.with_nulls(context, lens_edit(context, case, *site, mode)) for mode in MODES]
+    return {"effects": score_edits(context, edits)}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    controls = setup.study.causal.controls if setup.study.causal else DEFAULT_CONTROLS
-    shared = (controls, setup.study.seed, stable_hash(list(setup.prompts.values())), setup.sae_key)
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    controls = prepared.study.causal.controls if prepared.study.causal else DEFAULT_CONTROLS
+    shared = (controls, prepared.study.seed, stable_hash(list(prepared.prompts.values())), prepared.sae_key)
     return [
-        Work((place, shared), partial(_run, place=place, controls=controls), len(MODES) * (2 + 3 * controls))
-        for place in range(min(MAX_ITEMS, len(setup.lenses) * len(_testable(setup))))
+        PlannedUnit(
+            (place, shared), partial(_run, place=place, controls=controls), len(MODES) * (2 + 3 * controls)
+        )
+        for place in range(min(MAX_ITEMS, len(prepared.lenses) * len(_testable(prepared))))
     ]
 
 

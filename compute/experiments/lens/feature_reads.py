@@ -5,22 +5,22 @@ from functools import cache, partial
 
 from compute.lens.directions import direction_logits
 from compute.lens.readout import GRID_TOP, UNEMBED_ROWS
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work, chunks
-from compute.study.prepared import Setup
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage, chunks
+from compute.study.prepared import PreparedStudy
 from store.tables.lens import LOGIT_LENS
 from store.tables.schema import Rows
 
 _FEATURES_PER_UNIT = 8192
 
 
-def _read(lab: Lab, layer: int, features: Sequence[int]) -> Rows:
-    text = cache(lambda token: lab.setup.source.decode([token]))
-    names = {"layer": layer, "dictionary": lab.dictionary_id(layer)}
+def _read(context: UnitContext, layer: int, features: Sequence[int]) -> Rows:
+    text = cache(lambda token: context.prepared.source.decode([token]))
+    names = {"layer": layer, "dictionary": context.dictionary_id(layer)}
     rows = []
-    for name, lens in {**lab.lenses, LOGIT_LENS: None}.items():
+    for name, lens in {**context.lenses, LOGIT_LENS: None}.items():
         for part in chunks(features, UNEMBED_ROWS):
-            logits = direction_logits(lab.lm, lens, layer, lab.dictionaries[layer].directions(part))
+            logits = direction_logits(context.lm, lens, layer, context.dictionaries[layer].directions(part))
             found = [names | {"lens": name, "feature": feature} for feature in part]
             for side, largest in (("promoted", True), ("suppressed", False)):
                 values, ids = (each.tolist() for each in logits.topk(GRID_TOP, largest=largest))
@@ -30,10 +30,10 @@ def _read(lab: Lab, layer: int, features: Sequence[int]) -> Rows:
     return {"feature_reads": rows}
 
 
-def _plan(setup: Setup) -> list[Work]:
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        Work((layer, file.id, part[0], len(part)), partial(_read, layer=layer, features=part))
-        for layer, file in setup.dictionaries.items()
+        PlannedUnit((layer, file.id, part[0], len(part)), partial(_read, layer=layer, features=part))
+        for layer, file in prepared.dictionaries.items()
         for part in chunks(range(file.width), _FEATURES_PER_UNIT)
     ]
 

@@ -10,67 +10,67 @@ from compute.lens.fitting.cost import estimate
 from compute.lens.kept import fit_to_file
 from compute.lens.lens import Lens
 from compute.lens.reads import lens_row
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.lenses import FittedLens, GivenLens
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.disk.atomic import replacing
 from store.disk.weights import weights_file
 from store.tables.lens import LOGIT_LENS
 from store.tables.schema import Rows
 
 
-def _rows(lab: Lab, name: str, lens: Lens) -> Rows:
+def _rows(context: UnitContext, name: str, lens: Lens) -> Rows:
     agreement = lens.provenance.get("half_agreement", {})
     blocks = [
         {"lens": name, "layer": n, "identity_share": identity_share(lens.matrix(n)), **agreement.get(n, {})}
         for n in lens.source_layers
     ]
-    return {"lenses": [lens_row(lab.setup.source, name, lens)], "lens_blocks": blocks}
+    return {"lenses": [lens_row(context.prepared.source, name, lens)], "lens_blocks": blocks}
 
 
-def _fit(lab: Lab, declared: FittedLens) -> Rows:
-    name, path = declared.section.name, weights_file(lab.run, declared.entry())
+def _fit(context: UnitContext, declared: FittedLens) -> Rows:
+    name, path = declared.section.name, weights_file(context.run, declared.entry())
     if not path.exists():
-        fit_to_file(lab.jacobians, declared.plan, lab.run, path, lab.progress)
+        fit_to_file(context.jacobians, declared.plan, context.run, path, context.progress)
     sequences = [
         {"lens": name, "sequence": n, "token_ids": ids} for n, ids in enumerate(declared.plan.prompts)
     ]
-    return {**_rows(lab, name, load_lens(path)), "lens_calibration": sequences}
+    return {**_rows(context, name, load_lens(path)), "lens_calibration": sequences}
 
 
-def _take(lab: Lab, declared: GivenLens) -> Rows:
+def _take(context: UnitContext, declared: GivenLens) -> Rows:
     if declared.path:  # live jobs have only the store
-        with replacing(weights_file(lab.run, declared.entry())) as scratch:
+        with replacing(weights_file(context.run, declared.entry())) as scratch:
             shutil.copyfile(declared.path, scratch)
-    return _rows(lab, declared.section.name, declared.lens)
+    return _rows(context, declared.section.name, declared.lens)
 
 
-def _work(name: str, declared: FittedLens | GivenLens) -> Work:
+def _work(name: str, declared: FittedLens | GivenLens) -> PlannedUnit:
     if isinstance(declared, GivenLens):
-        return Work((name, declared.key, declared.path is None), partial(_take, declared=declared))
-    return Work(
+        return PlannedUnit((name, declared.key, declared.path is None), partial(_take, declared=declared))
+    return PlannedUnit(
         (name, declared.key),
         partial(_fit, declared=declared),
         len(declared.plan.prompts),
-        lost=lambda lab: not weights_file(lab.run, declared.entry()).exists(),
+        lost=lambda context: not weights_file(context.run, declared.entry()).exists(),
     )
 
 
-def _plan(setup: Setup) -> list[Work]:
-    if not (setup.study.lens or setup.study.readout):
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if not (prepared.study.lens or prepared.study.readout):
         return []
-    logit = Work(LOGIT_LENS, lambda _: {"lenses": [lens_row(setup.source, LOGIT_LENS, None)]})
-    return [logit, *(_work(name, declared) for name, declared in setup.lenses.items())]
+    logit = PlannedUnit(LOGIT_LENS, lambda _: {"lenses": [lens_row(prepared.source, LOGIT_LENS, None)]})
+    return [logit, *(_work(name, declared) for name, declared in prepared.lenses.items())]
 
 
-def _show(setup: Setup) -> Iterator[str]:
+def _show(prepared: PreparedStudy) -> Iterator[str]:
     yield f"Lenses\n  {LOGIT_LENS}: no transport"
-    for name, declared in setup.lenses.items():
+    for name, declared in prepared.lenses.items():
         if isinstance(declared, GivenLens):
             yield f"  {name}: {declared.section.source}, SHA-256 {declared.key}"
             continue
-        plan, cost = declared.plan, estimate(declared.plan, setup.study.model.device)
+        plan, cost = declared.plan, estimate(declared.plan, prepared.study.model.device)
         yield (
             f"  {name}: to fit on {len(plan.prompts)} prompts, to block {plan.target_layer}, without the first "
             f"{plan.skip_first} positions; about {cost.seconds / 60:.1f} minutes on {cost.device}, with "

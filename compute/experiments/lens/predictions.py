@@ -9,10 +9,10 @@ from compute.edits.edit import FINAL_TOKEN, Edit, feature_edit, score_edits
 from compute.edits.peaks import most_active, plan_by_task
 from compute.lens.lens import Lens
 from compute.model.gradients import target_gradients
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 ABLATED = 32
@@ -28,20 +28,22 @@ def predictors(lens: Lens, layer: int, gradients: dict[int, Tensor]) -> dict[str
     return {"predicted": u @ lens.matrix(layer), "predicted_logit": u, "first_order": g}
 
 
-def _run(lab: Lab, cases: Sequence[Case]) -> Rows:
-    lenses = lab.lenses
-    layers = [layer for layer in lab.dictionaries if any(layer in lens.stored for lens in lenses.values())]
+def _run(context: UnitContext, cases: Sequence[Case]) -> Rows:
+    lenses = context.lenses
+    layers = [
+        layer for layer in context.dictionaries if any(layer in lens.stored for lens in lenses.values())
+    ]
     blocks = sorted({*layers, *(lens.reaches for lens in lenses.values())})
     edits: list[Edit] = []
     estimates: list[dict[str, Any]] = []
     for case in cases:
-        gradients = target_gradients(lab.lm, case.ids, case.target.ids[:1], blocks)
+        gradients = target_gradients(context.lm, case.ids, case.target.ids[:1], blocks)
         for layer in layers:
             site = (case, layer, len(case.ids) - 1)
-            features = most_active(lab, *site)[:ABLATED]
+            features = most_active(context, *site)[:ABLATED]
             edits += (
                 own := [
-                    feature_edit(lab, "lens_prediction", *site, [f], policy=FINAL_TOKEN) for f in features
+                    feature_edit(context, "lens_prediction", *site, [f], policy=FINAL_TOKEN) for f in features
                 ]
             )
             for name in (name for name, lens in lenses.items() if layer in lens.stored):
@@ -51,11 +53,11 @@ def _run(lab: Lab, cases: Sequence[Case]) -> Rows:
                     | {k: float(edit.delta @ v) for k, v in vectors.items()}
                     for edit in own
                 ]
-    return {"effects": score_edits(lab, edits), "lens_estimates": estimates}
+    return {"effects": score_edits(context, edits), "lens_estimates": estimates}
 
 
-def _plan(setup: Setup) -> list[Work]:
-    return plan_by_task(setup, _run, len(setup.dictionaries) * (ABLATED + 1)) if setup.lenses else []
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    return plan_by_task(prepared, _run, len(prepared.dictionaries) * (ABLATED + 1)) if prepared.lenses else []
 
 
 LENS_PREDICTIONS = Stage(

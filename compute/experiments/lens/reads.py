@@ -8,31 +8,32 @@ from compute.inputs.spellings import spellings
 from compute.inputs.variants import Variant
 from compute.lens.reads import Sought, read_variants, sought_spellings, variant_rows
 from compute.lens.rows import item_rows
-from compute.pipeline.context import Lab
-from compute.pipeline.stages import Stage, Work
-from compute.study.item_sets import GENERATED_SET, spelling_ids
-from compute.study.prepared import Setup
+from compute.lens.vocabulary import spelling_ids
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.item_sets import GENERATED_SET
+from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 _TOKENS_PER_UNIT = 256
 """A unit holds blocks x tokens residuals, and as many rows of the grid for each lens."""
 
 
-def _plan_items(setup: Setup) -> list[Work]:
-    if (sets := setup.item_sets) is None:
+def _plan_items(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if (sets := prepared.item_sets) is None:
         return []
-    rows = item_rows(sets.items) | {"lens_prompts": variant_rows(setup.source, sets.variants)}
+    rows = item_rows(sets.items) | {"lens_prompts": variant_rows(prepared.source, sets.variants)}
     if drawn := sets.generated:
         facts = {"seed": str(drawn.seed), "rules": drawn.rules, "shortfall": drawn.shortfall}
         rows["lens_generated"] = [{"item_set": GENERATED_SET, **facts}]
-    return [Work(rows, lambda _: rows)]
+    return [PlannedUnit(rows, lambda _: rows)]
 
 
-def _show_items(setup: Setup) -> Iterator[str]:
-    assert setup.item_sets is not None
-    source, concepts = setup.source, set()
+def _show_items(prepared: PreparedStudy) -> Iterator[str]:
+    assert prepared.item_sets is not None
+    source, concepts = prepared.source, set()
     yield "Lens items"
-    for variant in setup.item_sets.variants:
+    for variant in prepared.item_sets.variants:
         item = variant.item
         concepts |= {*item.intermediates, item.operation, item.target, item.decoy}
         yield (
@@ -59,16 +60,16 @@ def _batches(variants: Sequence[Variant]) -> list[list[Variant]]:
     return batches
 
 
-def _read(lab: Lab, variants: Sequence[Variant], sought: Sought) -> Rows:
-    return read_variants(lab.lm, lab.lenses, variants, sought)
+def _read(context: UnitContext, variants: Sequence[Variant], sought: Sought) -> Rows:
+    return read_variants(context.lm, context.lenses, variants, sought)
 
 
-def _plan_reads(setup: Setup) -> list[Work]:
-    if (sets := setup.item_sets) is None:
+def _plan_reads(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if (sets := prepared.item_sets) is None:
         return []
     sought = sought_spellings(item_rows(sets.items)["lens_concepts"])
     return [
-        Work(
+        PlannedUnit(
             [
                 (
                     v.item.item_set,

@@ -47,7 +47,7 @@ def test_recompute_runs_the_model_each_time_and_agrees_with_the_stored_rows(stor
     fields = {name: row[name] for name in names} | {"kind": "edit", "targets": [row["target"]], "controls": 9}
     answer(**fields)
     passes = []
-    answer.worker.bench.lab.lm.blocks[-1].register_forward_hook(lambda *_: passes.append(1))
+    answer.worker.loaded.context.lm.blocks[-1].register_forward_hook(lambda *_: passes.append(1))
     first = answer(**fields)
     assert passes == []
     sql = "SELECT condition, control_index, effect FROM effects WHERE {} ORDER BY ALL"

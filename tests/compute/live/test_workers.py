@@ -119,10 +119,10 @@ def test_a_worker_alone_serves_while_a_batch_writes(store, tmp_path):
 def test_an_idle_worker_frees_its_model(store):
     worker, stop = Worker(store), threading.Event()
     worker.answer(worker.queue.submit("tiny", request(kind="read", prompt="the cat")))
-    assert worker.bench is not None
+    assert worker.loaded is not None
     with ThreadPoolExecutor(1) as pool:
         pool.submit(worker.serve, stop, 0)
         try:
-            until(lambda: worker.bench is None)
+            until(lambda: worker.loaded is None)
         finally:
             stop.set()

@@ -9,7 +9,7 @@ from compute.pipeline.plan import plan
 from compute.running.runner import run_study
 from compute.running.summaries import unsupported
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.disk.integrity import problems
 from store.disk.runs import Run
 from store.errors import TwinLensError
@@ -42,7 +42,7 @@ def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_stud
     study = tiny_study(causal={"controls": 4})
     stages = redone(run, study)
     using = {"causal", "nulls", "baselines", "confirmation"}
-    for entry in plan(Setup(load_study(study))):
+    for entry in plan(PreparedStudy(load_study(study))):
         if using & set(entry.step.needs):
             using.add(entry.step.name)
     assert {"causal", "nulls", "causal_tests"} <= stages <= using

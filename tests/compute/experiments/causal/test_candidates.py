@@ -6,11 +6,11 @@ from polars.testing import assert_frame_equal
 
 import twinlens
 from compute.experiments.causal.candidates import discovery_rows, profile_rows, screen_rows, triage_rows
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.running.summaries import unsupported
 from compute.study.cases import Target
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
 from store.disk.writer import writing
 from store.errors import TwinLensError
@@ -19,33 +19,35 @@ from store.query.unsaved import query_unsaved
 
 
 @pytest.fixture(scope="module")
-def lab(tiny_store):
-    return Lab(Setup(load_study(tiny_store.parent / "study" / "study.toml")), Reader(tiny_store, "tiny"))
+def context(tiny_store):
+    return UnitContext(
+        PreparedStudy(load_study(tiny_store.parent / "study" / "study.toml")), Reader(tiny_store, "tiny")
+    )
 
 
 @pytest.fixture(scope="module")
-def site(lab):
+def site(context):
     """The case, layer and position of the task with the most candidates."""
-    task, layer, position = lab.reader.query(
+    task, layer, position = context.reader.query(
         "SELECT task, layer, position FROM shortlists WHERE mode = 'causal_ready' ORDER BY n_candidates DESC, task"
     ).row(0)
-    return next(case for case in lab.setup.cases if case.task == task), layer, position
+    return next(case for case in context.prepared.cases if case.task == task), layer, position
 
 
 def found(reader, sql):
     return set(reader.query(sql).rows())
 
 
-def test_the_batch_starts_where_the_causal_test_edits(lab):
+def test_the_batch_starts_where_the_causal_test_edits(context):
     columns = "SELECT task, layer, position, token FROM"
-    assert found(lab.reader, f"{columns} shortlists WHERE mode = 'causal_ready'") == found(
-        lab.reader, f"{columns} effects WHERE experiment = 'causal' AND policy = 'max_feature_activation'"
+    assert found(context.reader, f"{columns} shortlists WHERE mode = 'causal_ready'") == found(
+        context.reader, f"{columns} effects WHERE experiment = 'causal' AND policy = 'max_feature_activation'"
     )
 
 
-def test_each_step_takes_its_features_from_the_one_before(lab):
+def test_each_step_takes_its_features_from_the_one_before(context):
     ready, triaged, best, screened, specific, profiled = (
-        found(lab.reader, f"SELECT task, layer, position, feature FROM {source}")
+        found(context.reader, f"SELECT task, layer, position, feature FROM {source}")
         for source in (
             "candidates WHERE mode = 'causal_ready' AND rank <= 5",
             "concordance WHERE active",
@@ -59,56 +61,58 @@ def test_each_step_takes_its_features_from_the_one_before(lab):
     assert specific == profiled != set()
 
 
-def test_the_steps_agree_on_what_an_ablation_does(lab):
-    rows = lab.reader.query(
+def test_the_steps_agree_on_what_an_ablation_does(context):
+    rows = context.reader.query(
         "SELECT c.effect, s.effect, x.effect FROM concordance c JOIN controlled_screen s USING (task, feature) "
         "JOIN cross_target_effects x USING (task, feature) WHERE own_target"
     ).to_numpy()
     assert abs(rows).min() > 0 and abs(rows - rows[:, :1]).max() < 1e-5
 
 
-def assert_same(lab, rows, view, task, order):
+def assert_same(context, rows, view, task, order):
     sql = f"SELECT COLUMNS(lambda c: c NOT IN ('run', 'unit')) FROM {view} WHERE task = '{task}' ORDER BY {order}"
-    stored = lab.reader.query(sql)
+    stored = context.reader.query(sql)
     assert not stored.is_empty()
     assert_frame_equal(query_unsaved(rows, sql), stored, rel_tol=1e-2, abs_tol=1e-5)
 
 
-def test_one_prompt_gives_the_rows_of_the_batch(lab, site):
-    rows = screen_rows(lab, *site, controls=3)
-    assert_same(lab, rows, "shortlists", site[0].task, "mode")
-    assert_same(lab, rows, "candidates", site[0].task, "mode, rank")
-    assert_same(lab, rows, "concordance", site[0].task, "feature")
-    assert_same(lab, rows, "controlled_screen", site[0].task, "feature")
-    features = lab.reader.query("SELECT feature FROM cross_target_profiles WHERE task = ?", [site[0].task])
-    profile = profile_rows(lab, *site, features["feature"].to_list())
-    assert_same(lab, profile, "cross_target_profiles", site[0].task, "feature")
+def test_one_prompt_gives_the_rows_of_the_batch(context, site):
+    rows = screen_rows(context, *site, controls=3)
+    assert_same(context, rows, "shortlists", site[0].task, "mode")
+    assert_same(context, rows, "candidates", site[0].task, "mode, rank")
+    assert_same(context, rows, "concordance", site[0].task, "feature")
+    assert_same(context, rows, "controlled_screen", site[0].task, "feature")
+    features = context.reader.query(
+        "SELECT feature FROM cross_target_profiles WHERE task = ?", [site[0].task]
+    )
+    profile = profile_rows(context, *site, features["feature"].to_list())
+    assert_same(context, profile, "cross_target_profiles", site[0].task, "feature")
 
 
-def test_a_masked_token_has_no_candidates_and_no_edits(lab, site):
+def test_a_masked_token_has_no_candidates_and_no_edits(context, site):
     case, layer, _ = site
-    rows = screen_rows(lab, case, layer, 0, controls=3)
+    rows = screen_rows(context, case, layer, 0, controls=3)
     assert [row["n_candidates"] for row in rows["shortlists"] if row["mode"] == "causal_ready"] == [0]
     assert rows["effects"] == []
 
 
-def test_a_feature_that_does_not_fire_has_an_untested_profile(lab, site):
+def test_a_feature_that_does_not_fire_has_an_untested_profile(context, site):
     case, layer, position = site
-    idle = min(set(range(64)) - set(lab.read(case.ids)[layer].at(position)))
+    idle = min(set(range(64)) - set(context.read(case.ids)[layer].at(position)))
     sql = "SELECT pattern, profile_ratio, concentration, bias FROM cross_target_profiles"
-    assert query_unsaved(profile_rows(lab, *site, [idle]), sql).rows() == [("untested", None, None, None)]
+    assert query_unsaved(profile_rows(context, *site, [idle]), sql).rows() == [("untested", None, None, None)]
 
 
-def test_what_cannot_be_run_is_refused(lab, site):
+def test_what_cannot_be_run_is_refused(context, site):
     case, *where = site
     with pytest.raises(TwinLensError, match=r"'plants'.*animals, german, numbers"):
-        discovery_rows(lab, "live", "plants", case.ids, *where)
+        discovery_rows(context, "live", "plants", case.ids, *where)
     with pytest.raises(TwinLensError, match="for a concept"):
-        triage_rows(lab, replace(case, concept=None), *where)
+        triage_rows(context, replace(case, concept=None), *where)
     with pytest.raises(TwinLensError, match="at least one control"):
-        screen_rows(lab, *site, controls=0)
+        screen_rows(context, *site, controls=0)
     with pytest.raises(TwinLensError, match="tokens differ"):
-        profile_rows(lab, replace(case, alternatives=(Target("same", case.target.ids),)), *where, [1])
+        profile_rows(context, replace(case, alternatives=(Target("same", case.target.ids),)), *where, [1])
 
 
 def test_analysis_only_rebuilds_what_was_lost(tiny_store, tmp_path):

@@ -11,11 +11,11 @@ from compute.edits.edit import feature_edit
 from compute.experiments.features.activations import token_stats
 from compute.model.capture import capture
 from compute.model.plain import edited
-from compute.pipeline.context import Lab, Reading
+from compute.pipeline.context import Reading, UnitContext
 from compute.sae.dictionary import Dictionary, Encoding, Weights
 from compute.study.cases import Case
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.query.reader import Reader
 from tests.studies import K
 
@@ -108,11 +108,11 @@ def test_every_edit_keeps_its_reference_and_controls(reader):
 
 
 def test_controls_match_the_edits_length_and_follow_the_feature_not_the_task(tiny_store, reader):
-    lab = Lab(Setup(load_study(tiny_store.parent / "study")), reader)
-    first, second = lab.setup.cases[:2]
+    context = UnitContext(PreparedStudy(load_study(tiny_store.parent / "study")), reader)
+    first, second = context.prepared.cases[:2]
 
     def controls(case: Case, feature=3, mode="inject", coefficient=2.0, n=4):
-        return feature_edit(lab, "x", case, 0, 1, [feature], mode, coefficient, controls=n).deltas()[1:]
+        return feature_edit(context, "x", case, 0, 1, [feature], mode, coefficient, controls=n).deltas()[1:]
 
     np.testing.assert_allclose(controls(first).norm(dim=-1), 2.0, rtol=1e-5)
     torch.testing.assert_close(controls(second, coefficient=6.0, n=9)[:4], 3 * controls(first))

@@ -9,9 +9,9 @@ from scipy import stats
 from compute.analysis.winners import choosing_tasks
 from compute.edits.edit import feature_edit, score_edits
 from compute.experiments.causal.dictionary_screen import estimates
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.query.reader import Reader
 from tests.stores import analysed, make_run
 from tests.studies import K
@@ -19,18 +19,18 @@ from tests.studies import K
 
 @pytest.mark.parametrize("normalisation", ["none", "constant_norm_rescale"])
 def test_the_estimate_equals_a_finite_difference_as_the_edit_shrinks(tiny_study, tmp_path, normalisation):
-    lab = Lab(Setup(load_study(tiny_study())), Reader(tmp_path))
-    for dictionary in lab.dictionaries.values():
+    context = UnitContext(PreparedStudy(load_study(tiny_study())), Reader(tmp_path))
+    for dictionary in context.dictionaries.values():
         dictionary.encoding = replace(dictionary.encoding, normalisation=normalisation)
-    case = lab.setup.cases[1]
-    rows = estimates(lab, case)
+    case = context.prepared.cases[1]
+    rows = estimates(context, case)
     assert len(case.target.ids) > 1 and len(rows) == 2 * K * (len(case.ids) - 1)
     estimated = torch.tensor([row["estimate"] for row in rows])
 
     def error(share):
         sites = [(case, row["layer"], row["position"], [row["feature"]]) for row in rows]
-        edits = [feature_edit(lab, "x", *site, "scale", 1 - share) for site in sites]
-        effect = {row["edit_id"]: row["effect"] for row in score_edits(lab, edits) if row["norm"]}
+        edits = [feature_edit(context, "x", *site, "scale", 1 - share) for site in sites]
+        effect = {row["edit_id"]: row["effect"] for row in score_edits(context, edits) if row["norm"]}
         measured = torch.tensor([effect[edit.id] for edit in edits]) / share
         return float((measured - estimated).norm() / estimated.norm())
 

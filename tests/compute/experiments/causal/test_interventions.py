@@ -18,10 +18,10 @@ from compute.experiments.causal.sets import active_set_edits
 from compute.model.capture import capture
 from compute.model.engine import Scores
 from compute.model.plain import edited
-from compute.pipeline.context import Lab
+from compute.pipeline.context import UnitContext
 from compute.sae.dictionary import Dictionary, Encoding, Weights
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.query.reader import Reader
 from tests.stores import make_run
 from tests.studies import TASKS, WIDTH, K
@@ -34,8 +34,8 @@ def reader(tiny_store):
 
 
 @pytest.fixture
-def lab(tiny_store, reader):
-    return Lab(Setup(load_study(tiny_store.parent / "study")), reader)
+def context(tiny_store, reader):
+    return UnitContext(PreparedStudy(load_study(tiny_store.parent / "study")), reader)
 
 
 @pytest.fixture
@@ -107,11 +107,11 @@ def test_edits_and_their_greedy_text_equal_plain_passes(reader, plain):
         )
 
 
-def test_greedy_text_is_batched_within_a_limit_and_skips_a_zero_delta(lab, monkeypatch):
-    first = lab.setup.cases[0]
+def test_greedy_text_is_batched_within_a_limit_and_skips_a_zero_delta(context, monkeypatch):
+    first = context.prepared.cases[0]
     other = replace(first, task="other", ids=first.ids[::-1])
     edits = [
-        feature_edit(lab, "edit", case, layer, position, [3], "inject", amount)
+        feature_edit(context, "edit", case, layer, position, [3], "inject", amount)
         for case, layer, position in ((first, 0, 1), (other, 2, 4))
         for amount in (0, 20)
     ]
@@ -119,9 +119,9 @@ def test_greedy_text_is_batched_within_a_limit_and_skips_a_zero_delta(lab, monke
     monkeypatch.setattr(
         greedy, "generate", lambda lm, p, *a, **k: sizes.append(len(p)) or generate(lm, p, *a, **k)
     )
-    together = greedy.greedy_texts(lab, edits)
+    together = greedy.greedy_texts(context, edits)
     monkeypatch.setattr(greedy, "BATCH_TOKENS", 1)
-    assert greedy.greedy_texts(lab, edits) == together and sizes == [4, 2, 2]
+    assert greedy.greedy_texts(context, edits) == together and sizes == [4, 2, 2]
     assert [row["ids_before"] == row["ids_after"] for row in together] == [True, False, True, False]
 
 
@@ -183,26 +183,26 @@ def test_preference_equals_plain_passes(reader, plain):
 
 
 @pytest.mark.parametrize("power", [1, 2])
-def test_a_score_that_is_linear_in_the_edit_has_no_excess(lab, tmp_path, power):
+def test_a_score_that_is_linear_in_the_edit_has_no_excess(context, tmp_path, power):
     def score(batches):
         values = (np.r_[0, batch.deltas.double().sum(-1)] ** power for batch in batches)
         return [[Scores(*[own] * len(Scores._fields))] for own in values]
 
-    lab.engine = SimpleNamespace(score=score)
-    site = (lab.setup.cases[0], 2, 3)
-    edits = additivity_edits(lab, *site, most_active(lab, *site)[:2])
-    reader = make_run(tmp_path, {"additivity": {"effects": score_edits(lab, edits)}})
+    context.engine = SimpleNamespace(score=score)
+    site = (context.prepared.cases[0], 2, 3)
+    edits = additivity_edits(context, *site, most_active(context, *site)[:2])
+    reader = make_run(tmp_path, {"additivity": {"effects": score_edits(context, edits)}})
     a, b = (float(edit.delta.sum()) for edit in edits[:2])
     assert abs(a * b) > 0.01
     excess = reader.query("SELECT excess FROM non_additivity").item()
     assert excess == pytest.approx(0 if power == 1 else 2 * a * b, abs=1e-5)
 
 
-def with_decoder(lab, rows):
+def with_decoder(context, rows):
     """A dictionary whose features all have the code 1 at every token."""
     weights = Weights(torch.zeros_like(rows), torch.ones(len(rows)), rows, torch.zeros(D_MODEL))
-    lab.dictionaries = {2: Dictionary(Encoding("standard"), weights)}
-    return lab.setup.cases[0], 2, 3
+    context.dictionaries = {2: Dictionary(Encoding("standard"), weights)}
+    return context.prepared.cases[0], 2, 3
 
 
 @pytest.mark.parametrize(
@@ -214,35 +214,38 @@ def with_decoder(lab, rows):
         ([[3, 0, 0], [0, 0, 0]], None, None, "untested"),
     ],
 )
-def test_orthogonal_decoders_give_ratio_one(lab, tmp_path, rows, ratio, cosine, kind):
-    site = with_decoder(lab, torch.tensor(rows).float() @ torch.eye(3, D_MODEL))
-    pairs = decoder_pairs(lab, *site, range(len(rows)))
+def test_orthogonal_decoders_give_ratio_one(context, tmp_path, rows, ratio, cosine, kind):
+    site = with_decoder(context, torch.tensor(rows).float() @ torch.eye(3, D_MODEL))
+    pairs = decoder_pairs(context, *site, range(len(rows)))
     [row] = make_run(tmp_path, {"geometry": {"decoder_pairs": pairs}}).records("FROM decoder_geometry")
     assert (row["norm_ratio"], row["mean_cosine"], row["geometry"]) == pytest.approx((ratio, cosine, kind))
 
 
-def test_a_set_larger_than_the_active_count_is_skipped_and_ties_go_to_the_lower_id(lab):
-    case, layer, position = with_decoder(lab, torch.eye(4, D_MODEL))
-    assert [edit.features for edit in active_set_edits(lab, case, layer, position, 1)] == [(0,), (0, 1, 2)]
-    assert active_set_edits(lab, case, layer, 0, 1) == []  # a masked sink
-
-
-def test_one_feature_has_no_additivity_and_one_target_no_preference(lab):
-    case = replace(lab.setup.cases[0], alternatives=())
-    assert additivity_edits(lab, case, 2, 3, [1]) == preference_edits(lab, case, 2, 3, [1], 2) == []
-
-
-def test_a_feature_that_never_fires_is_untested_with_nulls_and_no_zeros_in_its_ratios(lab, tmp_path):
-    site = (lab.setup.cases[0], 2, 3)
-    idle = [feature for feature in range(WIDTH) if lab.read(site[0].ids)[2].peak(feature) is None][:2]
-    edits = [
-        *(feature_edit(lab, "edit", *site, idle[:1], mode, controls=2) for mode in ("ablate", "inject")),
-        feature_edit(lab, "top_set", *site, idle, controls=2),
-        *dose_edits(lab, *site, idle[0]),
-        *additivity_edits(lab, *site, idle),
-        *preference_edits(lab, *site, idle[:1], 2),
+def test_a_set_larger_than_the_active_count_is_skipped_and_ties_go_to_the_lower_id(context):
+    case, layer, position = with_decoder(context, torch.eye(4, D_MODEL))
+    assert [edit.features for edit in active_set_edits(context, case, layer, position, 1)] == [
+        (0,),
+        (0, 1, 2),
     ]
-    rows = {"effects": score_edits(lab, edits), "decoder_pairs": decoder_pairs(lab, *site, idle)}
+    assert active_set_edits(context, case, layer, 0, 1) == []  # a masked sink
+
+
+def test_one_feature_has_no_additivity_and_one_target_no_preference(context):
+    case = replace(context.prepared.cases[0], alternatives=())
+    assert additivity_edits(context, case, 2, 3, [1]) == preference_edits(context, case, 2, 3, [1], 2) == []
+
+
+def test_a_feature_that_never_fires_is_untested_with_nulls_and_no_zeros_in_its_ratios(context, tmp_path):
+    site = (context.prepared.cases[0], 2, 3)
+    idle = [feature for feature in range(WIDTH) if context.read(site[0].ids)[2].peak(feature) is None][:2]
+    edits = [
+        *(feature_edit(context, "edit", *site, idle[:1], mode, controls=2) for mode in ("ablate", "inject")),
+        feature_edit(context, "top_set", *site, idle, controls=2),
+        *dose_edits(context, *site, idle[0]),
+        *additivity_edits(context, *site, idle),
+        *preference_edits(context, *site, idle[:1], 2),
+    ]
+    rows = {"effects": score_edits(context, edits), "decoder_pairs": decoder_pairs(context, *site, idle)}
     reader = make_run(tmp_path, {"edit": rows})
     for sql, expected in {
         "tested, specificity, tail FROM edit_outcomes WHERE mode = 'ablate'": (False, None, None),

@@ -12,7 +12,7 @@ from compute.inputs.prompts import Prompt
 from compute.model.capture import capture
 from compute.pipeline.plan import plan
 from compute.study.file import load_study
-from compute.study.prepared import Setup
+from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
 from tests.studies import WIDTH, K
 from tests.tiny import END
@@ -37,7 +37,7 @@ def test_the_batch_is_the_first_wording_of_the_first_pairs_in_file_order():
 
 
 def test_a_cue_takes_a_space_unless_it_is_punctuation(tiny_study):
-    found = cued_prompts(Setup(load_study(tiny_study())), [" x "], [" is", "=", ": y", "(", "+"])
+    found = cued_prompts(PreparedStudy(load_study(tiny_study())), [" x "], [" is", "=", ": y", "(", "+"])
     assert [cued.prompt for cued in found] == ["x is", "x=", "x: y", "x (", "x +"]
 
 
@@ -52,7 +52,7 @@ def test_a_cue_takes_a_space_unless_it_is_punctuation(tiny_study):
 )
 def test_bad_cues_and_corpora_are_refused_in_planning(tiny_study, concepts, words):
     with pytest.raises(TwinLensError, match=words):
-        plan(Setup(load_study(tiny_study(concepts=concepts))))
+        plan(PreparedStudy(load_study(tiny_study(concepts=concepts))))
 
 
 def test_the_cue_scan_is_the_code_at_the_last_token(tiny_study, tiny_model, tmp_path):

@@ -1,0 +1,99 @@
+"""What every part of a study is read with: its files, and its model's tokenizer."""
+
+import logging
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from compute.inputs.files import shown
+from compute.inputs.items import Item
+from compute.inputs.remote import fetched, is_url
+from compute.inputs.tasks import Task
+from compute.model.source import Ids, ModelSource
+from compute.study.cases import Target
+from compute.study.file import Study
+from store.errors import TwinLensError
+from store.hashing import file_sha256
+
+log = logging.getLogger(__name__)
+
+_TAKES_NO_SPACE = tuple("([{<\"'`-_/\\$#@")
+
+
+class StudyInputs:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.input_hashes: dict[str, str] = {}
+
+    def input_file(self, written: str, sha256: str | None = None) -> Path:
+        """The path of a file that the study names, downloaded if need be. Its hash goes into the provenance."""
+        if is_url(written):
+            path, self.input_hashes[written] = fetched(written, sha256)
+            return path
+        path = self.study.path(written)
+        if not path.is_file():
+            raise TwinLensError(
+                f"The study names {written!r}, but {path} is not a file. Paths are relative to the study file."
+            )
+        found = file_sha256(path)
+        if sha256 and found != sha256.lower():
+            raise TwinLensError(
+                f"{written} has the SHA-256 {found}, not the study's {sha256}. Restore the file, or correct the hash."
+            )
+        self.input_hashes[path.name if Path(written).is_absolute() else written] = found
+        return path
+
+    @cached_property
+    def source(self) -> ModelSource:
+        return ModelSource(self.study.location(self.study.model.id), self.study.model.revision)
+
+    def encode(self, text: str, where: str, reserve: int = 0) -> Ids:
+        """A prompt's ids under the study's BOS policy, with room for `reserve` more. It is never cut."""
+        ids = self.source.encode(text, self.study.model.bos)
+        if len(ids) + reserve > self.source.max_tokens:
+            target = f", and its target {reserve}" if reserve else ""
+            raise TwinLensError(
+                f"{where}: the prompt {shown(text)} has {len(ids)} tokens{target}; the limit for "
+                f"{self.source.name} is {self.source.max_tokens}. Shorten it."
+            )
+        return ids
+
+    def encode_for_features(self, text: str, where: str, reserve: int = 0) -> Ids:
+        """As `encode`, and refuses a prompt in which masking sinks would leave nothing to read."""
+        ids = self.encode(text, where, reserve)
+        if not ids or (self.study.model.mask_sinks and self.source.special_ids.issuperset(ids[1:])):
+            raise TwinLensError(
+                f"{where}: the prompt {shown(text)} has no token but attention sinks (position 0 and special "
+                "tokens), which are masked. Lengthen it, or set bos = true or mask_sinks = false."
+            )
+        return ids
+
+    def target(self, text: str, where: str) -> Target:
+        if not (ids := self.source.encode_target(text)):
+            raise TwinLensError(
+                f"{where}: the target {shown(text)} has no tokens. Give the text to be predicted."
+            )
+        return Target(text, ids)
+
+    def warn_of_missing_spaces(self, given: Iterable[Task | Item]) -> None:
+        """A target follows its prompt as written, so "Paris" after "is" asks for the text "isParis"."""
+        encode = self.source.encode_target
+        glued = [
+            (each.where, target)
+            for each in given
+            if (target := each.target)
+            and not (each.prompt[-1].isspace() or each.prompt.endswith(_TAKES_NO_SPACE))
+            and target[0].isalnum()
+            and self.source.decode(encode(target))[:1] != " "
+            and len(encode(" " + target)) <= len(encode(target))
+        ]
+        if glued:
+            where, target = glued[0]
+            log.warning(
+                "%s: the target %s has no leading space, so it is scored as glued to the prompt's last word "
+                "(%d such in all). If it is a new word, write %s.",
+                where,
+                shown(target),
+                len(glued),
+                shown(" " + target),
+            )
