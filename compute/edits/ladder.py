@@ -15,7 +15,7 @@ from compute.model.capture import capture, sink_mask
 from compute.model.source import Ids
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, chunks
-from compute.study.cases import Case, Target
+from compute.study.cases import Target
 from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
@@ -119,21 +119,6 @@ def _active_directions(context: UnitContext, edit: Edit, most: int) -> Tensor:
     return (-1 if lowers else 1) * context.dictionaries[edit.layer].directions(others[:most]).cpu()
 
 
-def other_targets(prepared: PreparedStudy) -> dict[Case, tuple[Target, ...]]:
-    """For each case, the first target of each other concept, unless its own concept has that target too."""
-    firsts = {case.concept: case.target for case in reversed(prepared.cases)}
-    own = {(case.concept, case.target.ids) for case in prepared.cases}
-    return {
-        case: tuple(
-            target
-            for target in sorted(set(firsts.values()))
-            if (case.concept, target.ids) not in own
-            and len(case.ids) + len(target.ids) <= prepared.source.max_tokens
-        )
-        for case in prepared.cases
-    }
-
-
 def on_other_targets(edit: Edit, targets: Sequence[Target]) -> list[Edit]:
     """The same edit scored on other targets, without controls; nothing if it has nothing to show there."""
     return [replace(edit, targets=tuple(targets), controls={})] if targets and edit.active else []
@@ -143,7 +128,7 @@ def plan_on_ladder(
     prepared: PreparedStudy, run: Callable[..., Rows], edits_per_task: int
 ) -> list[PlannedUnit]:
     """Units of a few causal tasks each. `run` gets the context, the ladder, and each case with its other targets."""
-    ladder, others = Ladder.for_tasks(prepared), other_targets(prepared)
+    ladder, others = Ladder.for_tasks(prepared), prepared.other_targets
     return [
         PlannedUnit(
             ([(case.key, others[case]) for case in cases], ladder.key, prepared.sae_key),

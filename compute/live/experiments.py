@@ -27,7 +27,7 @@ from compute.lens.reads import lens_row, read_prompt
 from compute.model.source import Ids
 from compute.pipeline.context import Reading, UnitContext
 from compute.study.cases import Case, Target
-from compute.study.file import CUES, STEMS
+from compute.study.sections import CUES, STEMS
 from store.errors import TwinLensError
 from store.jobs.job import LIVE_TASK, MAX_TOKENS, OTHER_TASK, Kind, Request
 from store.tables.lens import LOGIT_LENS

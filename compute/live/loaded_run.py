@@ -6,7 +6,6 @@ from contextlib import ExitStack
 
 from compute.live.experiments import rows_for
 from compute.live.stored_study import StoredStudy
-from compute.model.products import quick_linears
 from compute.pipeline.context import UnitContext
 from store.disk.runs import Manifest, Run
 from store.errors import TwinLensError
@@ -38,7 +37,7 @@ class LoadedRun:
 
         if job.request.recomputes:
             self.context.read.cache_clear()
-        with quick_linears(self.context.lm), ExitStack() as hooks:
+        with ExitStack() as hooks:
             for block in self.context.lm.blocks:
                 hooks.enter_context(block.register_forward_pre_hook(go_on))
             return rows_for(self.context, job.request), time.perf_counter() - began

@@ -2,9 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 
-from compute.model.products import quick_linears
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage, Step
 from compute.running.summaries import analysis_environment
@@ -25,8 +23,7 @@ class LocalExecutor:
         """Leave each unit whole in the run's cache, and yield its name. Only the writer touches the ledger."""
         for name, work in units.items():
             began = time.perf_counter()
-            with quick_linears(self.context.lm) if isinstance(step, Stage) else nullcontext():
-                rows = work.run(self.context)
+            rows = work.run(self.context)
             environment = self.context.environment() if isinstance(step, Stage) else analysis_environment()
             stage_unit(self.context.run, name, step.name, rows, time.perf_counter() - began, environment)
             yield name

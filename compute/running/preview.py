@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from compute.model.language_model import LanguageModel, resolve_device
 from compute.pipeline.plan import PlannedStep, plan
 from compute.pipeline.stages import Stage
-from compute.study.file import DEFAULT_CONTROLS, Study
+from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
+from compute.study.sections import DEFAULT_CONTROLS
 
 _WORKING_BYTES = 1.5e9
 """The libraries, and one pass's activations and logits, as measured on the example."""

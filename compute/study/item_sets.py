@@ -10,8 +10,8 @@ from compute.inputs.spellings import spellings
 from compute.inputs.variants import Variant, variants
 from compute.lens.vocabulary import spelling_ids
 from compute.model.source import ModelSource
-from compute.study.file import ReadoutSection
 from compute.study.inputs import StudyInputs
+from compute.study.sections import ReadoutSection
 from store.errors import TwinLensError
 
 log = logging.getLogger(__name__)

@@ -11,13 +11,16 @@ from compute.lens.fitting.plan import FitPlan, plan_fit, read_calibration
 from compute.lens.kept import remote_lens
 from compute.lens.lens import Lens
 from compute.model.source import ModelSource
-from compute.study.file import LensSection
 from compute.study.inputs import StudyInputs
+from compute.study.sections import LensSection
 from store.disk.weights import LensEntry
 from store.errors import TwinLensError
-from store.hashing import stable_hash
+from store.hashing import raised, stable_hash
 
 log = logging.getLogger(__name__)
+
+LENSES_VERSION = 1
+"""Of the stage `lenses`. A fitted lens's file is named after it, so raising it fits every lens again."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,11 @@ class FittedLens:
     def entry(self) -> LensEntry:
         plan = self.plan
         settings = {name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype")}
+        made_by = (self.key, plan.source.identity, plan.dtype, *raised(LENSES_VERSION))
         return {
             "name": self.section.name,
             "fit": settings | {"max_tokens": max(map(len, plan.prompts))},
-            "weights": f"lens-{stable_hash(self.key, plan.source.identity, plan.dtype)[:16]}.pt",
+            "weights": f"lens-{stable_hash(*made_by)[:16]}.pt",
         }
 
 

@@ -9,8 +9,8 @@ from compute.inputs.prompts import Prompt, read_prompts
 from compute.inputs.tasks import Task, read_tasks
 from compute.model.source import Ids
 from compute.sae.file import DictionaryFile
-from compute.sae.source import find_dictionary
 from compute.study.cases import Case, Target
+from compute.study.dictionaries import find_dictionaries
 from compute.study.inputs import StudyInputs
 from compute.study.item_sets import ItemSets, read_item_sets
 from compute.study.lenses import FittedLens, GivenLens, declare
@@ -26,28 +26,7 @@ class PreparedStudy(StudyInputs):
 
     @cached_property
     def dictionaries(self) -> dict[int, DictionaryFile]:
-        if (sae := self.study.sae) is None:
-            return {}
-        for layer in sae.layers:
-            self.source.check_layer(layer)
-        folders = dict(zip(sae.layers, sae.folders or (), strict=False))
-        found = {}
-        for layer in sorted(sae.layers):
-            found[layer] = find_dictionary(
-                self.study.location(sae.source),
-                layer,
-                k=sae.k,
-                revision=sae.revision,
-                folder=folders.get(layer),
-                centre=sae.centre,
-            )
-            if found[layer].d_model != self.source.d_model:
-                raise TwinLensError(
-                    f"The dictionary for layer {layer} in {sae.source!r} reads residuals of width "
-                    f"{found[layer].d_model}, but {self.source.name} has width {self.source.d_model}. "
-                    "Use one that was trained on this model; `twinlens sae train` makes one."
-                )
-        return found
+        return find_dictionaries(self)
 
     @property
     def sae_key(self) -> dict[str, Any]:
@@ -84,6 +63,21 @@ class PreparedStudy(StudyInputs):
         self.warn_of_missing_spaces(tasks)
         pool = list({targets[task.target].ids: targets[task.target] for task in tasks}.values())
         return [self._case(task, targets, pool) for task in tasks]
+
+    @cached_property
+    def other_targets(self) -> dict[Case, tuple[Target, ...]]:
+        """For each case, the first target of each other concept, unless its own concept has that target too."""
+        firsts = {case.concept: case.target for case in reversed(self.cases)}
+        own = {(case.concept, case.target.ids) for case in self.cases}
+        return {
+            case: tuple(
+                target
+                for target in sorted(set(firsts.values()))
+                if (case.concept, target.ids) not in own
+                and len(case.ids) + len(target.ids) <= self.source.max_tokens
+            )
+            for case in self.cases
+        }
 
     @cached_property
     def lenses(self) -> dict[str, GivenLens | FittedLens]:

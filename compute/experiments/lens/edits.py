@@ -14,8 +14,8 @@ from compute.model.source import ModelSource
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case, Target
-from compute.study.file import DEFAULT_CONTROLS
 from compute.study.prepared import PreparedStudy
+from compute.study.sections import DEFAULT_CONTROLS
 from store.hashing import stable_hash
 from store.tables.schema import Rows
 

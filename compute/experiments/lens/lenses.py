@@ -12,7 +12,7 @@ from compute.lens.lens import Lens
 from compute.lens.reads import lens_row
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
-from compute.study.lenses import FittedLens, GivenLens
+from compute.study.lenses import LENSES_VERSION, FittedLens, GivenLens
 from compute.study.prepared import PreparedStudy
 from store.disk.atomic import replacing
 from store.disk.weights import weights_file
@@ -82,7 +82,7 @@ def _show(prepared: PreparedStudy) -> Iterator[str]:
 LENSES = Stage(
     name="lenses",
     summary="Fit or load the lenses",
-    version=1,
+    version=LENSES_VERSION,
     plan=_plan,
     preview=_show,
     shares_its_own_work=True,
