@@ -28,7 +28,7 @@ def read_by(title):
         for each in node.names
     ]
     queries = [each.sql for each in imported if isinstance(each, Figure)]
-    return with_sources(names_in(" ".join([*queries, *re.findall(r"FROM \w+", text)])))
+    return with_sources(name for sql in [*queries, *re.findall(r"FROM \w+", text)] for name in names_in(sql))
 
 
 def test_the_references_are_those_of_the_code():

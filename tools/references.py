@@ -9,11 +9,13 @@ from typing import Any
 
 import typer
 
-from compute.pipeline.plan import all_steps, in_order
+from compute.pipeline.plan import in_order
+from compute.running.steps import STEPS
 from compute.study.file import Study
-from store.query.catalog import live_views, relations, summary, views
+from store.query.catalog import live_views, relations, summary
 from store.query.reader import Reader, columns_of
 from store.tables.schema import tables
+from store.views.view import views
 from twinlens.cli import app
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
@@ -58,7 +60,7 @@ def study_file() -> Iterator[str]:
         yield _table(("Field", "Value", "Default", "Meaning"), rows)
     yield "## Stages"
     yield "`twinlens run STUDY --only STAGE` runs one of these and what it needs. `check` lists those of your study."
-    yield _table(("Stage", "Does"), ((f"`{step.name}`", step.summary) for step in in_order(all_steps())))
+    yield _table(("Stage", "Does"), ((f"`{step.name}`", step.summary) for step in in_order(STEPS)))
 
 
 def all_commands(group: Any = None, prefix: str = "twinlens") -> Iterator[tuple[str, Any]]:
@@ -106,7 +108,7 @@ def tables_and_views() -> Iterator[str]:
     for name, columns in all_columns().items():
         yield from (f"## `{name}`", summary(name))
         if name in live_views():
-            yield "It adds `job`, and `stale`: whether the run's weights have changed since."
+            yield "It adds `job`, and `stale`: whether the run's weights, or the job's method or inputs, have changed since."
             continue
         shown = [column for column in columns if column.name not in ("run", "unit")]
         own = [column for column in shown if name in tables() or column.name in views()[name].notes]

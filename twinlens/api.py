@@ -84,7 +84,7 @@ def run_probe(
     """The views over the finished job's rows."""
     from store.disk.runs import find_run
     from store.disk.weights import missing_weights
-    from store.jobs.job import default_controls, request
+    from store.jobs.request import default_controls, request
     from store.query.reader import Reader
 
     stored = find_run(existing_store(store).absolute(), run)

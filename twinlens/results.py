@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import duckdb
 import polars as pl
 
 from store.errors import TwinLensError
@@ -33,7 +32,4 @@ class Results:
 
     def sql(self, query: str, parameters: Parameters = None) -> pl.DataFrame:
         """Run DuckDB SQL over the views, with values for its `?` or `$name` marks. It runs with your rights."""
-        try:
-            return self._reader.query(query, parameters, shared=False)
-        except duckdb.Error as error:
-            raise TwinLensError(f"The query failed: {error}") from error
+        return self._reader.query(query, parameters, shared=False)

@@ -11,6 +11,7 @@ from compute.analysis.codes import code_matrix, layers
 from compute.analysis.shortlists import Mode, contrast, firing_in, halves, places, resamples, score, stability
 from compute.pipeline.stages import Analysis
 from store.errors import TwinLensError
+from store.jobs.requests.candidates import Discovery
 from store.query.reader import Reader
 from store.tables.schema import Rows
 
@@ -21,7 +22,7 @@ _EPSILON = 1e-8
 Record = dict[str, Any]
 
 
-class Site(NamedTuple):
+class TaskToken(NamedTuple):
     """One token of a task's prompt, as one layer's dictionary reads it."""
 
     task: str
@@ -44,7 +45,7 @@ class Site(NamedTuple):
 class Search(NamedTuple):
     concept: str
     mode: Mode
-    site: Site | None = None
+    site: TaskToken | None = None
     """Causal-ready candidates must be active there, so without a site that mode finds none."""
 
 
@@ -74,7 +75,7 @@ def discover(reader: Reader, seed: int, layer: int, searches: Sequence[Search]) 
 
 
 def _search(
-    profiles: csr_array, inside: np.ndarray, samples: np.ndarray, mode: Mode, site: Site | None
+    profiles: csr_array, inside: np.ndarray, samples: np.ndarray, mode: Mode, site: TaskToken | None
 ) -> tuple[Record, list[Record]]:
     """`samples` holds the batch as it is and then, if it has any, its two halves and its resamples."""
     features = firing_in(profiles, inside)
@@ -100,7 +101,7 @@ def _agreement(shortlists: Sequence[dict[int, int]]) -> Record:
     return {"n_shared": len(first & second), "jaccard": len(first & second) / len(first | second)}
 
 
-def at_site(concept: str, site: Site) -> list[Search]:
+def at_site(concept: str, site: TaskToken) -> list[Search]:
     """A search in each mode."""
     return [Search(concept, mode, site) for mode in get_args(Mode)]
 
@@ -121,7 +122,7 @@ def _task_searches(reader: Reader, layer: int) -> Iterator[Search]:
         [layer],
     )
     for concept, task, position, token in reader.query(_PEAKS, [layer]).rows():
-        yield from at_site(concept, Site(task, position, token, read.filter(text_id=task)))
+        yield from at_site(concept, TaskToken(task, position, token, read.filter(text_id=task)))
 
 
 def _joined(parts: Sequence[dict[str, list[Record]]]) -> Rows:
@@ -140,17 +141,19 @@ def _for_tasks(reader: Reader, seed: int) -> Rows:
     return _joined([discover(reader, seed, layer, list(_task_searches(reader, layer))) for layer in selected])
 
 
-DISCOVERY = Analysis(
+CONCEPT_DISCOVERY = Analysis(
     name="discovery",
     summary="Shortlist candidate features for each concept",
-    version=1,
-    needs=("prompts", "activations", "contrast_batch"),
+    version=Discovery.version,
+    needs=Discovery.parent_stages,
+    reads=Discovery.reads,
     compute=_for_concepts,
 )
 TASK_DISCOVERY = Analysis(
     name="task_discovery",
     summary="Shortlist candidate features at each task's token",
-    version=1,
-    needs=(*DISCOVERY.needs, "selection", "tasks", "task_activations"),
+    version=Discovery.version,
+    needs=(*Discovery.parent_stages, "selection", "tasks", "task_activations"),
+    reads=(*Discovery.reads, "selected_features"),
     compute=_for_tasks,
 )

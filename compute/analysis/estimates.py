@@ -52,5 +52,6 @@ ESTIMATES = Analysis(
     summary="Compare the screen's estimates with exact effects and with AUROC",
     version=1,
     needs=("selection", "dictionary_screen"),
+    reads=("estimate_checks", "dictionary_estimates"),
     compute=_compute,
 )

@@ -29,6 +29,7 @@ LENS_AGREEMENT = Analysis(
     summary="Compare each lens's predictions with the measured effects",
     version=1,
     needs=("lens_predictions",),
+    reads=("lens_predictions",),
     compute=_compute,
 )
 LENS_EDIT_SIGNS = verdicts_for("lens_edit", "lens_edits")

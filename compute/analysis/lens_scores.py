@@ -164,5 +164,6 @@ LENS_SCORES = Analysis(
     summary="Score the reads against their controls",
     version=1,
     needs=("lens_items", "lenses", "lens_reads", "lens_flags"),
+    reads=("lens_ranks", "lens_gate"),
     compute=scores,
 )

@@ -68,6 +68,7 @@ CAUSAL_TESTS = Analysis(
     summary="Test the edits against isotropic controls, over tasks and over features",
     version=2,
     needs=("causal",),
+    reads=("paired_tasks", "task_effects"),
     compute=_test_against("isotropic"),
 )
 NULLS_TESTS = Analysis(
@@ -75,5 +76,6 @@ NULLS_TESTS = Analysis(
     summary="Test the edits against the harder nulls",
     version=1,
     needs=("causal", "nulls"),
+    reads=("paired_tasks", "task_effects"),
     compute=_test_against("covariance", "active_feature"),
 )

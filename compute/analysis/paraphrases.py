@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from compute.analysis.codes import Pooling, code_matrix, labelled_prompts, layers
 from compute.pipeline.stages import Analysis
 from store.hashing import stable_seed
+from store.jobs.requests.firing import Compare
 from store.query.reader import Reader
 from store.tables.schema import Rows
 
@@ -64,7 +65,8 @@ def _compute(reader: Reader, seed: int) -> Rows:
 PARAPHRASES = Analysis(
     name="paraphrases",
     summary="Compare paraphrases' codes, beside unrelated prompts'",
-    version=1,
+    version=Compare.version,
     needs=("prompts", "activations"),
+    reads=("profiles",),
     compute=_compute,
 )

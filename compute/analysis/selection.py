@@ -78,5 +78,6 @@ SELECTION = Analysis(
     summary="Score features as predictors of each concept",
     version=1,
     needs=("prompts", "activations"),
+    reads=("profiles",),
     compute=_compute,
 )

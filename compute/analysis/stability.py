@@ -48,5 +48,6 @@ SELECTION_STABILITY = Analysis(
     summary="Resample the labelled prompts to see which features stay on top",
     version=1,
     needs=("prompts", "activations"),
+    reads=("profiles",),
     compute=_compute,
 )

@@ -8,5 +8,6 @@ TOP_SET_TESTS = Analysis(
     summary="Test each set size against its controls over tasks",
     version=1,
     needs=("top_set",),
+    reads=("paired_tasks",),
     compute=lambda reader, seed: {"paired_tests": paired_tests(reader, seed, "top_set")},
 )

@@ -56,6 +56,7 @@ WINNERS = Analysis(
     summary="Choose the screen's strongest features on half of the tasks",
     version=1,
     needs=("tasks", "dictionary_screen"),
+    reads=("peak_estimates",),
     compute=_compute,
 )
 CONFIRMATION_SIGNS = verdicts_for("confirmation", "confirmation")

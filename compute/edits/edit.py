@@ -10,15 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from compute.edits.site import Site
 from compute.model.engine import Batch, Scores
 from compute.pipeline.context import UnitContext
-from compute.study.cases import Case, Target
+from compute.study.cases import Target
 from store.hashing import stable_hash, stable_seed
-
-Mode = Literal["ablate", "scale", "inject"]
+from store.jobs.requests.edit import Mode
 
 DEFAULT_COEFFICIENT = {"ablate": 0.0, "scale": 2.0, "inject": 5.0}
-FINAL_TOKEN, MAX_ACTIVATION = "final_token", "max_feature_activation"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +25,8 @@ class Edit:
     """h′ = h + delta at one token of a case's prompt."""
 
     experiment: str
-    case: Case
+    site: Site
     targets: tuple[Target, ...]
-    layer: int
-    position: int
-    policy: str | None
     direction: Literal["feature", "set", "baseline", "lens"]
     mode: Mode
     coefficient: float
@@ -48,12 +44,12 @@ class Edit:
     @property
     def subject(self) -> tuple[object, ...]:
         """What is edited, and how. It seeds the controls, so control j is one direction on all tasks."""
-        return (self.layer, self.label or self.dictionary, sorted(self.features), self.mode)
+        return (self.site.layer, self.label or self.dictionary, sorted(self.features), self.mode)
 
     @property
     def id(self) -> str:
-        site = (self.case.task, self.case.ids, self.position, self.policy)
-        return stable_hash(self.experiment, site, self.direction, self.subject, self.coefficient)[:16]
+        where = (self.site.case.task, self.site.case.ids, self.site.position, self.site.policy)
+        return stable_hash(self.experiment, where, self.direction, self.subject, self.coefficient)[:16]
 
     def with_isotropic(self, n: int, seed: int) -> "Edit":
         """Add `n` Gaussian controls. They are drawn on the CPU, so they are the same on every device."""
@@ -74,23 +70,14 @@ def _gaussians(seed: int, n: int, width: int) -> Tensor:
     return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(n, width))
 
 
-def position_by(policy: str, context: UnitContext, case: Case, layer: int, feature: int) -> int:
-    """The token to edit. It depends on where the feature fires, never on an outcome."""
-    peak = context.read(case.ids)[layer].peak(feature) if policy == MAX_ACTIVATION else None
-    return len(case.ids) - 1 if peak is None else peak
-
-
 def feature_edit(
     context: UnitContext,
     experiment: str,
-    case: Case,
-    layer: int,
-    position: int,
+    site: Site,
     features: Sequence[int],
     mode: Mode = "ablate",
     coefficient: float | None = None,
     *,
-    policy: str | None = None,
     targets: Sequence[Target] | None = None,
     controls: int = 0,
 ) -> Edit:
@@ -98,25 +85,22 @@ def feature_edit(
 
     The reconstruction never replaces h, so the dictionary's error stays in the residual.
     """
-    reading, dictionary = context.read(case.ids)[layer], context.dictionaries[layer]
+    reading, dictionary = context.read(site.case.ids)[site.layer], context.dictionaries[site.layer]
     coefficient = DEFAULT_COEFFICIENT[mode] if coefficient is None else float(coefficient)
-    codes = reading.at(position)
+    codes = site.codes(context)
     activations = tuple(codes.get(feature, 0.0) for feature in features)
     change = [coefficient if mode == "inject" else (coefficient - 1) * z for z in activations]
-    scale = dictionary.scale(reading.residual[position, None]).cpu()
+    scale = dictionary.scale(reading.residual[site.position, None]).cpu()
     edit = Edit(
         experiment=experiment,
-        case=case,
-        targets=(case.target,) if targets is None else tuple(targets),
-        layer=layer,
-        position=position,
-        policy=policy,
+        site=site,
+        targets=(site.case.target,) if targets is None else tuple(targets),
         direction="feature" if len(features) == 1 else "set",
         mode=mode,
         coefficient=coefficient,
         delta=scale * (torch.tensor(change) @ dictionary.directions(features).cpu()),
         active=any(activations),
-        dictionary=context.dictionary_id(layer),
+        dictionary=context.dictionary_id(site.layer),
         features=tuple(features),
         activations=activations,
     )
@@ -138,7 +122,9 @@ def by_site(edits: Sequence[Edit]) -> list[tuple[Batch, dict[Edit, list[int]]]]:
     """One batch for each token that is edited, with the places of each edit's rows in its scores."""
     groups: dict[tuple[Any, ...], list[Edit]] = defaultdict(list)
     for edit in edits:
-        groups[edit.case.ids, edit.layer, edit.position, tuple(t.ids for t in edit.targets)].append(edit)
+        groups[
+            edit.site.case.ids, edit.site.layer, edit.site.position, tuple(t.ids for t in edit.targets)
+        ].append(edit)
     sites = []
     for (ids, layer, position, targets), group in groups.items():
         deltas = [edit.deltas() for edit in group]
@@ -152,20 +138,20 @@ def by_site(edits: Sequence[Edit]) -> list[tuple[Batch, dict[Edit, list[int]]]]:
 def _rows(
     context: UnitContext, edit: Edit, target: Target, scores: Scores, places: list[int]
 ) -> Iterator[dict[str, Any]]:
-    case, norm = edit.case, float(edit.delta.norm())
+    case, norm = edit.site.case, float(edit.delta.norm())
     shared = {
         "experiment": edit.experiment,
         "edit_id": edit.id,
         "task": case.task,
         "concept": case.concept,
-        "policy": edit.policy,
+        "policy": edit.site.policy,
         "prompt": case.prompt,
         "target": target.text,
         "own_target": target == case.target,
         "n_target_tokens": len(target.ids),
-        "layer": edit.layer,
-        "position": edit.position,
-        "token": context.prepared.source.decode([case.ids[edit.position]]),
+        "layer": edit.site.layer,
+        "position": edit.site.position,
+        "token": context.prepared.source.decode([case.ids[edit.site.position]]),
         "direction": edit.direction,
         "label": edit.label,
         "dictionary": edit.dictionary,

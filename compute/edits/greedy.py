@@ -31,8 +31,8 @@ def greedy_texts(context: UnitContext, edits: Sequence[Edit]) -> list[dict[str, 
         found |= zip(rows, texts, strict=True)
     records = []
     for edit in edits:
-        before = found[edit.case.ids, None]
-        after = found.get((edit.case.ids, edit), before)
+        before = found[edit.site.case.ids, None]
+        after = found.get((edit.site.case.ids, edit), before)
         records.append(
             {
                 "experiment": edit.experiment,
@@ -48,10 +48,10 @@ def greedy_texts(context: UnitContext, edits: Sequence[Edit]) -> list[dict[str, 
 
 def _batches(edits: Sequence[Edit]) -> Iterator[list[_Row]]:
     """Prompts of one length share a batch, which needs no padding. A prompt's rows are never split."""
-    by_prompt: dict[Ids, list[_Row]] = {edit.case.ids: [(edit.case.ids, None)] for edit in edits}
+    by_prompt: dict[Ids, list[_Row]] = {edit.site.case.ids: [(edit.site.case.ids, None)] for edit in edits}
     for edit in edits:
         if edit.delta.any():
-            by_prompt[edit.case.ids].append((edit.case.ids, edit))
+            by_prompt[edit.site.case.ids].append((edit.site.case.ids, edit))
     filling: dict[int, list[_Row]] = defaultdict(list)
     for ids, rows in by_prompt.items():
         if len(ids) in filling and (len(filling[len(ids)]) + len(rows)) * len(ids) > BATCH_TOKENS:
@@ -66,7 +66,7 @@ def _each_edited(lm: LanguageModel, rows: Sequence[_Row]) -> Iterator[None]:
     deltas: dict[tuple[int, int], torch.Tensor] = defaultdict(lambda: torch.zeros(len(rows), lm.d_model))
     for index, (_, edit) in enumerate(rows):
         if edit is not None:
-            deltas[edit.layer, edit.position][index] = edit.delta
+            deltas[edit.site.layer, edit.site.position][index] = edit.delta
     with ExitStack() as hooks:
         for (layer, position), added in deltas.items():
             hooks.enter_context(edited(lm, layer, position, added.to(lm.device)))

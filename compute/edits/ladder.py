@@ -1,9 +1,9 @@
 """The ladder of nulls: harder and harder controls for an edit, each scaled to its norm and scored like it."""
 
 import random
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,9 +13,10 @@ from torch import Tensor
 from compute.edits.edit import Edit
 from compute.model.capture import capture, sink_mask
 from compute.model.source import Ids
+from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, chunks
-from compute.study.cases import Target
+from compute.pipeline.stages import PlannedUnit
+from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
@@ -38,11 +39,20 @@ class Ladder:
     @classmethod
     def drawn_from(cls, prompts: Iterable[Ids], edited: Iterable[Ids], controls: int, seed: int) -> "Ladder":
         """Leaves out each prompt that is one of the `edited` ones, begins one or continues one."""
-        edited = set(edited)
-        beginnings = {ids[:n] for ids in edited for n in range(1, len(ids) + 1)}
-        others = sorted(
-            ids for ids in set(prompts) - beginnings if edited.isdisjoint(ids[:n] for n in range(len(ids)))
-        )
+        in_order = sorted(set(edited))
+        # Without those that continue another, only a prompt's predecessor in order can be a beginning of it.
+        roots: list[Ids] = []
+        for ids in in_order:
+            if not (roots and _begins(roots[-1], ids)):
+                roots.append(ids)
+
+        def overlaps(ids: Ids) -> bool:
+            after, before = bisect_left(in_order, ids), bisect_right(roots, ids)
+            return (after < len(in_order) and _begins(ids, in_order[after])) or (
+                before > 0 and _begins(roots[before - 1], ids)
+            )
+
+        others = sorted(ids for ids in set(prompts) if not overlaps(ids))
         drawn = random.Random(stable_seed(seed, "pool")).sample(others, min(len(others), POOL_PROMPTS))
         return cls(tuple(ids[:POOL_TOKENS] for ids in drawn), controls, seed)
 
@@ -73,7 +83,7 @@ class Ladder:
         # The mode is no part of the seed: an ablation and a doubling of one length then share their passes.
         seed = stable_seed(self.seed, "covariance", edit.subject[:-1])
         harder = {
-            "covariance": covariance_directions(self.pool(context, edit.layer), self.controls, seed),
+            "covariance": covariance_directions(self.pool(context, edit.site.layer), self.controls, seed),
             "active_feature": _active_directions(context, edit, self.controls),
         }
         return replace(edit, controls={**edit.controls, **{k: d for k, d in harder.items() if len(d)}})
@@ -84,6 +94,10 @@ class Ladder:
         if (self.prompts, layer) not in known:
             known[self.prompts, layer] = _distinct_residuals(context, self.prompts, layer)
         return known[self.prompts, layer]
+
+
+def _begins(start: Ids, ids: Ids) -> bool:
+    return ids[: len(start)] == start
 
 
 def covariance_directions(pool: Tensor, n: int, seed: int) -> Tensor:
@@ -111,29 +125,28 @@ def _distinct_residuals(context: UnitContext, prompts: Sequence[Ids], layer: int
 
 def _active_directions(context: UnitContext, edit: Edit, most: int) -> Tensor:
     """The same edit's direction for the other features that fire at its token, the strongest first."""
-    if edit.layer not in context.prepared.dictionaries:
+    if edit.site.layer not in context.prepared.dictionaries:
         return torch.empty(0, len(edit.delta))
-    codes = context.read(edit.case.ids)[edit.layer].at(edit.position)
-    others = sorted(codes.keys() - set(edit.features), key=lambda feature: (-codes[feature], feature))
+    others = [feature for feature in edit.site.most_active(context) if feature not in edit.features]
     lowers = edit.coefficient < (0 if edit.mode == "inject" else 1)
-    return (-1 if lowers else 1) * context.dictionaries[edit.layer].directions(others[:most]).cpu()
+    return (-1 if lowers else 1) * context.dictionaries[edit.site.layer].directions(others[:most]).cpu()
 
 
-def on_other_targets(edit: Edit, targets: Sequence[Target]) -> list[Edit]:
-    """The same edit scored on other targets, without controls; nothing if it has nothing to show there."""
-    return [replace(edit, targets=tuple(targets), controls={})] if targets and edit.active else []
+def on_other_targets(context: UnitContext, edit: Edit) -> list[Edit]:
+    """The same edit scored on other concepts' targets, without controls; nothing if it has nothing to show there."""
+    targets = context.prepared.other_targets[edit.site.case]
+    return [replace(edit, targets=targets, controls={})] if targets and edit.active else []
 
 
 def plan_on_ladder(
-    prepared: PreparedStudy, run: Callable[..., Rows], edits_per_task: int
+    prepared: PreparedStudy, run: Callable[[UnitContext, Sequence[Case], Ladder], Rows], edits_per_task: int
 ) -> list[PlannedUnit]:
-    """Units of a few causal tasks each. `run` gets the context, the ladder, and each case with its other targets."""
+    """Units of a few causal tasks each, which may score each task on its `other_targets` too."""
     ladder, others = Ladder.for_tasks(prepared), prepared.other_targets
-    return [
-        PlannedUnit(
-            ([(case.key, others[case]) for case in cases], ladder.key, prepared.sae_key),
-            partial(run, ladder=ladder, others={case: others[case] for case in cases}),
-            sum(edits_per_task * ladder.rows + 2 * len(others[case]) for case in cases),
-        )
-        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
-    ]
+    return plan_by_task(
+        prepared,
+        lambda context, cases: run(context, cases, ladder),
+        lambda case: edits_per_task * ladder.rows + 2 * len(others[case]),
+        ladder.key,
+        key=lambda case: (case.key, others[case]),
+    )

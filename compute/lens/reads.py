@@ -15,7 +15,7 @@ from compute.lens.vocabulary import spelling_ids
 from compute.model.capture import capture
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids, ModelSource
-from store.jobs.job import LIVE_TASK
+from store.jobs.request import LIVE_TASK
 from store.tables.lens import LOGIT_LENS
 
 Sought = Mapping[tuple[str, str], Sequence[str]]

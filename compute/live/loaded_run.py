@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from compute.live.experiments import rows_for
+from compute.live.answers import rows_for
 from compute.live.stored_study import StoredStudy
 from compute.pipeline.context import UnitContext
 from store.disk.runs import Manifest, Run
@@ -35,7 +35,7 @@ class LoadedRun:
                     f"The job ran past the limit of {limit} seconds. Use fewer controls or a shorter prompt."
                 )
 
-        if job.request.recomputes:
+        if job.request.always_runs:
             self.context.read.cache_clear()
         with ExitStack() as hooks:
             for block in self.context.lm.blocks:

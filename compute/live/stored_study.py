@@ -1,36 +1,15 @@
-"""Keeping a run's weights within reach of its store, and finding them again for a live job."""
+"""Finding a run's weights again for a live job."""
 
-import shutil
 from functools import cached_property
-from pathlib import Path
 
 from compute.model.source import ModelSource
 from compute.sae.file import DictionaryFile
 from compute.sae.source import find_dictionary
 from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
-from store.disk.atomic import replacing
 from store.disk.runs import Manifest, Run
-from store.disk.weights import kept_dictionaries, local_model, missing_weights, remember_model
+from store.disk.weights import kept_dictionaries, local_model, missing_weights
 from store.errors import TwinLensError
-from store.hashing import file_sha256
-
-
-def keep_weights(run: Run, prepared: PreparedStudy) -> None:
-    """Note where a model folder lies, and copy the dictionaries that no hub holds, with their settings."""
-    if prepared.source.is_local:
-        remember_model(run, prepared.source.folder)
-    wanted: dict[Path, Path] = {}
-    for file in prepared.dictionaries.values():
-        if file.provenance["revision"] is None:
-            copy = kept_dictionaries(run) / file.provenance["file"]
-            wanted |= {copy: file.path} | {copy.with_name(f.name): f for f in file.path.parent.glob("*.json")}
-    for stale in set(filter(Path.is_file, kept_dictionaries(run).rglob("*"))) - wanted.keys():
-        stale.unlink()
-    for copy, original in wanted.items():
-        if not copy.exists() or file_sha256(copy) != file_sha256(original):
-            with replacing(copy) as scratch:
-                shutil.copyfile(original, scratch)
 
 
 class StoredStudy(PreparedStudy):

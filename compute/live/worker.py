@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from store.disk.runs import Run
 from store.errors import TwinLensError
-from store.jobs.job import Job, weights_of
+from store.jobs.job import Job, Standing
 from store.jobs.queue import HEARTBEAT_SECONDS, Queue
 
 if TYPE_CHECKING:
@@ -88,9 +88,10 @@ class Worker:
         from compute.live.loaded_run import LoadedRun
 
         run = Run(self.queue.root, job.run)
-        manifest = run.manifest()
-        if weights_of(manifest) != job.weights:
-            raise TwinLensError("The run's weights changed while this job waited. Ask again.")
+        now = Standing(run)
+        if change := now.why_stale(job):
+            raise TwinLensError(f"Since this job was asked for, {change}. Ask again.")
+        manifest = now.manifest
         if not (self.loaded and self.loaded.serves(run, manifest)):
             self.free()
             self.loaded = LoadedRun(run, manifest)

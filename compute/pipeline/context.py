@@ -1,6 +1,8 @@
 """What a unit works with: the model, the engine, the dictionaries and the run's finished rows."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from importlib.metadata import version
 
@@ -112,6 +114,15 @@ class UnitContext:
         """One prompt at every layer that has a dictionary, from an unbatched pass. Call it as `read`."""
         (residuals,) = capture(self.lm, [ids], list(self.dictionaries))
         return self.readings(ids, residuals)
+
+    @contextmanager
+    def reading_only(self, views: tuple[str, ...]) -> Iterator[None]:
+        """For the time of one unit or job, whose name covers these views."""
+        whole, self.reader = self.reader, replace(self.reader, only_views=views)
+        try:
+            yield
+        finally:
+            self.reader = whole
 
     def environment(self) -> dict[str, str]:
         device = self.lm.device

@@ -6,9 +6,9 @@ from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from compute.pipeline.stages import Analysis, PlannedUnit, Stage, Step
-from store.declared import declared_in
 from store.errors import TwinLensError
 from store.hashing import stable_hash
+from store.views.view import find_view
 
 if TYPE_CHECKING:
     from compute.study.prepared import PreparedStudy
@@ -22,12 +22,18 @@ class PlannedStep:
     units: Sequence[PlannedUnit]
 
 
-def analyses() -> list[Analysis]:
-    return in_order(declared_in("compute.analysis", Analysis))
-
-
-def all_steps() -> list[Stage | Analysis]:
-    return [*declared_in("compute.experiments", Stage), *analyses()]
+def checked(steps: Iterable[S]) -> list[S]:
+    """These steps, unless one names a stage or view that does not exist."""
+    steps = list(steps)
+    names = [step.name for step in steps]
+    for step in steps:
+        if names.count(step.name) > 1:
+            raise ValueError(f"two stages have the name {step.name!r}")
+        if unknown := [name for name in (*step.needs, *step.goes_with) if name not in names]:
+            raise ValueError(f"the stage {step.name!r} names {unknown[0]!r}, and there is no such stage")
+        if unknown := [name for name in step.reads if not find_view(name)]:
+            raise ValueError(f"the stage {step.name!r} reads {unknown[0]!r}, and there is no such view")
+    return steps
 
 
 def in_order(steps: Iterable[S]) -> list[S]:
@@ -45,16 +51,16 @@ def in_order(steps: Iterable[S]) -> list[S]:
     return ordered
 
 
-def plan(prepared: "PreparedStudy") -> list[PlannedStep]:
+def plan(steps: Iterable[Stage | Analysis], prepared: "PreparedStudy") -> list[PlannedStep]:
     """The stages that the study switches on, in running order. Reads and checks every input."""
     planned: dict[str, PlannedStep] = {}
-    for step in in_order(all_steps()):
+    for step in in_order(steps):
         if planned.keys() >= set(step.needs):
-            work = (
+            units = (
                 step.plan(prepared) if isinstance(step, Stage) else [_summarising(step, prepared.study.seed)]
             )
-            if work:
-                planned[step.name] = PlannedStep(step, work)
+            if units:
+                planned[step.name] = PlannedStep(step, units)
     if not planned:
         raise TwinLensError(
             f"The study {prepared.study.name!r} switches no stage on. Features need [sae] and [concepts], "
@@ -64,21 +70,22 @@ def plan(prepared: "PreparedStudy") -> list[PlannedStep]:
 
 
 def _summarising(analysis: Analysis, seed: int) -> PlannedUnit:
-    return PlannedUnit(seed, lambda context: analysis.compute(context.reader, seed))
+    return PlannedUnit(seed, lambda context: analysis.rows(context.reader, seed))
 
 
 def unit_name(step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model: Any = None) -> str:
     """A hash of all that affects a unit's rows. `units` gives the unit names of each stage."""
-    return stable_hash(step.name, step.version, inputs, model, [sorted(units[n]) for n in step.needs])[:24]
+    needed, revisions = [sorted(units[name]) for name in step.needs], step.method.revisions
+    return stable_hash(step.name, step.version, inputs, model, needed, *[revisions] * bool(revisions))[:24]
 
 
 def name_units(planned: Sequence[PlannedStep], prepared: "PreparedStudy") -> dict[str, list[str]]:
-    """Each stage's unit names, in the order of its work."""
+    """Each stage's unit names, in the order of its plan."""
     model = (prepared.source.identity, prepared.study.model.dtype)
     units: dict[str, list[str]] = {}
     for entry in planned:
-        used = model if isinstance(entry.step, Stage) and entry.step.uses_model else None
-        units[entry.step.name] = [unit_name(entry.step, work.inputs, units, used) for work in entry.units]
+        used = model if entry.step.uses_model else None
+        units[entry.step.name] = [unit_name(entry.step, unit.inputs, units, used) for unit in entry.units]
     return units
 
 

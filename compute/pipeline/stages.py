@@ -1,9 +1,10 @@
 """What a stage is. Each module of `compute.experiments` and `compute.analysis` declares its own."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from store.disk.methods import Method
 from store.query.reader import Reader
 from store.tables.schema import Rows
 
@@ -12,9 +13,6 @@ if TYPE_CHECKING:
     from compute.study.prepared import PreparedStudy
 
 T = TypeVar("T")
-
-TASKS_PER_UNIT = 4
-"""Enough for the engine to pack rows of several tasks, and few enough that a kill loses little."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,13 @@ class Step:
     """The stages whose rows it reads. It is off unless all of them are on."""
     goes_with: tuple[str, ...] = ()
     """Stages that `--only` runs beside it: they do not affect its rows, but the views join the two."""
+    reads: tuple[str, ...] = ()
+    """The views that it reads, which are the only ones that it can. Its units' names cover their SQL."""
+    uses_model: bool = False
+
+    @property
+    def method(self) -> Method:
+        return Method.now(self.version, self.reads, self.uses_model)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +68,9 @@ class Analysis(Step):
 
     compute: Callable[[Reader, int], Rows]
     """(the run's views, its seed) -> rows. `verify` calls it again and expects the same."""
+
+    def rows(self, of_run: Reader, seed: int) -> Rows:
+        return self.compute(replace(of_run, only_views=self.reads), seed)
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:

@@ -20,6 +20,7 @@ from compute.pipeline.plan import name_units, plan
 from compute.pipeline.stages import PlannedUnit, Stage, Step
 from compute.progress import Progress
 from compute.running.executor import LocalExecutor
+from compute.running.steps import STEPS
 from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
@@ -42,12 +43,12 @@ class _Actor:
     @cached_property
     def _units(self) -> dict[str, tuple[Step, PlannedUnit]]:
         prepared = self._executor.context.prepared
-        planned = plan(prepared)
+        planned = plan(STEPS, prepared)
         names = name_units(planned, prepared)
         return {
-            name: (entry.step, work)
+            name: (entry.step, unit)
             for entry in planned
-            for name, work in zip(names[entry.step.name], entry.units, strict=True)
+            for name, unit in zip(names[entry.step.name], entry.units, strict=True)
         }
 
     def load(self, names: list[str]) -> dict[str, str]:
@@ -69,8 +70,8 @@ class _Actor:
                     "that all nodes mount at that path."
                 )
             time.sleep(0.2)
-        step, work = self._units[name]
-        return next(self._executor.do(step, {name: work}))
+        step, unit = self._units[name]
+        return next(self._executor.do(step, {name: unit}))
 
     def method(self, ids: Ids, target: int, skip: int) -> Method:
         return self._executor.context.jacobians.method(ids, target, skip)
@@ -96,7 +97,7 @@ class _Spread(Jacobians):
 class _DriverContext(UnitContext):
     """For the units that stay on the driver. A lens fit is one of them, and sends its prompts out."""
 
-    actors: Sequence[Any]
+    actors: Sequence[Any] = ()
     of_an_actor: dict[str, str]
 
     @property
@@ -116,6 +117,8 @@ class RayExecutor(LocalExecutor):
 
     def load(self) -> None:
         """One actor for each GPU, or else one for each node."""
+        if self.context.actors:
+            return
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         gpus = (
             0 if self.context.study.model.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))

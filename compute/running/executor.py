@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import PlannedUnit, Stage, Step
+from compute.pipeline.stages import PlannedUnit, Step
 from compute.running.summaries import analysis_environment
 from compute.study.lenses import GivenLens
 from store.disk.writer import stage_unit
@@ -21,9 +21,10 @@ class LocalExecutor:
 
     def do(self, step: Step, units: Mapping[str, PlannedUnit]) -> Iterator[str]:
         """Leave each unit whole in the run's cache, and yield its name. Only the writer touches the ledger."""
-        for name, work in units.items():
+        for name, unit in units.items():
             began = time.perf_counter()
-            rows = work.run(self.context)
-            environment = self.context.environment() if isinstance(step, Stage) else analysis_environment()
+            with self.context.reading_only(step.reads):
+                rows = unit.run(self.context)
+            environment = self.context.environment() if step.uses_model else analysis_environment()
             stage_unit(self.context.run, name, step.name, rows, time.perf_counter() - began, environment)
             yield name

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from compute.model.language_model import LanguageModel, resolve_device
 from compute.pipeline.plan import PlannedStep, plan
 from compute.pipeline.stages import Stage
+from compute.running.steps import STEPS
 from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
 from compute.study.sections import DEFAULT_CONTROLS
@@ -16,7 +17,7 @@ _WORKING_BYTES = 1.5e9
 def preview(study: Study) -> Iterator[str]:
     resolve_device(study.model.device)
     prepared = PreparedStudy(study)
-    planned = plan(prepared)
+    planned = plan(STEPS, prepared)
     for entry in planned:
         if isinstance(entry.step, Stage) and entry.step.preview:
             yield from entry.step.preview(prepared)

@@ -1,5 +1,6 @@
 """Running a study: plan, retire what no longer belongs, then do each unit that is not finished."""
 
+import logging
 import shutil
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,19 +8,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from compute.live.stored_study import keep_weights
 from compute.model.language_model import resolve_device
 from compute.pipeline import plan as planning
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import Stage
 from compute.progress import SILENT, Progress
+from compute.running import changes
 from compute.running.executor import LocalExecutor
+from compute.running.kept_weights import keep_weights, kept_names
+from compute.running.steps import STEPS
 from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
-from store.disk.runs import Manifest, Run, Unit
-from store.disk.writer import Writer, writing
+from store.disk.runs import Manifest, Run
+from store.disk.writer import Writer, waiting_units, writing
 from store.errors import TwinLensError
 from store.query.reader import Reader
+
+log = logging.getLogger(__name__)
 
 
 def run_study(
@@ -35,18 +40,22 @@ def run_study(
     if ray is None:
         resolve_device(study.model.device)
     prepared = PreparedStudy(study)
-    planned = planning.plan(prepared)
+    planned = planning.plan(STEPS, prepared)
     chosen = planned if only is None else planning.only(planned, only)
     units = planning.name_units(planned, prepared)
     wanted = {name for names in units.values() for name in names}
+    manifest = _manifest(run, prepared, planned, units)
+    changes.announce(run, manifest, units)
     with _executor(prepared, run, progress, ray, wanted) as executor:
-        if ray or not run.exists() or not {unit.name for unit in run.units()} >= wanted:
+        done = {unit.name for unit in [*run.units(), *waiting_units(run)]}
+        if any(entry.step.uses_model and not done.issuperset(units[entry.step.name]) for entry in chosen):
             executor.load()  # weights that do not load must leave the store as it was
         with writing(run) as writer:
-            writer.retire(writer.units.keys() - wanted)
-            _forget_lost(planned, chosen, units, executor.context, writer)
-            keep_weights(run, prepared)
-            writer.set_manifest(_manifest(run, prepared, units))
+            if leaving := writer.units.keys() - wanted:
+                changes.keep_settings(run)
+            writer.retire(leaving)
+            writer.set_manifest(manifest)
+            _mend_weights(planned, units, executor.context, writer)
             computed = sum(_run_stage(entry, units[entry.step.name], executor, writer) for entry in chosen)
             writer.compact()
             return computed
@@ -63,33 +72,30 @@ def _executor(
     return cluster_at(ray, prepared, reader, progress, list(names))
 
 
-def _forget_lost(
-    planned: Sequence[planning.PlannedStep],
-    chosen: Sequence[planning.PlannedStep],
-    units: dict[str, list[str]],
-    context: UnitContext,
-    writer: Writer,
+def _mend_weights(
+    planned: Sequence[planning.PlannedStep], units: dict[str, list[str]], context: UnitContext, writer: Writer
 ) -> None:
-    """If work that is left needs a file that is gone, drop all that came from it: its remake must not mix in."""
-    unfinished = {
-        entry.step.name
-        for entry in chosen
-        if isinstance(entry.step, Stage) and not writer.units.keys() >= set(units[entry.step.name])
-    }
-    for entry in chosen:
-        stage, later = entry.step.name, planning.dependants(planned, entry.step.name)
-        if not unfinished & {stage, *later}:
-            continue
-        if lost := {
-            name
-            for name, work in zip(units[stage], entry.units, strict=True)
-            if work.lost and work.lost(context)
-        }:
-            writer.retire(lost.union(*(units[name] for name in later)))
-            for receipt in writer.run.cache.glob("*/unit.json"):
-                unit = Unit.model_validate_json(receipt.read_bytes())
-                if unit.name in lost or unit.stage in later:
-                    shutil.rmtree(receipt.parent)
+    """If a file that a unit made is gone or damaged, drop all that came from it: its remake must not mix in."""
+    makers = [
+        (entry.step.name, name, unit.lost)
+        for entry in planned
+        for name, unit in zip(units[entry.step.name], entry.units, strict=True)
+        if unit.lost and (name in writer.units or writer.restore(name))  # its rows hold its file's hash
+    ]
+    keep_weights(writer.run, context.prepared)
+    for stage, name, is_lost in makers:
+        if is_lost(context):
+            later = planning.dependants(planned, stage)
+            log.warning(
+                "A file that the stage %s made in %s is missing or damaged. It is made again, and so are: %s.",
+                stage,
+                writer.run.weights,
+                ", ".join(each for each in units if each in later) or "no others",
+            )
+            writer.retire({name}.union(*(units[each] for each in later)))
+            for unit in waiting_units(writer.run):
+                if unit.name == name or unit.stage in later:
+                    shutil.rmtree(writer.run.cache / unit.name)
 
 
 def _run_stage(
@@ -97,10 +103,12 @@ def _run_stage(
 ) -> int:
     named = dict(zip(names, entry.units, strict=True))
     pending = {
-        name: work for name, work in named.items() if name not in writer.units and not writer.restore(name)
+        name: unit for name, unit in named.items() if name not in writer.units and not writer.restore(name)
     }
     if not pending:
         return 0
+    if entry.step.uses_model:
+        executor.load()
     silent = isinstance(entry.step, Stage) and entry.step.shares_its_own_work
     progress = SILENT if silent else executor.context.progress
     progress.start(entry.step.name, len(pending))
@@ -114,13 +122,17 @@ def _run_stage(
     return len(pending)
 
 
-def _manifest(run: Run, prepared: PreparedStudy, units: dict[str, list[str]]) -> Manifest:
+def _manifest(
+    run: Run, prepared: PreparedStudy, planned: Sequence[planning.PlannedStep], units: dict[str, list[str]]
+) -> Manifest:
     return Manifest(
         created=run.manifest().created if run.exists() else datetime.now(UTC).isoformat(timespec="seconds"),
         seed=prepared.study.seed,
         study=prepared.study.public_settings(),
         provenance=_provenance(prepared),
         stages={stage: len(set(names)) for stage, names in units.items()},
+        methods={entry.step.name: entry.step.method for entry in planned},
+        weights=kept_names(run, prepared),
     )
 
 

@@ -1,5 +1,6 @@
 """Rebuilding a run's summaries from its raw rows, and checking that they agree. Needs no torch."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,15 +10,22 @@ from typing import cast
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from compute.pipeline.plan import analyses, unit_name
+from compute.pipeline.plan import in_order, unit_name
 from compute.pipeline.stages import Analysis
 from compute.progress import SILENT, Progress
+from store.declared import declared_in
 from store.disk.runs import Run
 from store.disk.writer import Writer
 from store.query.reader import Reader
 from store.tables.schema import tables
 
+log = logging.getLogger(__name__)
+
 _TOLERANCE = 1e-6
+
+
+def analyses() -> list[Analysis]:
+    return in_order(declared_in("compute.analysis", Analysis))
 
 
 def analysis_environment() -> dict[str, str]:
@@ -31,16 +39,37 @@ def rebuild(writer: Writer, progress: Progress = SILENT) -> int:
     for analysis in _possible(run):
         progress.start(analysis.name, 1)
         began = time.perf_counter()
-        rows = analysis.compute(Reader(run.root, run.name), seed)
+        rows = analysis.rows(Reader(run.root, run.name), seed)
         units = _units_by_stage(run)
         writer.retire(set(units[analysis.name]))
         seconds = time.perf_counter() - began
         writer.add(unit_name(analysis, seed, units), analysis.name, rows, seconds, analysis_environment())
         manifest = run.manifest()
-        writer.set_manifest(manifest.model_copy(update={"stages": manifest.stages | {analysis.name: 1}}))
+        stages, methods = {analysis.name: 1}, {analysis.name: analysis.method}
+        writer.set_manifest(
+            manifest.model_copy(
+                update={"stages": manifest.stages | stages, "methods": manifest.methods | methods}
+            )
+        )
+        if manifest.origin == "study" and manifest.method_of(analysis.name) not in (None, analysis.method):
+            log.warning(
+                "%s has a new method. Run the study to recompute what was built on the old one.",
+                analysis.name,
+            )
         progress.advance()
         count += 1
     return count
+
+
+def outdated(run: Run) -> list[str]:
+    """One sentence for each stage whose rows were chosen or summarised by SQL that has changed since."""
+    manifest = run.manifest()
+    return [
+        f"The stage {stage} read the view {view}, which is now defined differently; `run` recomputes it."
+        for stage in dict.fromkeys(unit.stage for unit in run.units())
+        if (method := manifest.method_of(stage))
+        for view in method.redefined_views
+    ]
 
 
 def unsupported(run: Run) -> list[str]:
@@ -50,7 +79,7 @@ def unsupported(run: Run) -> list[str]:
     for analysis in _possible(run):
         if not units[analysis.name]:
             continue
-        for name, records in analysis.compute(reader, seed).items():
+        for name, records in analysis.rows(reader, seed).items():
             table = tables()[name]
             sql = f"SELECT * EXCLUDE (run, unit) FROM {name} WHERE list_contains(?, unit)"
             stored = reader.query(sql, [units[analysis.name]])

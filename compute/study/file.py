@@ -3,13 +3,14 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import (
     AfterValidator,
     Field,
     PrivateAttr,
     ValidationError,
+    create_model,
 )
 
 from compute.inputs.files import read_text
@@ -25,6 +26,7 @@ from compute.study.sections import (
 )
 from store.disk.runs import check_name
 from store.errors import TwinLensError
+from store.jobs.request import Request, kinds
 
 _STARTER = "starter"
 
@@ -35,7 +37,7 @@ def _named_once(lenses: list[LensSection]) -> list[LensSection]:
     return lenses
 
 
-class Study(Section):
+class _Study(Section):
     name: str
     """The run's name in the store."""
     seed: Annotated[int, Field(ge=0)] = 42
@@ -62,6 +64,24 @@ class Study(Section):
     def public_settings(self) -> dict[str, Any]:
         """The settings as written, with absolute paths cut to their last part."""
         return _without_roots(self.model_dump(mode="json"))
+
+
+def _only_settings(section: Request) -> Request:
+    for name, field in Request.model_fields.items():
+        if getattr(section, name) != field.default:
+            raise ValueError(f"{name} is taken from each task. Delete it")
+    return section
+
+
+if TYPE_CHECKING:
+    Study = _Study
+else:  # with a section for each request that asks for one
+    _SECTIONS = {
+        name: (Annotated[kind, AfterValidator(_only_settings)] | None, None)
+        for name, kind in kinds().items()
+        if kind.in_study
+    }
+    Study = create_model("Study", __base__=_Study, __module__=__name__, **_SECTIONS)
 
 
 def builtin_studies() -> dict[str, Path]:

@@ -16,11 +16,9 @@ from compute.study.sections import LensSection
 from store.disk.weights import LensEntry
 from store.errors import TwinLensError
 from store.hashing import raised, stable_hash
+from store.jobs.requests.lens import LensFit
 
 log = logging.getLogger(__name__)
-
-LENSES_VERSION = 1
-"""Of the stage `lenses`. A fitted lens's file is named after it, so raising it fits every lens again."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class FittedLens:
     def entry(self) -> LensEntry:
         plan = self.plan
         settings = {name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype")}
-        made_by = (self.key, plan.source.identity, plan.dtype, *raised(LENSES_VERSION))
+        made_by = (self.key, plan.source.identity, plan.dtype, *raised(LensFit.version))
         return {
             "name": self.section.name,
             "fit": settings | {"max_tokens": max(map(len, plan.prompts))},

@@ -13,7 +13,7 @@ from dashboard.figures.figure import with_visible_spaces, written_out
 from dashboard.figures.lens_item import CELL, CELL_TOKENS, GRID, TRACE, grid_chart
 from dashboard.figures.lens_parts import ROLE_WORDS
 from dashboard.figures.marks import escaped, visible
-from store.jobs.job import LIVE_TASK
+from store.jobs.request import LIVE_TASK
 from store.query.reader import Reader
 
 _COLUMNS = 16

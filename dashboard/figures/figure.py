@@ -10,6 +10,7 @@ import polars as pl
 
 from dashboard.figures.marks import visible, visible_edges
 from store.query.reader import Reader
+from store.views.view import without_private_views
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,11 @@ class Figure:
 def written_out(sql: str, parameters: Mapping[str, Any], reader: Reader) -> str:
     """A query with its values written in, for a person to read and run."""
     marks = "|".join(parameters) or "(?!)"
-    text = re.sub(rf"\$({marks})\b", lambda mark: str(duckdb.ConstantExpression(parameters[mark[1]])), sql)
+    text = re.sub(
+        rf"\$({marks})\b",
+        lambda mark: str(duckdb.ConstantExpression(parameters[mark[1]])),
+        without_private_views(sql),
+    )
     return f"-- Over {reader.scope}.\n{text.strip()}"
 
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from dashboard.figures.figure import Figure
 from dashboard.figures.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, row_axis
-from store.query.catalog import views
+from store.views.view import views
 
 THIS_FEATURE = "layer = $layer AND feature = $feature"
 _NO_CORPUS = "The feature fires at no token of the corpus, or the study sets no concepts.corpus."

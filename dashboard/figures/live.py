@@ -14,7 +14,7 @@ from dashboard.figures.edit_parts import (
 )
 from dashboard.figures.figure import Figure, span
 from dashboard.figures.palette import BLUE, GREY, SERIES, coloured, row_axis
-from store.jobs.job import LIVE_TASK
+from store.jobs.request import LIVE_TASK
 
 _OWN = f"source = 'task' AND text_id = '{LIVE_TASK}'"
 

@@ -8,7 +8,7 @@ from dashboard.components.widgets import show
 from dashboard.figures.live import ACTIVE_FEATURES
 from dashboard.figures.marks import escaped, visible
 from dashboard.workbench.choices import pick, picked, widths
-from store.jobs.job import LIVE_TASK
+from store.jobs.request import LIVE_TASK
 from store.query.reader import Reader
 
 _OFFERED = 10

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ValidationError
 from store.disk.archive import MAX_BYTES, MAX_ENTRIES, unpacked
 from store.disk.atomic import replacing, write_text
 from store.disk.integrity import problems
-from store.disk.job_records import ended_jobs, job_file, live_path
+from store.disk.job_records import JobRecord, ended_jobs, job_file, live_path
 from store.disk.runs import FORMAT, Run, Versioned, files_of
+from store.disk.weights import weight_problems
 from store.disk.writer import clear, locked
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.jobs.job import Job
 
 INDEX = "twinlens-bundle.json"
 _ZIP_HEADER_BYTES = 30
@@ -41,7 +41,7 @@ def is_bundle(path: Path) -> bool:
 def export_bundle(run: Run, file: Path, with_weights: bool = False, with_live: bool = False) -> None:
     """The same run always gives the same bytes. Nothing is written to the store."""
     contents = _contents(run, with_weights, with_live)
-    if faults := problems(run, strays=False):
+    if faults := problems(run, strays=False) or (weight_problems(run) if with_weights else []):
         raise TwinLensError(f"Run {run.name!r} is damaged: {faults[0]} `twinlens verify` lists every fault.")
     size = sum(len(c) if isinstance(c, bytes) else c.stat().st_size for c in contents.values())
     if size > MAX_BYTES or len(contents) >= MAX_ENTRIES:
@@ -107,8 +107,9 @@ def install(source: Run, run: Run) -> None:
 def _contents(run: Run, with_weights: bool, with_live: bool) -> dict[str, Path | bytes]:
     """Only what is named here leaves: not `local.json`, and no failed job, whose message may hold a path."""
     units, jobs = run.units(), _done_jobs(run) if with_live else []
+    manifest = run.manifest() if with_weights else run.manifest().model_copy(update={"weights": []})
     contents: dict[Path, Path | bytes] = {
-        run.manifest_file: run.manifest().model_dump_json(indent=1).encode(),
+        run.manifest_file: manifest.model_dump_json(indent=1).encode(),
         run.ledger_file: "".join(unit.model_dump_json() + "\n" for unit in units).encode(),
     }
     paths = [run.path_of(file) for file in files_of(units)]
@@ -119,8 +120,8 @@ def _contents(run: Run, with_weights: bool, with_live: bool) -> dict[str, Path |
     return {path.relative_to(run.root).as_posix(): content for path, content in contents.items()}
 
 
-def _done_jobs(run: Run) -> list[Job]:
-    return [job for job in ended_jobs(run) if job.state == "done"]
+def _done_jobs(run: Run) -> list[JobRecord]:
+    return [job for job in ended_jobs(run, JobRecord) if job.state == "done"]
 
 
 def _sha256(content: Path | bytes) -> str:
@@ -152,7 +153,7 @@ def _checked(file: Path, folder: Path) -> Run:
         raise refusal("it has no manifest.")
     if foreign := sorted(present - _contents(run, with_weights=True, with_live=True).keys()):
         raise refusal(f"{foreign[0]!r:.120} is no part of its run.")
-    if faults := problems(run):
+    if faults := problems(run) or weight_problems(run):
         raise refusal(faults[0])
     return run
 
@@ -162,7 +163,7 @@ def _rename_records(run: Run, name: str) -> None:
     if (manifest := run.manifest()).study.get("name", name) != name:
         renamed = manifest.model_copy(update={"study": manifest.study | {"name": name}})
         write_text(run.manifest_file, renamed.model_dump_json(indent=1))
-    for job in ended_jobs(run):
+    for job in ended_jobs(run, JobRecord):
         write_text(job_file(run, job.id), job.model_copy(update={"run": name}).model_dump_json())
 
 

@@ -1,38 +1,56 @@
 """Checking a run's files against its ledger and the declared schemas."""
 
+from collections.abc import Collection
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from store.disk.job_records import ended_jobs, live_path
+from store.disk.job_records import JobRecord, ended_jobs, live_path
 from store.disk.runs import Run, StoredFile, files_of
 from store.hashing import file_sha256
-from store.query.reader import Reader
-from store.tables.schema import tables
+from store.tables.schema import Table, tables
 
 
 def problems(run: Run, strays: bool = True) -> list[str]:
-    """One sentence for each fault in the run's files; none if they are sound. A stray is an unlisted file."""
+    """One sentence for each fault in the run's rows; none if they are sound. A stray is an unlisted file."""
+    if found := damage(run):
+        return found
     files = files_of(run.units())
-    listed = {run.path_of(file): file for file in files}
-    live = {live_path(run, file): file for job in ended_jobs(run) for file in job.files}
-    found = [
+    present = {path for folder in run.table_folders() for path in folder.rglob("*.parquet")}
+    for path in sorted(present - set(map(run.path_of, files))) if strays else ():
+        found.append(f"{path.relative_to(run.root)} is not in the ledger, so a glob differs from the views.")
+    for table in (tables()[name] for name in sorted({file.table for file in files})):
+        if count := _repeated_keys(run, table, [file for file in files if file.table == table.name]):
+            key = ", ".join(f'"{column}"' for column in table.key)
+            found.append(f"Table {table.name} has {count} keys ({key}) with more than one row.")
+    return found
+
+
+def damage(run: Run, in_tables: Collection[str] | None = None) -> list[str]:
+    """One sentence for each file of the batch or of a live job that is not as it was written."""
+    listed = {run.path_of(file): file for file in files_of(run.units())}
+    live = {live_path(run, file): file for job in ended_jobs(run, JobRecord) for file in job.files}
+    return [
         f"{path.relative_to(run.root)} {fault}."
         for path, file in (listed | live).items()
-        if (fault := _fault(path, file))
+        if (in_tables is None or file.table in in_tables) and (fault := _fault(path, file))
     ]
-    if found:
-        return found
-    present = {path for folder in run.table_folders() for path in folder.rglob("*.parquet")}
-    for path in sorted(present - listed.keys()) if strays else ():
-        found.append(f"{path.relative_to(run.root)} is not in the ledger, so a glob differs from the views.")
-    for name in sorted({file.table for file in files}):
-        key = ", ".join(f'"{column}"' for column in tables()[name].key)
-        repeats = f"SELECT count(*) FROM (SELECT 1 FROM {name} GROUP BY {key} HAVING count(*) > 1)"
-        if count := Reader(run.root, run.name).query(repeats).item():
-            found.append(f"Table {name} has {count} keys ({key}) with more than one row.")
-    return found
+
+
+def _repeated_keys(run: Run, table: Table, files: list[StoredFile]) -> int:
+    """Where files are split by layer, that is part of the key, so each layer is counted alone."""
+    key = ", ".join(f'"{column}"' for column in table.key if column in table.file_schema.names)
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM stored GROUP BY {key} HAVING count(*) > 1)"
+    count = 0
+    with duckdb.connect() as connection:
+        for layer in {file.layer for file in files}:
+            paths = [str(run.path_of(file)) for file in files if file.layer == layer]
+            connection.register("stored", ds.dataset(paths, schema=table.file_schema))
+            count += connection.execute(sql).fetchall()[0][0]
+    return count
 
 
 def _fault(path: Path, file: StoredFile) -> str | None:

@@ -1,13 +1,40 @@
 """Where ended jobs and their rows lie: apart from the batch's, under their parent run."""
 
 import re
+import time
 from pathlib import Path
+from typing import Literal, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from store.disk.runs import Run, StoredFile
 from store.errors import TwinLensError
-from store.jobs.job import Job
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+
+
+class JobRecord(BaseModel):
+    """A job's file. What was asked is kept as it is written; `store.jobs.job.Job` gives it a meaning."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    id: str = Field(pattern="^[0-9a-f]{24}$")
+    run: str
+    submitted: float = Field(default_factory=time.time)
+    state: State = "queued"
+    attempts: int = 0
+    error: str | None = None
+    seconds: float | None = None
+    """Spent on the experiment itself, without queueing, loading and writing."""
+    environment: dict[str, str] = {}
+    files: tuple[StoredFile, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+J = TypeVar("J", bound=JobRecord)
 
 
 def live_path(run: Run, file: StoredFile) -> Path:
@@ -20,18 +47,18 @@ def job_file(run: Run, job_id: str) -> Path:
     return run.folder / "jobs" / f"{job_id}.json"
 
 
-def read_job(file: Path) -> Job | None:
+def read_job(file: Path, as_type: type[J]) -> J | None:
     try:
-        return Job.model_validate_json(file.read_bytes())
+        return as_type.model_validate_json(file.read_bytes())
     except FileNotFoundError:
         return None
     except ValidationError as error:
         raise TwinLensError(f"{file} is not a valid job. Delete it.") from error
 
 
-def ended_job(run: Run, job_id: str) -> Job | None:
-    return read_job(job_file(run, job_id))
+def ended_job(run: Run, job_id: str, as_type: type[J]) -> J | None:
+    return read_job(job_file(run, job_id), as_type)
 
 
-def ended_jobs(run: Run) -> list[Job]:
-    return list(filter(None, map(read_job, sorted(run.folder.glob("jobs/*.json")))))
+def ended_jobs(run: Run, as_type: type[J]) -> list[J]:
+    return [job for file in sorted(run.folder.glob("jobs/*.json")) if (job := read_job(file, as_type))]

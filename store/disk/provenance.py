@@ -22,6 +22,11 @@ def provenance(run: Run) -> dict[str, str]:
         "environment": {name: ", ".join(sorted(values)) for name, values in sorted(environments.items())},
         "study": manifest.study,
     }
+    return flattened(facts)
+
+
+def flattened(facts: dict[str, Any]) -> dict[str, str]:
+    """Nested values as text, under dotted names. Those that are unset are left out."""
     return dict(_flattened("", facts))
 
 

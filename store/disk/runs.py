@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from store.disk.methods import Method, format_1_methods
 from store.errors import TwinLensError
 
 FORMAT = 1
@@ -57,6 +58,10 @@ class Manifest(BaseModel, frozen=True):
     provenance: dict[str, Any] = {}
     stages: dict[str, int] = {}
     """The number of units planned for each stage, in running order. The ledger says how many are done."""
+    methods: dict[str, Method] = {}
+    """What made each stage's rows. Read it through `method_of`."""
+    weights: list[str] = []
+    """The files that this copy of the run should hold in its folder of weights, once the stages have made them."""
     as_published: list[str] = []
     """The tables of an import that hold its source's own figures, because it has no raw rows for them."""
     left_out: list[str] = []
@@ -65,6 +70,11 @@ class Manifest(BaseModel, frozen=True):
     @property
     def model_name(self) -> str:
         return self.provenance.get("model", {}).get("name") or "an unnamed model"
+
+    def method_of(self, stage: str) -> Method | None:
+        """None for a stage that the run lacks, or whose rows were imported."""
+        unrecorded = format_1_methods() if self.origin == "study" and stage in self.stages else {}
+        return self.methods.get(stage) or unrecorded.get(stage)
 
 
 class StageStatus(BaseModel, frozen=True):

@@ -4,10 +4,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from store.disk.atomic import write_text
-from store.disk.runs import Run
+from store.disk.runs import Run, files_of
 from store.hashing import file_sha256
 
 LensEntry = dict[str, Any]
@@ -57,6 +58,39 @@ def refit_file(run: Run, entry: LensEntry) -> Path:
 def lens_file(run: Run, entry: LensEntry) -> Path | None:
     """The run's own file of a lens that is no download, or else its refit, if the store has either."""
     return next(filter(Path.exists, (weights_file(run, entry), refit_file(run, entry))), None)
+
+
+def weight_hashes(run: Run) -> dict[Path, str]:
+    """The SHA-256 of each file of weights that the run's rows were made with, and that no hub holds."""
+    provenance = run.manifest().provenance
+    made = {
+        row["lens"]: row["sha256"]
+        for file in files_of(run.units())
+        if file.table == "lenses"
+        for row in pq.ParquetFile(run.path_of(file)).read(["lens", "sha256"]).to_pylist()
+    }
+    found = {
+        weights_file(run, entry): made[name]
+        for name, entry in lens_entries(run).items()
+        if "weights" in entry and name in made
+    }
+    return found | {
+        kept_dictionaries(run) / entry["file"]: entry["sha256"]
+        for entry in provenance.get("dictionaries", [])
+        if entry.keys() >= {"file", "sha256"} and entry.get("revision") is None
+    }
+
+
+def weight_problems(run: Run) -> list[str]:
+    """One sentence for each file of weights that is damaged, or is gone from a copy that should hold it."""
+    held = {run.weights / name for name in run.manifest().weights}
+    found = []
+    for file, sha256 in weight_hashes(run).items():
+        if file.is_file() and file_sha256(file) != sha256:
+            found.append(f"{file.relative_to(run.root)} does not match its checksum.")
+        elif file in held and not file.is_file():
+            found.append(f"{file.relative_to(run.root)} is missing.")
+    return found
 
 
 def missing_weights(run: Run, elsewhere: bool = False) -> str | None:

@@ -14,7 +14,7 @@ from pathlib import Path
 import filelock
 
 from store.disk import compaction
-from store.disk.atomic import replacing, write_text
+from store.disk.atomic import move, replacing, write_text
 from store.disk.parquet import write_files
 from store.disk.runs import Manifest, Run, StoredFile, Unit, files_of
 from store.errors import TwinLensError
@@ -34,6 +34,11 @@ def stage_unit(
     unit = Unit(name=name, stage=stage, files=files, seconds=seconds, environment=dict(environment))
     write_text(folder / _RECEIPT, unit.model_dump_json())
     return unit
+
+
+def waiting_units(run: Run) -> list[Unit]:
+    """Those that lie in the cache: set aside, or finished just before a kill."""
+    return [Unit.model_validate_json(receipt.read_bytes()) for receipt in run.cache.glob(f"*/{_RECEIPT}")]
 
 
 class Writer:
@@ -88,7 +93,7 @@ class Writer:
     def _swap(self, swaps: compaction.Swaps) -> None:
         """The ledger changes at once, when the old files and the new ones are all in place."""
         for file in set(swaps.values()):
-            _move(compaction.staging(self.run) / file.table / file.path, self.run.path_of(file))
+            move(compaction.staging(self.run) / file.table / file.path, self.run.path_of(file))
         for name in {name for name, _ in swaps}:
             files = tuple(swaps.get((name, file), file) for file in self.units[name].files)
             self.units[name] = self.units[name].model_copy(update={"files": files})
@@ -107,12 +112,12 @@ class Writer:
         listed = set(map(self.run.path_of, files_of(self.units.values())))
         for folder in self.run.table_folders():
             for path in set(folder.rglob("*.parquet")) - listed:
-                _move(path, self.run.cache / path.stem / folder.parent.name / path.relative_to(folder))
+                move(path, self.run.cache / path.stem / folder.parent.name / path.relative_to(folder))
             _prune(folder)
 
     def _publish(self, unit: Unit) -> None:
         for file in unit.files:
-            _move(self._cached(unit, file), self.run.path_of(file))
+            move(self._cached(unit, file), self.run.path_of(file))
         with self.run.ledger_file.open("a", encoding="utf-8", newline="") as ledger:
             ledger.write(unit.model_dump_json() + "\n")
             ledger.flush()
@@ -172,11 +177,6 @@ def _update(path: Path, text: str) -> None:
     if not path.exists() or path.read_bytes() != text.encode():
         with replacing(path) as scratch:
             scratch.write_bytes(text.encode())
-
-
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
 
 
 def _prune(folder: Path) -> None:

@@ -9,8 +9,6 @@ NULL_WORDS = {
     "covariance": "covariance-matched directions",
     "active_feature": "other active features",
 }
-TO_PROFILE = "FROM controlled_screen WHERE specificity_rank = 1 OR js_specificity_rank = 1"
-"""The screened features that go on to a cross-target profile, in the batch and on the workbench."""
 
 _MOST_NAMED = 5
 

@@ -7,6 +7,7 @@ which lists its Parquet files as the ledger does a unit's. Every change of state
 
 import shutil
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
@@ -21,7 +22,9 @@ from store.disk.parquet import write_files
 from store.disk.runs import Run, find_run
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.jobs.job import CONCEPT_STAGES, MAX_ATTEMPTS, MAX_QUEUED, Job, Request, weights_of
+from store.jobs.job import Job, Standing
+from store.jobs.limits import MAX_ATTEMPTS, MAX_QUEUED
+from store.jobs.request import Request
 from store.tables.schema import Rows
 
 HEARTBEAT_SECONDS = 2
@@ -36,47 +39,51 @@ class Queue:
     def submit(self, run_name: str, request: Request) -> Job:
         """The job that answers a request: the one that is under way, the one that is done, or a new one."""
         run = find_run(self.root, run_name)
-        manifest = run.manifest()
-        request.check_against(manifest)
-        made_by = (manifest.study, manifest.provenance, version("twinlens"))
-        # The parent's labelled prompts feed some jobs, so an answer given before they were read is not reused.
-        identity = (
-            run.name,
-            request.model_dump(),
-            made_by,
-            sorted(CONCEPT_STAGES.intersection(run.unfinished())),
-        )
-        always_runs = request.recomputes is not None or request.kind == "lens_fit"
-        job_id = stable_hash(identity, time.time_ns() if always_runs else None)[:24]
+        now = Standing(run)
+        request.check_against(now.manifest)
+        rests_on: dict[str, Any] = {
+            "weights": now.weights,
+            "revisions": request.revisions(),
+            "parent": now.parent(request),
+        }
+        made_by = (now.manifest.study, now.manifest.provenance, version("twinlens"), rests_on)
+        job_id = stable_hash(run.name, request.stored(), made_by, request.always_runs and time.time_ns())[:24]
         with self._lock():
             waiting = self.open_jobs()
             for job in waiting:
-                if job.id == job_id or (always_runs and (job.run, job.request) == (run.name, request)):
+                if job.id == job_id or (
+                    request.always_runs and (job.run, job.request) == (run.name, request)
+                ):
                     return job
-            if (known := ended_job(run, job_id)) and known.state == "done":
+            if (known := ended_job(run, job_id, Job)) and known.state == "done":
                 return known
             if len(waiting) >= MAX_QUEUED:
                 raise TwinLensError(
                     f"{MAX_QUEUED} jobs are waiting, which is the limit. Wait, or cancel some."
                 )
             job_file(run, job_id).unlink(missing_ok=True)
-            return self._save(Job(id=job_id, run=run.name, request=request, weights=weights_of(manifest)))
+            return self._save(
+                Job(id=job_id, run=run.name, request=request, ticket=uuid.uuid4().hex, **rests_on)
+            )
 
     def get(self, run: Run, job_id: str) -> Job | None:
         # A job is recorded as ended before its open file goes, so in this order it is never missed.
-        still_open = read_job(self._file(job_id))
-        return ended_job(run, job_id) or (still_open if still_open and still_open.run == run.name else None)
+        still_open = read_job(self._file(job_id), Job)
+        return ended_job(run, job_id, Job) or (
+            still_open if still_open and still_open.run == run.name else None
+        )
 
     def open_jobs(self) -> list[Job]:
         """Oldest first."""
-        return sorted(filter(None, map(read_job, self.folder.glob("*.json"))), key=lambda job: job.submitted)
+        found = (read_job(file, Job) for file in self.folder.glob("*.json"))
+        return sorted(filter(None, found), key=lambda job: job.submitted)
 
     def is_empty(self) -> bool:
         return not any(self.folder.glob("*.json"))
 
     def jobs_of(self, run: Run) -> list[Job]:
         """Newest first."""
-        jobs = {job.id: job for job in [*self.open_jobs(), *ended_jobs(run)] if job.run == run.name}
+        jobs = {job.id: job for job in [*self.open_jobs(), *ended_jobs(run, Job)] if job.run == run.name}
         return sorted(jobs.values(), key=lambda job: -job.submitted)
 
     def cancel(self, job: Job) -> None:
@@ -92,8 +99,9 @@ class Queue:
         self._end(job, state="done", files=files, seconds=seconds, environment=environment)
 
     def is_wanted(self, job: Job) -> bool:
-        """False once the job has been cancelled."""
-        return self._file(job.id).exists()
+        """False once the job has been cancelled, even if the same has been asked again since."""
+        current = read_job(self._file(job.id), Job)
+        return current is not None and current.ticket == job.ticket
 
     @contextmanager
     def claim(self, only: str | None = None) -> Iterator[Job | None]:
@@ -130,23 +138,27 @@ class Queue:
 
     def _begin(self, job_id: str) -> Job | None:
         with self._lock():
-            if (job := read_job(self._file(job_id))) is None:
+            if (job := read_job(self._file(job_id), Job)) is None:
                 return None
             run = Run(self.root, job.run)
-            if not run.exists() or ended_job(run, job.id):
+            if not run.exists() or ended_job(run, job.id, Job):
                 self._file(job.id).unlink()
             elif job.attempts >= MAX_ATTEMPTS:
                 self._record(job.model_copy(update={"state": "failed", "error": _DIED}))
+                shutil.rmtree(self._staging(job), ignore_errors=True)
             else:
                 return self._save(job.model_copy(update={"state": "running", "attempts": job.attempts + 1}))
         return None
 
     def _end(self, job: Job, **changes: Any) -> None:
         with self._lock():
-            run = Run(self.root, job.run)
-            if (current := read_job(self._file(job.id))) and run.exists() and not ended_job(run, job.id):
-                self._record(current.model_copy(update=changes))
-            self._file(job.id).unlink(missing_ok=True)
+            run, current = Run(self.root, job.run), read_job(self._file(job.id), Job)
+            if current and current.ticket == job.ticket:
+                if run.exists() and not ended_job(run, job.id, Job):
+                    self._record(current.model_copy(update=changes))
+                self._file(job.id).unlink(missing_ok=True)
+        if changes["state"] != "cancelled":  # else its worker may still be writing there
+            shutil.rmtree(self._staging(job), ignore_errors=True)
 
     def _record(self, job: Job) -> None:
         run = Run(self.root, job.run)
@@ -157,8 +169,6 @@ class Queue:
             (self._staging(job) / file.table / file.path).replace(live_path(run, file))
         write_text(job_file(run, job.id), job.model_dump_json())
         self._file(job.id).unlink()
-        if job.state != "cancelled":  # its worker may still be writing there
-            shutil.rmtree(self._staging(job), ignore_errors=True)
 
     def _save(self, job: Job) -> Job:
         write_text(self._file(job.id), job.model_dump_json())
@@ -168,7 +178,7 @@ class Queue:
         return self.folder / f"{job_id}.json"
 
     def _staging(self, job: Job) -> Path:
-        return Run(self.root, job.run).cache / "live" / job.id
+        return Run(self.root, job.run).cache / "live" / f"{job.id}{job.ticket}"
 
     def _lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self.folder / "locks" / "queue")

@@ -1,72 +1,18 @@
-"""The SQL views of `store/views`, and the description of every column that a query can see.
+"""All that a query can read: tables, views and their live twins, and the description of each column."""
 
-A view's file begins with comments: what a row is, then a line `name: description` for each column that it
-adds or whose meaning it changes. Any other column keeps the description that it has where it came from.
-"""
-
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
-from pathlib import Path
 
 from store.tables.schema import tables
+from store.views.parsing import read_by
+from store.views.view import views
 
 LIVE_PREFIX = "live_"
 _WITH_LIVE_TWIN = ("activations", "edit_stats", "effects", "lens_ranks")
 _LIVE_NOTES = {
     "job": "The live job that wrote the row.",
-    "stale": "Whether the run's model, dictionaries or lenses have changed since the job ran.",
+    "stale": "Whether the run's weights, or the method or labelled prompts that the job used, have changed since.",
 }
-
-KEPT_VIEWS = frozenset(
-    {
-        "causal_comparisons",
-        "causal_robustness",
-        "causal_summary",
-        "concept_association",
-        "concordance",
-        "confirmations",
-        "controlled_screen",
-        "corpus_rates",
-        "cross_target_effects",
-        "detection_baselines",
-        "edit_stats",
-        "feature_catalog",
-        "feature_hints",
-        "feature_list",
-        "firing_features",
-        "lens_gate",
-        "rank_correlations",
-        "selected_features",
-        "signed_summary",
-        "task_effects",
-        "verdict_tests",
-        "verdicts",
-    }
-)
-"""Views whose rows a reader of one run works out once and holds. Each has about a row for a feature or an edit, and
-is read by many queries, which would spend longer planning it than running it."""
-
-
-@dataclass(frozen=True)
-class View:
-    name: str
-    description: str
-    notes: dict[str, str]
-    sql: str
-
-    @property
-    def sources(self) -> list[str]:
-        return [name for name in names_in(self.sql) if name != self.name]
-
-
-@cache
-def views() -> dict[str, View]:
-    return {
-        file.stem: _read_view(file) for file in sorted((Path(__file__).parents[1] / "views").glob("*.sql"))
-    }
 
 
 @cache
@@ -87,18 +33,10 @@ def summary(relation: str) -> str:
     return (tables()[relation] if relation in tables() else views()[relation]).description
 
 
-def _read_view(file: Path) -> View:
-    lines = file.read_text(encoding="utf-8").splitlines()
-    header = [line.removeprefix("-- ") for line in takewhile(lambda line: line.startswith("--"), lines)]
-    description, *notes = (" ".join(part.split()) for part in re.split(r"\n(?=\w+: )", "\n".join(header)))
-    body = re.sub(r"(?m)^\s*--.*\n", "", "\n".join(lines))
-    return View(file.stem, description, dict(note.split(": ", 1) for note in notes), body)
-
-
 def names_in(sql: str) -> list[str]:
-    """The tables and views that some SQL may read, in order of mention. It errs on the side of too many."""
-    words = dict.fromkeys(re.findall(r"\w+", sql.lower()))
-    return [word for word in words if word in tables() or word in views() or word in live_views()]
+    """The tables and public views that some SQL reads, in order of mention; all of them if that cannot be told."""
+    named, known = read_by(sql), relations()
+    return known if named is None else [name for name in named if name in known]
 
 
 def with_sources(names: Iterable[str]) -> list[str]:

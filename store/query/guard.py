@@ -22,9 +22,6 @@ from store.query.reader import Reader
 
 MAX_QUERY_CHARACTERS = 100_000
 
-_LISTS_VIEWS = re.compile(
-    r"(?i)\b(show|information_schema|(duckdb|pg|sqlite)_\w+|describe\s*(tables\s*)?;?\s*$)"
-)
 # Thread pools and allocators that reserve memory up front would use up the limit on a machine with many cores.
 _FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 
@@ -55,7 +52,7 @@ def guarded_query(reader: Reader, sql: str, limits: Limits) -> Answer:
     folders = [str(reader.root.absolute() / folder) for folder in ("tables", "live")]
     request = {
         "sql": sql,
-        "views": _definitions(reader, None if _LISTS_VIEWS.search(sql) else names_in(sql)),
+        "views": _definitions(reader, names_in(sql)),
         "folders": [*folders, *map(glob.escape, folders)],  # the views name their files as patterns
         **limits._replace(rows=limits.rows + 1)._asdict(),
     }
@@ -63,7 +60,7 @@ def guarded_query(reader: Reader, sql: str, limits: Limits) -> Answer:
     return Answer(rows.head(limits.rows), len(rows) > limits.rows)
 
 
-def _definitions(reader: Reader, names: list[str] | None) -> list[str]:
+def _definitions(reader: Reader, names: list[str]) -> list[str]:
     """The statements that make these views, each after its sources."""
     try:
         with reader.connect(names) as connection:

@@ -4,7 +4,7 @@ import glob
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,20 @@ from typing import Any
 import duckdb
 import polars as pl
 
+from store.disk.integrity import damage
 from store.disk.job_records import ended_job, ended_jobs, job_file, live_path
 from store.disk.runs import Run, files_of, find_run, list_runs
 from store.errors import TwinLensError
-from store.jobs.job import CONCEPT_STAGES, weights_of
+from store.jobs.job import CONCEPT_STAGES, Job, Standing
 from store.query.catalog import (
-    KEPT_VIEWS,
-    LIVE_PREFIX,
     describe,
     live_views,
     names_in,
     relations,
-    views,
     with_sources,
 )
 from store.tables.schema import Column, Table, tables
+from store.views.view import require_declared, views, without_private_views
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 Files = dict[str, list[tuple[str, int | None, Path]]]
@@ -37,6 +36,7 @@ _SETTINGS: dict[str, Any] = {
     "autoload_known_extensions": False,
     "enable_external_file_cache": False,  # the operating system has one, and gives its memory back
 }
+_OF_THE_TEXT = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Reader:
     job: str | None = None
     beside: str | None = None
     """A second run, to compare with."""
+    only_views: tuple[str, ...] | None = field(default=None, compare=False)
+    """For a unit of work: the views that its name covers. To read another is a fault in its declaration."""
 
     def runs(self) -> list[Run]:
         if self.run is None:
@@ -73,7 +75,7 @@ class Reader:
         paths = [path for run in self.runs() for path in (run.ledger_file, run.manifest_file)]
         if self.job:
             paths += [job_file(run, self.job) for run in self.runs()]
-        elif LIVE_PREFIX in sql.lower():
+        elif live_views().keys() & names_in(sql):
             paths += [path for run in self.runs() for path in run.folder.glob("jobs/*.json")]
         stats = [(path, path.stat()) for path in paths if path.exists()]
         return tuple(
@@ -85,19 +87,32 @@ class Reader:
         return _Database(self).with_views(relations() if names is None else names, own=True)
 
     def query(self, sql: str, parameters: Parameters = None, shared: bool = True) -> pl.DataFrame:
-        """Values go in `parameters`, never in the text. SQL that may change the views must not be `shared`."""
+        """Values go in `parameters`, never in the text. A user's SQL, which may change the views, is not `shared`.
+
+        Only shared SQL can name a private view.
+        """
+        if self.only_views is not None:
+            require_declared(sql, self.only_views)
+        sql = without_private_views(sql) if shared else sql
         while True:
             version = self.version(sql)
             try:
                 database = _shared(self, version) if shared else _Database(self)
                 with database.with_views(names_in(sql)) as connection:
                     return connection.sql(sql, params=parameters).pl()
-            except (duckdb.IOException, duckdb.InvalidInputException) as error:
+            except duckdb.Error as error:
                 if self.version(sql) == version:  # else a writer retired a unit meanwhile: read again
-                    raise TwinLensError(
-                        f"A file of the store cannot be read ({error}). `twinlens verify` lists the damage, "
-                        "and running the study again mends it."
-                    ) from error
+                    raise self._explained(error, sql) from error
+
+    def _explained(self, error: duckdb.Error, sql: str) -> TwinLensError:
+        """The store is blamed only if one of the files behind the query is not as it was written."""
+        names = with_sources(live_views().get(name, name) for name in names_in(sql))
+        if not isinstance(error, _OF_THE_TEXT) and any(damage(run, names) for run in self.runs()):
+            return TwinLensError(
+                f"A file of the store cannot be read ({error}). `twinlens verify` lists the damage, "
+                "and running the study again mends it."
+            )
+        return TwinLensError(f"The query failed: {error}")
 
     def records(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:
         return self.query(sql, parameters).to_dicts()
@@ -114,7 +129,7 @@ class _Database:
             run.manifest()  # refuses a newer format
             for file in files_of(u for u in run.units() if reader.job is None or u.stage in CONCEPT_STAGES):
                 self._files[file.table].append((run.name, file.layer, run.path_of(file)))
-            if reader.job and (job := ended_job(run, reader.job)):
+            if reader.job and (job := ended_job(run, reader.job, Job)):
                 for file in job.files:
                     self._files[file.table].append((run.name, file.layer, live_path(run, file)))
         self._connection = duckdb.connect(config=_SETTINGS)
@@ -137,9 +152,9 @@ class _Database:
         files: Files = defaultdict(list)
         stale = []
         for run in self._runs:
-            weights = weights_of(run.manifest())
-            for job in ended_jobs(run):
-                stale += [job.id] * (job.weights != weights)
+            now = Standing(run)
+            for job in ended_jobs(run, Job):
+                stale += [job.id] * bool(now.why_stale(job))
                 for file in job.files:
                     files[file.table].append((run.name, file.layer, live_path(run, file)))
         steps = ", ".join(f"{s} AS ({_body(s, files, by_job=True)})" for s in with_sources([name]))
@@ -151,7 +166,7 @@ class _Database:
 
 @lru_cache(maxsize=8)
 def _shared(reader: Reader, version: object) -> _Database:
-    return _Database(reader, KEPT_VIEWS if reader.run else frozenset())
+    return _Database(reader, frozenset(name for name, view in views().items() if view.kept and reader.run))
 
 
 def _body(name: str, files: Files, by_job: bool = False) -> str:

@@ -3,12 +3,14 @@
 import duckdb
 import polars as pl
 
-from store.query.catalog import names_in, views, with_sources
+from store.query.catalog import names_in, with_sources
 from store.tables.schema import Rows, tables
+from store.views.view import views, without_private_views
 
 
 def query_unsaved(rows: Rows, sql: str) -> pl.DataFrame:
     """Run SQL of our own as if these rows were all that one run holds."""
+    sql = without_private_views(sql)
     with duckdb.connect() as connection:
         for name in with_sources(names_in(sql)):
             if name in tables():

@@ -8,6 +8,7 @@
 -- advantage: edit_mean − control_mean, in nats.
 -- strength: `supported` (ratio at least 1.5, interval above 0, p below 0.05), `suggestive` (the ratio alone),
 --   `modest`, or `untested`. Null against `active_feature`, which gives a rank and no test.
+-- @kept
 WITH means AS (
     SELECT run, experiment, policy, set_size, null_kind, measure, subset, concept,
            count(*) AS n_tasks, count(*) FILTER (active) AS n_active, n_active / n_tasks AS coverage,

@@ -4,6 +4,7 @@
 -- largest_task: The task that adds most to the advantage, in the direction of its sign.
 -- largest_share: That task's share of the advantage. It passes 1 where the other tasks point the other way.
 -- ratio_without_largest: The ratio without that task.
+-- @kept
 WITH left_out AS (
     SELECT run, policy, null_kind, task,
            (edit_abs - control_abs) / nullif(sum(edit_abs - control_abs) OVER whole, 0) AS share,

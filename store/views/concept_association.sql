@@ -10,6 +10,7 @@
 -- final_n_active: In how many tasks it fires at the final token.
 -- final_specificity: As `specificity`, at the final token.
 -- final_js_specificity: As `js_specificity`, at the final token.
+-- @kept
 WITH resampled AS (
     SELECT DISTINCT run, layer, concept, 0.0 AS if_absent FROM selection_stability
 ), paraphrases AS (

@@ -8,6 +8,7 @@
 -- effect_rank: Its place by |effect|, then divergence, then id.
 -- js_rank: Its place by divergence, then id.
 -- rank_shift: discovery_rank − effect_rank. Positive: it does more than discovery suggests.
+-- @kept
 WITH tried AS (
     SELECT run, task, concept, target, layer, position, token, dictionary, features[1] AS feature,
            activations[1] AS activation, active, norm, if(active, effect, NULL) AS effect,

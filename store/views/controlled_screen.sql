@@ -11,6 +11,7 @@
 -- pattern: The first that holds, with T = specificity and J = js_specificity: `untested` (inactive, or no control
 --   moves anything), `broad` (both at least 1.5), `target-weighted` (T at least 1.5), `distribution-shift dominant`
 --   (J at least 1.5, T below 1), `distribution-shift weighted` (J at least 1.5), `weak/mixed`.
+-- @kept
 WITH tried AS (
     SELECT run, task, concept, target, layer, position, token, dictionary, features[1] AS feature,
            activations[1] AS activation, active, norm, if(active, effect, NULL) AS effect, if(active, js, NULL) AS js,

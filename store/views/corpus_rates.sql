@@ -1,6 +1,7 @@
 -- How often each firing feature fires in the corpus.
 -- n_fired: The number of corpus tokens at which it fires.
 -- firing_rate: n_fired / n_read.
+-- @kept
 WITH totals AS (
     SELECT run, layer, dictionary, sum(n_read)::BIGINT AS n_read FROM corpus_totals GROUP BY ALL
 ), counts AS (

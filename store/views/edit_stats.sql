@@ -11,6 +11,7 @@
 -- control_js_sd: The population standard deviation of the controls' divergences.
 -- js_specificity: js / control_js.
 -- js_tail: As `tail`, for the divergence.
+-- @kept
 WITH edits AS (
     SELECT * EXCLUDE (condition, null_kind, control_index, unit) FROM effects WHERE condition = 'edit'
 ), nulls AS (

@@ -3,6 +3,7 @@
 -- test_auroc: The same on the held-out prompts.
 -- firing_rate: The share of unmasked corpus tokens at which it fires. Null without a corpus.
 -- top_tokens: The five tokens on which it is strongest, in order.
+-- @kept
 WITH strongest AS (
     SELECT run, layer, dictionary, feature, min_by(token, rank, 5) AS top_tokens
     FROM feature_tokens

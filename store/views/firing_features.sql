@@ -1,4 +1,5 @@
 -- The features that fire on any labelled prompt, task, cue or corpus token. Any other is zero on all of them.
+-- @kept
 SELECT run, layer, dictionary, feature FROM token_peaks
 UNION SELECT run, layer, dictionary, feature FROM activations WHERE source = 'task'
 UNION SELECT run, layer, dictionary, feature FROM cue_activations

@@ -5,6 +5,7 @@
 -- outcome: `effect` (its magnitude), `js`, `specificity` or `js_specificity`.
 -- n: The number of features that have both measures.
 -- rho: The correlation of their average ranks. Null if either is constant, or below two candidates or three concepts.
+-- @kept
 WITH pairs AS (
     SELECT run, 'triage' AS experiment, task, 'score' AS predictor, score AS x,
            unnest(['effect', 'js']) AS outcome, unnest([abs(effect), js]) AS y

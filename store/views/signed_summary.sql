@@ -6,6 +6,7 @@
 -- mean_effect: The signed mean effect over the active tasks, in nats a token.
 -- mean_without_one_low: The lowest that mean gets when one task is left out. Null below two tasks.
 -- mean_without_one_high: The highest.
+-- @kept
 WITH signs AS (
     SELECT run, experiment, policy, mode,
            count(*) FILTER (active) AS n_active,

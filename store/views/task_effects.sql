@@ -5,6 +5,7 @@
 --   task with no control of this kind, as where no other feature fires at the token.
 -- edit_js: The mean divergence of the task's edits.
 -- control_js: The same for their controls.
+-- @kept
 WITH stats AS (
     SELECT *, len(features)::INTEGER AS set_size FROM edit_stats
     WHERE experiment IN ('causal', 'top_set') AND own_target

@@ -10,6 +10,7 @@
 -- n_tested: The number of directions that the experiment tests against this null, m.
 -- q_value: `p_value` after Benjamini and Hochberg's correction across those m.
 -- beaten: Whether `q_value` is at most 0.05. Null if N + 1 < 20 m, where a lone real effect could not pass.
+-- @kept
 WITH own AS (
     FROM verdict_effects WHERE own_target AND active
 ), observed AS (

@@ -16,6 +16,7 @@
 -- last_null_beaten: `isotropic`, or `covariance` if both are beaten; else null.
 -- untested_because: `never active`, `too few controls`, or `controls differ by task` as in imported rows.
 -- controls_needed: The fewest controls with which a lone real effect could pass: 20 m − 1.
+-- @kept
 WITH edits AS (
     SELECT *, own_target AND active AS counts FROM verdict_effects WHERE condition = 'edit'
 ), subjects AS (

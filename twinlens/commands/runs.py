@@ -33,9 +33,10 @@ def verify(
     run: Annotated[str | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Check schemas, hashes and keys, and summaries against their raw rows. Exits with 1 on a fault."""
-    from compute.running.summaries import unsupported
+    """Check schemas, keys, the hashes of rows and weights, and summaries against their raw rows. Exits with 1 on a fault."""
+    from compute.running.summaries import outdated, unsupported
     from store.disk.integrity import problems
+    from store.disk.weights import weight_problems
     from store.errors import TwinLensError
     from store.query.reader import Reader
     from twinlens.api import existing_store
@@ -46,7 +47,7 @@ def verify(
     for stored in chosen:
         try:
             stored.manifest()
-            faults = problems(stored) or unsupported(stored)
+            faults = problems(stored) or weight_problems(stored) + outdated(stored) + unsupported(stored)
         except TwinLensError as error:
             faults = [str(error)]
         sound &= not faults

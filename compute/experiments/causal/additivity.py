@@ -1,37 +1,24 @@
 """Non-additivity: is ablating features together the sum of ablating each?"""
 
-from collections.abc import Sequence
-
-from compute.edits.edit import Edit, feature_edit, score_edits
-from compute.edits.peaks import GROUP_SIZE, edits_at_peaks, group_at, plan_by_task
+from compute.edits.edit import Edit, feature_edit
+from compute.edits.peaks import GROUP_SIZE
+from compute.edits.site import Site
+from compute.experiments.experiment import Experiment
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import Stage
-from compute.study.cases import Case
-from store.tables.schema import Rows
+from store.jobs.requests.additivity import Additivity
 
 
-def additivity_edits(
-    context: UnitContext, case: Case, layer: int, position: int, features: Sequence[int]
-) -> list[Edit]:
+def additivity_edits(context: UnitContext, site: Site, request: Additivity) -> list[Edit]:
     """Each feature's ablation, then the joint one. One feature alone has nothing to be added to."""
-    if len(features) < 2:
+    if len(request.features) < 2:
         return []
-    parts = [*([feature] for feature in features), features]
-    return [feature_edit(context, "additivity", case, layer, position, part) for part in parts]
+    parts = [*((feature,) for feature in request.features), request.features]
+    return [feature_edit(context, "additivity", site, part) for part in parts]
 
 
-def _run(context: UnitContext, cases: Sequence[Case]) -> Rows:
-    edits = edits_at_peaks(
-        context, cases, lambda peak: additivity_edits(context, *peak.site, group_at(context, peak))
-    )
-    return {"effects": score_edits(context, edits)}
-
-
-ADDITIVITY = Stage(
-    name="additivity",
-    summary="Ablate features one by one and together",
-    version=1,
-    needs=("selection",),
-    plan=lambda prepared: plan_by_task(prepared, _run, GROUP_SIZE + 2),
-    priority=30,
+ADDITIVITY = Experiment(Additivity, edits=additivity_edits)
+STAGE = ADDITIVITY.at_peaks(
+    "Ablate features one by one and together",
+    lambda *_: GROUP_SIZE + 2,
+    at_each=lambda context, peak: [{"features": peak.group(context)}],
 )

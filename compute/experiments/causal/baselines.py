@@ -1,17 +1,19 @@
 """The causal baseline: the concept's difference of means, taken away at the feature's own site and norm."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from compute.edits.edit import MAX_ACTIVATION, Edit, score_edits
+from compute.edits.edit import Edit, score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
+from compute.edits.peaks import READS
+from compute.edits.site import MAX_ACTIVATION
 from compute.experiments.causal.selected import causal_edits
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import Stage
-from compute.study.cases import Case, Target
+from compute.study.cases import Case
 from store.tables.baselines import DIFFERENCE_OF_MEANS
 from store.tables.schema import Rows
 
@@ -34,15 +36,15 @@ def baseline_edit(ablation: Edit, difference: Tensor) -> Edit:
     )
 
 
-def _run(context: UnitContext, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+def _run(context: UnitContext, cases: Sequence[Case], _: Ladder) -> Rows:
     stored = context.reader.query("SELECT layer, concept, difference FROM baseline_directions").rows()
     differences = {(layer, concept): torch.tensor(values) for layer, concept, values in stored}
     twins = {
-        edit.id: baseline_edit(edit, differences[edit.layer, edit.case.concept])
-        for edit in causal_edits(context, list(others), controls=0)
-        if (edit.policy, edit.mode) == (MAX_ACTIVATION, "ablate")
+        edit.id: baseline_edit(edit, differences[edit.site.layer, edit.site.case.concept])
+        for edit in causal_edits(context, cases, controls=0)
+        if (edit.site.policy, edit.mode) == (MAX_ACTIVATION, "ablate")
     }
-    elsewhere = [other for edit in twins.values() for other in on_other_targets(edit, others[edit.case])]
+    elsewhere = [other for edit in twins.values() for other in on_other_targets(context, edit)]
     rows = score_edits(context, [*twins.values(), *elsewhere])
     # The site and the norm are the feature's, so its controls are the baseline's too and need no second pass.
     names = {row["edit_id"]: {name: row[name] for name in _NAMES} for row in rows}
@@ -56,6 +58,7 @@ BASELINES = Stage(
     summary="Take the difference of means away at each feature's site and norm",
     version=1,
     needs=("selection", "causal", "nulls", "baseline_reads"),
+    reads=READS,
     plan=lambda prepared: plan_on_ladder(prepared, _run, edits_per_task=0),
     priority=30,
 )

@@ -2,17 +2,18 @@
 
 import math
 import random
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from compute.analysis.winners import MAX_WINNERS
-from compute.edits.edit import MAX_ACTIVATION, Edit, feature_edit, position_by, score_edits
+from compute.edits.edit import Edit, feature_edit, score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
+from compute.edits.site import Site
 from compute.model.gradients import target_gradients
+from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, Stage, chunks
-from compute.study.cases import Case, Target
+from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
@@ -46,14 +47,14 @@ def checking_edits(context: UnitContext, case: Case, rows: list[dict[str, Any]])
     }
     return [
         feature_edit(
-            context, "dictionary_screen", case, r["layer"], r["position"], [r["feature"]], policy=name
+            context, "dictionary_screen", Site(case, r["layer"], r["position"], name), [r["feature"]]
         )
         for name, sample in samples.items()
         for r in sample
     ]
 
 
-def _screen(context: UnitContext, cases: Sequence[Case]) -> Rows:
+def _estimate_and_measure(context: UnitContext, cases: Sequence[Case]) -> Rows:
     estimated, edits = [], []
     for case in cases:
         estimated += (rows := estimates(context, case))
@@ -61,26 +62,12 @@ def _screen(context: UnitContext, cases: Sequence[Case]) -> Rows:
     return {"effect_estimates": estimated, "effects": score_edits(context, edits)}
 
 
-def _plan_screen(prepared: PreparedStudy) -> list[PlannedUnit]:
-    return [
-        PlannedUnit(
-            ([case.key for case in cases], prepared.study.seed, prepared.sae_key),
-            partial(_screen, cases=cases),
-            len(cases) * (1 + 4 * MEASURED),
-        )
-        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
-    ]
-
-
-def _confirm(context: UnitContext, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+def _confirm(context: UnitContext, cases: Sequence[Case], ladder: Ladder) -> Rows:
     edits = []
     for layer, feature, tasks in context.reader.query("SELECT layer, feature, tested_on FROM winners").rows():
-        for case in (case for case in others if case.task in tasks):
-            position = position_by(MAX_ACTIVATION, context, case, layer, feature)
-            edit = feature_edit(
-                context, "confirmation", case, layer, position, [feature], policy=MAX_ACTIVATION
-            )
-            edits += [ladder.with_nulls(context, edit), *on_other_targets(edit, others[case])]
+        for case in (case for case in cases if case.task in tasks):
+            edit = feature_edit(context, "confirmation", Site.peak(context, case, layer, feature), [feature])
+            edits += [ladder.with_nulls(context, edit), *on_other_targets(context, edit)]
     return {"effects": score_edits(context, edits)}
 
 
@@ -93,7 +80,9 @@ DICTIONARY_SCREEN = Stage(
     name="dictionary_screen",
     summary="Estimate the effect of every active feature, and measure some exactly",
     version=1,
-    plan=_plan_screen,
+    plan=lambda prepared: plan_by_task(
+        prepared, _estimate_and_measure, 1 + 4 * MEASURED, prepared.study.seed
+    ),
     priority=35,
 )
 CONFIRMATION = Stage(

@@ -4,26 +4,28 @@ It is a stage of its own so that the first results need not wait for it.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from compute.edits.edit import MAX_ACTIVATION, score_edits
+from compute.edits.edit import score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
+from compute.edits.peaks import READS
+from compute.edits.site import MAX_ACTIVATION
 from compute.experiments.causal.selected import POLICIES, causal_edits
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
-from compute.study.cases import Case, Target
+from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 log = logging.getLogger(__name__)
 
 
-def _run(context: UnitContext, ladder: Ladder, others: Mapping[Case, Sequence[Target]]) -> Rows:
+def _run(context: UnitContext, cases: Sequence[Case], ladder: Ladder) -> Rows:
     edits = []
-    for edit in causal_edits(context, list(others), controls=0):
+    for edit in causal_edits(context, cases, controls=0):
         edits.append(ladder.with_harder_nulls(context, edit))
-        if (edit.policy, edit.mode) == (MAX_ACTIVATION, "ablate"):
-            edits += on_other_targets(edit, others[edit.case])
+        if (edit.site.policy, edit.mode) == (MAX_ACTIVATION, "ablate"):
+            edits += on_other_targets(context, edit)
     # The stage `causal` holds each edit's own row and its reference.
     rows = score_edits(context, edits)
     return {"effects": [row for row in rows if row["condition"] == "control" or not row["own_target"]]}
@@ -43,6 +45,7 @@ NULLS = Stage(
     summary="Score the same edits against covariance-matched controls and other active features",
     version=1,
     needs=("selection", "causal"),
+    reads=READS,
     plan=_plan,
     priority=25,
 )

@@ -3,37 +3,29 @@
 from collections.abc import Sequence
 from functools import partial
 
-from compute.edits.edit import FINAL_TOKEN, MAX_ACTIVATION, Edit, Mode, feature_edit, position_by, score_edits
+from compute.edits.edit import Edit, feature_edit, score_edits
+from compute.edits.peaks import READS, peaks
+from compute.edits.site import FINAL_TOKEN, MAX_ACTIVATION, Site
+from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import TASKS_PER_UNIT, PlannedUnit, Stage, chunks
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
+from store.jobs.requests.edit import Mode
 from store.tables.schema import Rows
 
-POLICIES = (FINAL_TOKEN, MAX_ACTIVATION)
 MODES: tuple[Mode, ...] = ("ablate", "scale")
-
-
-def with_selected_feature(context: UnitContext, cases: Sequence[Case]) -> list[tuple[Case, int, int]]:
-    """Each case with its concept's layer and feature. If no feature could be scored at all, there are none."""
-    chosen = {
-        row["concept"]: (row["layer"], row["feature"])
-        for row in context.reader.records("FROM selected_features")
-    }
-    return [(case, *chosen[case.concept]) for case in cases if case.concept in chosen]
+POLICIES = (FINAL_TOKEN, MAX_ACTIVATION)
 
 
 def causal_edits(context: UnitContext, cases: Sequence[Case], controls: int) -> list[Edit]:
     """Every policy and mode, each with `controls` isotropic controls."""
-    edits = []
-    for case, layer, feature in with_selected_feature(context, cases):
-        for policy in POLICIES:
-            site = (case, layer, position_by(policy, context, case, layer, feature), [feature])
-            edits += [
-                feature_edit(context, "causal", *site, mode, policy=policy, controls=controls)
-                for mode in MODES
-            ]
-    return edits
+    return [
+        feature_edit(context, "causal", site, [peak.feature], mode, controls=controls)
+        for peak in peaks(context, cases)
+        for site in (Site.last(peak.site.case, peak.site.layer), peak.site)
+        for mode in MODES
+    ]
 
 
 def _run(context: UnitContext, cases: Sequence[Case], controls: int) -> Rows:
@@ -44,14 +36,8 @@ def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     if prepared.study.causal is None:
         return []
     controls = prepared.study.causal.controls
-    return [
-        PlannedUnit(
-            ([case.key for case in cases], controls, prepared.study.seed, prepared.sae_key),
-            partial(_run, cases=cases, controls=controls),
-            len(cases) * len(POLICIES) * len(MODES) * (controls + 2),
-        )
-        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
-    ]
+    sequences = len(POLICIES) * len(MODES) * (controls + 2)
+    return plan_by_task(prepared, partial(_run, controls=controls), sequences, controls, prepared.study.seed)
 
 
 CAUSAL = Stage(
@@ -59,6 +45,7 @@ CAUSAL = Stage(
     summary="Ablate and double the selected features, beside controls",
     version=1,
     needs=("selection",),
+    reads=READS,
     plan=_plan,
     priority=20,
 )

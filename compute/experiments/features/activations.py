@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from compute.experiments.experiment import Experiment
 from compute.model.capture import capture
 from compute.model.source import Ids
 from compute.pipeline.context import Reading, UnitContext
-from compute.pipeline.stages import PlannedUnit, Stage, chunks
+from compute.pipeline.stages import PlannedUnit, chunks
 from compute.sae.dictionary import Dictionary
 from compute.study.prepared import PreparedStudy
+from store.jobs.requests.firing import Contrast, Read, Trace
 from store.tables.schema import Rows
 
 TEXTS_PER_UNIT = 64
@@ -92,19 +94,20 @@ def _plan(prepared: PreparedStudy, source: str, texts: Sequence[tuple[str, Ids]]
     ]
 
 
-PROMPT_CODES = Stage(
-    name="activations",
+# A live job stores its prompt's codes whatever else it does, and these three need no more.
+READ, TRACE, CONTRAST = Experiment(Read), Experiment(Trace), Experiment(Contrast)
+
+PROMPT_CODES = READ.stage(
+    "activations",
     summary="Read the labelled prompts through the dictionaries",
-    version=1,
     plan=lambda prepared: _plan(
         prepared, "prompt", [(prompt.id, ids) for prompt, ids in prepared.prompts.items()]
     ),
     priority=10,
 )
-TASK_CODES = Stage(
-    name="task_activations",
+TASK_CODES = READ.stage(
+    "task_activations",
     summary="Read the tasks' prompts through the dictionaries",
-    version=1,
     plan=lambda prepared: _plan(prepared, "task", [(case.task, case.ids) for case in prepared.cases]),
     priority=15,
 )

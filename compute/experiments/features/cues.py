@@ -5,13 +5,17 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+from compute.edits.site import Site
+from compute.experiments.experiment import Experiment
 from compute.inputs.files import shown
 from compute.model.capture import capture
 from compute.model.source import Ids
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import PlannedUnit, Stage, chunks
+from compute.pipeline.stages import PlannedUnit, chunks
+from compute.study import sections
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
+from store.jobs.requests.firing import Cues
 from store.tables.schema import Rows
 
 CUES_PER_UNIT = 64
@@ -83,10 +87,14 @@ def _show(prepared: PreparedStudy) -> Iterator[str]:
         yield f"  {prepared.source.spelled_out(cued.token_ids)}"
 
 
-CUES = Stage(
-    name="cues",
-    summary="Read each cue after each stem",
-    version=1,
-    plan=_plan,
-    preview=_show,
-)
+def _with_one_more_stem(context: UnitContext, site: Site, _: Cues) -> Rows:
+    concepts = context.study.concepts
+    stems, cues = (
+        (concepts.stems, concepts.cues or sections.CUES) if concepts else (sections.STEMS, sections.CUES)
+    )
+    distinct = list(dict.fromkeys(stem.strip() for stem in [site.case.prompt, *stems]))
+    return read_cues(context, cued_prompts(context.prepared, distinct, cues))
+
+
+CUES = Experiment(Cues, rows=_with_one_more_stem)
+STAGE = CUES.stage(summary="Read each cue after each stem", plan=_plan, preview=_show)

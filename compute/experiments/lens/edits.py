@@ -3,20 +3,27 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from compute.edits.edit import Edit, Mode, score_edits
+from compute.edits.edit import Edit, score_edits
 from compute.edits.ladder import Ladder
+from compute.edits.site import Site
+from compute.experiments.experiment import Experiment
 from compute.inputs.variants import Variant
 from compute.lens.directions import token_direction
+from compute.lens.kept import kept_lens
 from compute.lens.lens import Lens
 from compute.lens.vocabulary import spelling_ids
 from compute.model.capture import capture
 from compute.model.source import ModelSource
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import PlannedUnit, Stage
+from compute.pipeline.stages import PlannedUnit
 from compute.study.cases import Case, Target
 from compute.study.prepared import PreparedStudy
 from compute.study.sections import DEFAULT_CONTROLS
+from store.errors import TwinLensError
 from store.hashing import stable_hash
+from store.jobs.requests.edit import Mode
+from store.jobs.requests.lens import LensEdit
+from store.tables.lens import LOGIT_LENS
 from store.tables.schema import Rows
 
 MAX_ITEMS = 10
@@ -41,19 +48,17 @@ LIMIT {MAX_ITEMS}"""
 
 def lens_edit(
     context: UnitContext,
-    case: Case,
+    site: Site,
     lenses: Mapping[str, Lens],
     name: str,
-    layer: int,
-    position: int,
     tokens: Sequence[int],
     mode: Mode,
     amount: float | None = None,
 ) -> Edit:
     """Along v̂ of whichever token the lens ranks first. Ablate: Δ = −(h·v̂)v̂. Inject: by default as long as that."""
-    lens = lenses.get(name)
-    (residuals,) = capture(context.lm, [case.ids], [layer])
-    h = residuals[layer][position]
+    lens, layer = lenses.get(name), site.layer
+    (residuals,) = capture(context.lm, [site.case.ids], [layer])
+    h = residuals[layer][site.position]
     logits = context.lm.unembed(h if lens is None else lens.transport(h, layer))
     token = tokens[int(logits[list(tokens)].argmax())]
     direction = token_direction(context.lm, lens, layer, token)
@@ -62,11 +67,8 @@ def lens_edit(
     delta = (-along if mode == "ablate" else coefficient) * direction
     return Edit(
         experiment="lens_edit",
-        case=case,
-        targets=(case.target,),
-        layer=layer,
-        position=position,
-        policy=None,
+        site=site,
+        targets=(site.case.target,),
         direction="lens",
         mode=mode,
         coefficient=coefficient,
@@ -112,8 +114,11 @@ def _run(context: UnitContext, place: int, controls: int) -> Rows:
     lens, item_set, item, concept, spelling, layer = chosen[place]
     variant, source = testable[item_set, item], context.prepared.source
     case = Case(f"{item_set}/{item}", concept, variant.prompt, variant.ids, _target(source, variant))
-    site = (context.lenses, lens, layer, variant.position, spelling_ids(source, spelling))
-    edits = [ladder.with_nulls(context, lens_edit(context, case, *site, mode)) for mode in MODES]
+    site, tokens = Site(case, layer, variant.position), spelling_ids(source, spelling)
+    edits = [
+        ladder.with_nulls(context, lens_edit(context, site, context.lenses, lens, tokens, mode))
+        for mode in MODES
+    ]
     return {"effects": score_edits(context, edits)}
 
 
@@ -128,10 +133,23 @@ def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     ]
 
 
-LENS_EDITS = Stage(
-    name="lens_edits",
+def _of_one_token(context: UnitContext, site: Site, request: LensEdit) -> list[Edit]:
+    context.prepared.source.check_layer(site.layer)
+    if request.token_id >= context.lm.vocab_size:
+        raise TwinLensError(
+            f"There is no token {request.token_id}. Choose from 0 to {context.lm.vocab_size - 1}."
+        )
+    lenses = {request.lens: kept_lens(context.run, request.lens)} if request.lens else {}
+    name, tokens = request.lens or LOGIT_LENS, [request.token_id]
+    edit = lens_edit(context, site, lenses, name, tokens, request.mode, request.coefficient)
+    return [edit.with_isotropic(request.controls, context.study.seed)]
+
+
+LENS_EDIT = Experiment(LensEdit, edits=_of_one_token)
+STAGE = LENS_EDIT.stage(
+    "lens_edits",
+    ("lens_spelling_ranks", "lens_gate"),
     summary="Ablate and inject the best-read intermediates' directions",
-    version=1,
     needs=("lenses", "lens_items", "lens_reads", "lens_flags"),
     plan=_plan,
     priority=75,

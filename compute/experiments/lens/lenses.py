@@ -1,21 +1,22 @@
 """Fitting a study's lenses, or taking in their files, and describing each."""
 
-import shutil
 from collections.abc import Iterator
 from functools import partial
 
+from compute.edits.site import Site
+from compute.experiments.experiment import Experiment
 from compute.lens.blocks import identity_share
 from compute.lens.files import load_lens
 from compute.lens.fitting.cost import estimate
-from compute.lens.kept import fit_to_file
+from compute.lens.kept import fit_to_file, refit
 from compute.lens.lens import Lens
 from compute.lens.reads import lens_row
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import PlannedUnit, Stage
-from compute.study.lenses import LENSES_VERSION, FittedLens, GivenLens
+from compute.pipeline.stages import PlannedUnit
+from compute.study.lenses import FittedLens, GivenLens
 from compute.study.prepared import PreparedStudy
-from store.disk.atomic import replacing
 from store.disk.weights import weights_file
+from store.jobs.requests.lens import LensFit
 from store.tables.lens import LOGIT_LENS
 from store.tables.schema import Rows
 
@@ -40,13 +41,10 @@ def _fit(context: UnitContext, declared: FittedLens) -> Rows:
 
 
 def _take(context: UnitContext, declared: GivenLens) -> Rows:
-    if declared.path:  # live jobs have only the store
-        with replacing(weights_file(context.run, declared.entry())) as scratch:
-            shutil.copyfile(declared.path, scratch)
     return _rows(context, declared.section.name, declared.lens)
 
 
-def _work(name: str, declared: FittedLens | GivenLens) -> PlannedUnit:
+def _unit(name: str, declared: FittedLens | GivenLens) -> PlannedUnit:
     if isinstance(declared, GivenLens):
         return PlannedUnit((name, declared.key, declared.path is None), partial(_take, declared=declared))
     return PlannedUnit(
@@ -61,7 +59,7 @@ def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     if not (prepared.study.lens or prepared.study.readout):
         return []
     logit = PlannedUnit(LOGIT_LENS, lambda _: {"lenses": [lens_row(prepared.source, LOGIT_LENS, None)]})
-    return [logit, *(_work(name, declared) for name, declared in prepared.lenses.items())]
+    return [logit, *(_unit(name, declared) for name, declared in prepared.lenses.items())]
 
 
 def _show(prepared: PreparedStudy) -> Iterator[str]:
@@ -79,10 +77,15 @@ def _show(prepared: PreparedStudy) -> Iterator[str]:
         yield from (f"    {' '.join(map(str, ids))}" for ids in plan.prompts)
 
 
-LENSES = Stage(
-    name="lenses",
+def _fit_again(context: UnitContext, _: Site, request: LensFit) -> Rows:
+    name = str(request.lens)
+    return {"lenses": [lens_row(context.prepared.source, name, refit(context.lm, context.run, name))]}
+
+
+LENS_FIT = Experiment(LensFit, rows=_fit_again)
+LENSES = LENS_FIT.stage(
+    "lenses",
     summary="Fit or load the lenses",
-    version=LENSES_VERSION,
     plan=_plan,
     preview=_show,
     shares_its_own_work=True,

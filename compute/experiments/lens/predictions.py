@@ -5,10 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from compute.edits.edit import FINAL_TOKEN, Edit, feature_edit, score_edits
-from compute.edits.peaks import most_active, plan_by_task
+from compute.edits.edit import Edit, feature_edit, score_edits
+from compute.edits.site import Site
 from compute.lens.lens import Lens
 from compute.model.gradients import target_gradients
+from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
@@ -39,13 +40,12 @@ def _run(context: UnitContext, cases: Sequence[Case]) -> Rows:
     for case in cases:
         gradients = target_gradients(context.lm, case.ids, case.target.ids[:1], blocks)
         for layer in layers:
-            site = (case, layer, len(case.ids) - 1)
-            features = most_active(context, *site)[:ABLATED]
-            edits += (
-                own := [
-                    feature_edit(context, "lens_prediction", *site, [f], policy=FINAL_TOKEN) for f in features
-                ]
-            )
+            site = Site.last(case, layer)
+            own = [
+                feature_edit(context, "lens_prediction", site, [f])
+                for f in site.most_active(context)[:ABLATED]
+            ]
+            edits += own
             for name in (name for name, lens in lenses.items() if layer in lens.stored):
                 vectors = predictors(lenses[name], layer, gradients)
                 estimates += [
@@ -57,7 +57,8 @@ def _run(context: UnitContext, cases: Sequence[Case]) -> Rows:
 
 
 def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
-    return plan_by_task(prepared, _run, len(prepared.dictionaries) * (ABLATED + 1)) if prepared.lenses else []
+    sequences = len(prepared.dictionaries) * (ABLATED + 1)
+    return plan_by_task(prepared, _run, sequences, {}, prepared.study.seed) if prepared.lenses else []
 
 
 LENS_PREDICTIONS = Stage(

@@ -4,15 +4,19 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from compute.edits.site import Site
+from compute.experiments.experiment import Experiment
 from compute.inputs.spellings import spellings
 from compute.inputs.variants import Variant
-from compute.lens.reads import Sought, read_variants, sought_spellings, variant_rows
+from compute.lens.kept import kept_lens
+from compute.lens.reads import Sought, read_prompt, read_variants, sought_spellings, variant_rows
 from compute.lens.rows import item_rows
 from compute.lens.vocabulary import spelling_ids
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.item_sets import GENERATED_SET
 from compute.study.prepared import PreparedStudy
+from store.jobs.requests.lens import LensRead
 from store.tables.schema import Rows
 
 _TOKENS_PER_UNIT = 256
@@ -97,10 +101,17 @@ LENS_ITEMS = Stage(
     uses_model=False,
     priority=70,
 )
-LENS_READS = Stage(
-    name="lens_reads",
+
+
+def _of_one_prompt(context: UnitContext, site: Site, request: LensRead) -> Rows:
+    lenses = {request.lens: kept_lens(context.run, request.lens)} if request.lens else {}
+    return read_prompt(context.lm, lenses, site.case.prompt, site.case.ids, site.position, [request.word])
+
+
+LENS_READ = Experiment(LensRead, rows=_of_one_prompt)
+LENS_READS = LENS_READ.stage(
+    "lens_reads",
     summary="Read the items through each lens and the logit lens",
-    version=1,
     needs=("lenses",),
     goes_with=("lens_items",),
     plan=_plan_reads,

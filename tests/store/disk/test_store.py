@@ -12,9 +12,9 @@ from store.disk.integrity import problems
 from store.disk.runs import Run, list_runs
 from store.disk.writer import remove, writing
 from store.errors import TwinLensError
-from store.query.catalog import views
 from store.query.reader import Reader, columns_of
 from store.tables.schema import tables
+from store.views.view import views
 from tests.stores import assert_glob_equals_views, edit_rows, make_run
 
 CODES = [{"layer": layer, "feature": 3, "position": 1, "activation": 2.0} for layer in (-1, 4)]

@@ -4,8 +4,10 @@ from polars.testing import assert_frame_equal
 from compute.published.shipped import install_demo
 from store.disk.runs import Run
 from store.disk.writer import writing
-from store.query.catalog import KEPT_VIEWS
 from store.query.reader import Reader
+from store.views.view import views
+
+KEPT_VIEWS = {name for name, view in views().items() if view.kept}
 
 
 @pytest.fixture
@@ -15,6 +17,7 @@ def reader(tmp_path):
 
 
 def test_kept_rows_equal_those_of_the_plain_views(reader):
+    assert KEPT_VIEWS
     for name in sorted(KEPT_VIEWS):
         kept, plain = (reader.query(f"FROM {name} ORDER BY ALL", shared=shared) for shared in (True, False))
         assert len(kept)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from compute.experiments.causal.candidates import TO_PROFILE, TO_SCREEN
 from store.query.reader import Reader
 from store.query.unsaved import query_unsaved
 from tests.stores import edit_rows, make_run
@@ -70,7 +69,7 @@ def test_one_candidate_or_a_constant_has_no_correlation():
     ],
 )
 def test_the_screen_takes_the_three_leaders_topped_up_by_effect(features, chosen):
-    assert column(tried("triage", *features), TO_SCREEN) == chosen
+    assert column(tried("triage", *features), "FROM to_screen") == chosen
 
 
 def test_the_screen_keeps_its_two_ratios_apart():
@@ -79,7 +78,7 @@ def test_the_screen_keeps_its_two_ratios_apart():
     sql = f"SELECT {measures} FROM controlled_screen ORDER BY feature"
     assert query_unsaved(rows, sql).rows() == [(1, 3, 3, -2), (3, 1, 2, 1), (2, 2, 1, 1)]
     assert correlations(rows) == pytest.approx({"specificity": -0.5, "js_specificity": -1})
-    assert column(rows, TO_PROFILE) == [1, 2]
+    assert column(rows, "FROM to_profile") == [1, 2]
 
 
 def test_each_evidence_pattern_at_its_edge():
@@ -101,7 +100,7 @@ def test_a_feature_that_never_fires_is_untested_with_nulls_and_no_zeros():
     assert query_unsaved(rows, f"SELECT pattern, {measures} FROM controlled_screen").rows() == [
         ("untested", *[None] * 8)
     ]
-    assert column(rows, TO_PROFILE) == []
+    assert column(rows, "FROM to_profile") == []
 
 
 def profiled(*effects, active=True):

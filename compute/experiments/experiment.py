@@ -1,0 +1,115 @@
+"""An experiment: from a request at a site to rows. A batch, a live job and a cluster all go through `answer`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from compute.edits import peaks
+from compute.edits.edit import Edit, score_edits
+from compute.edits.greedy import greedy_texts
+from compute.edits.site import Site
+from compute.pipeline.by_task import plan_by_task
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.cases import Case
+from compute.study.prepared import PreparedStudy
+from store.jobs.request import Controlled, Request
+from store.tables.schema import Rows
+
+R = TypeVar("R", bound=Request)
+
+Changes = Iterable[dict[str, Any]]
+
+
+def _selected_feature(_: UnitContext, peak: peaks.Peak) -> Changes:
+    return [{"features": (peak.feature,)}]
+
+
+@dataclass(frozen=True)
+class Experiment(Generic[R]):
+    """Declare one in a module of this package, and its request can be asked live."""
+
+    request: type[R]
+    edits: Callable[[UnitContext, Site, R], Sequence[Edit]] | None = None
+    """Lists the edits, which the one engine scores into `effects`."""
+    rows: Callable[[UnitContext, Site, R], Rows] | None = None
+    """Gives any other rows."""
+
+    def answer(self, context: UnitContext, asked: Sequence[tuple[Site, R]]) -> Rows:
+        """The rows of several requests. Their edits are scored together, which packs the engine's batches."""
+        found: dict[str, list[Any]] = defaultdict(list)
+        if self.edits:
+            listed = [
+                (edit, request) for site, request in asked for edit in self.edits(context, site, request)
+            ]
+            found["effects"] = score_edits(context, [edit for edit, _ in listed])
+            if continued := [edit for edit, request in listed if getattr(request, "greedy_text", False)]:
+                found["greedy_texts"] = greedy_texts(context, continued)
+        if self.rows:
+            for site, request in asked:
+                for table, records in self.rows(context, site, request).items():
+                    found[table] += records.to_dicts() if isinstance(records, pl.DataFrame) else records
+        return found
+
+    def stage(self, name: str | None = None, reads: tuple[str, ...] = (), **declared: Any) -> Stage:
+        """A stage of this experiment. It has the request's version and views, so batch and live change as one."""
+        request = self.request
+        return Stage(
+            name=name or request.kind, version=request.version, reads=(*request.reads, *reads), **declared
+        )
+
+    def at_peaks(
+        self,
+        summary: str,
+        sequences: Callable[[R, Case], int],
+        *,
+        name: str | None = None,
+        at_each: Callable[[UnitContext, peaks.Peak], Changes] = _selected_feature,
+        key: Callable[[Case], Any] = lambda case: case.key,
+        groups: Callable[[Sequence[Case]], Iterable[Sequence[Case]]] | None = None,
+    ) -> Stage:
+        """The stage that asks this of every causal task, where its concept's selected feature peaks.
+
+        `at_each` gives the fields of each request that is made there. `sequences` is the most that a task takes.
+        """
+
+        def plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+            if (settings := self._settings(prepared)) is None:
+                return []
+            base = self.request.model_construct(**settings)  # a batch is not held to a live job's limits
+
+            def run(context: UnitContext, cases: Sequence[Case]) -> Rows:
+                asked = [
+                    (peak.site, base.model_copy(update=changes))
+                    for peak in peaks.peaks(context, cases)
+                    for changes in at_each(context, peak)
+                ]
+                return self.answer(context, asked)
+
+            return plan_by_task(
+                prepared,
+                run,
+                lambda case: sequences(base, case),
+                settings,
+                prepared.study.seed,
+                key=key,
+                groups=groups(prepared.cases) if groups else None,
+            )
+
+        return self.stage(name, peaks.READS, summary=summary, needs=("selection",), plan=plan, priority=30)
+
+    def _settings(self, prepared: PreparedStudy) -> dict[str, Any] | None:
+        """Those of its own section, or None if the study lacks that. Without one, `[causal]` gives the controls."""
+        if self.request.in_study:
+            section = getattr(prepared.study, self.request.kind)
+            return (
+                None
+                if section is None
+                else {name: getattr(section, name) for name in section.setting_names()}
+            )
+        if (causal := prepared.study.causal) is None:
+            return None
+        return {"controls": causal.screen_controls} if issubclass(self.request, Controlled) else {}

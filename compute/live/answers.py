@@ -1,0 +1,60 @@
+"""A job's request in the model's terms, put to its experiment."""
+
+from functools import cache
+from typing import Any
+
+from compute.edits.site import Site
+from compute.experiments.experiment import Experiment
+from compute.experiments.features.activations import text_rows
+from compute.experiments.features.texts import task_row
+from compute.pipeline.context import UnitContext
+from compute.study.cases import Case, Target
+from store.declared import declared_in
+from store.errors import TwinLensError
+from store.jobs.limits import MAX_TOKENS
+from store.jobs.request import LIVE_TASK, Request
+from store.tables.schema import Rows
+
+_WHERE = "This job"
+_NO_TARGET = Target("", ())
+
+
+@cache
+def experiments() -> dict[type[Request], Experiment[Any]]:
+    return {each.request: each for each in declared_in("compute.experiments", Experiment)}
+
+
+def rows_for(context: UnitContext, request: Request) -> Rows:
+    """A job on features also stores its prompt's codes, so that an inactive one can be told where it fires."""
+    if type(request) not in experiments():
+        raise TwinLensError(
+            "This worker does not know the job's experiment. Give it the dashboard's TwinLens."
+        )
+    cases = [_case(context, request, task, prompt) for task, prompt in request.prompts.items()]
+    site = _site(context, request, cases[0] if cases else Case(LIVE_TASK, None, "", (), _NO_TARGET))
+    with context.reading_only(request.live_reads()):
+        own = experiments()[type(request)].answer(context, [(site, request)])
+    rows = {"tasks": [task_row(context.prepared, case) for case in cases], **own}
+    if not (request.on_features and context.dictionaries):
+        return rows
+    return {**rows, **text_rows(context, "task", [(case.task, context.read(case.ids)) for case in cases])}
+
+
+def _case(context: UnitContext, request: Request, task: str, prompt: str) -> Case:
+    texts = request.targets if task == LIVE_TASK else ()
+    target, *others = [context.prepared.target(text, _WHERE) for text in texts] or [_NO_TARGET]
+    ids = context.prepared.encode(prompt, _WHERE, max(len(each.ids) for each in (target, *others)))
+    if len(ids) > MAX_TOKENS and not request.always_runs:  # a stored edit can be repeated at any length
+        raise TwinLensError(
+            f"The prompt has {len(ids)} tokens, and the limit for a live job is {MAX_TOKENS}. Shorten it."
+        )
+    return Case(task, getattr(request, "concept", None), prompt, ids, target, tuple(others))
+
+
+def _site(context: UnitContext, request: Request, case: Case) -> Site:
+    layer, position, last = request.layer or 0, request.position, len(case.ids) - 1
+    if position is None:
+        position = Site.peak(context, case, layer, request.features[0]).position if request.features else last
+    if position > last:
+        raise TwinLensError(f"Position {position} is outside this prompt. Choose from 0 to {last}.")
+    return Site(case, layer, position)

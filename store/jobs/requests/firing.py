@@ -1,0 +1,61 @@
+"""Where features fire. Each of these reads a prompt through the dictionaries, and edits nothing."""
+
+from store.disk.runs import Manifest
+from store.errors import TwinLensError
+from store.jobs.request import Prompt, Request
+
+OTHER_TASK = "live_other"
+"""The task name of the prompt that a job's own is compared with."""
+
+
+class Read(Request):
+    """A prompt's tokens and, if the run has dictionaries, their codes. Every job on features stores those."""
+
+    kind = "read"
+    at_layer = at_token = False
+
+    def check_against(self, manifest: Manifest) -> None:
+        """Any run can be asked for tokens."""
+
+
+class Trace(Request):
+    """Features' activations at each token."""
+
+    kind = "trace"
+    at_token = False
+    n_features = range(1, 9)
+
+
+class Contrast(Request):
+    """Features' activations on each concept's labelled prompts."""
+
+    kind = "contrast"
+    at_token = False
+    n_features = range(1, 9)
+
+
+class Cues(Request):
+    """Features at the last token of each cue after each stem. A job's prompt is one more stem."""
+
+    kind = "cues"
+    at_token = False
+    n_features = range(1, 9)
+
+
+class Compare(Request):
+    """How alike the codes of two wordings are, at every layer."""
+
+    kind = "compare"
+    at_layer = at_token = False
+
+    other_prompt: Prompt = ""
+    """Another wording of the prompt."""
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        return super().prompts | {OTHER_TASK: self.other_prompt}
+
+    def check(self) -> None:
+        super().check()
+        if not self.other_prompt.strip():
+            raise TwinLensError("The second prompt is empty. Type another wording to compare with.")
