@@ -1,58 +1,23 @@
 """A run as one HTML file: findings, figures, caveats and provenance. It holds no script and makes no request."""
 
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from typing import Any
 
 import polars as pl
 
-from dashboard.figures import (
-    association,
-    baselines,
-    causal,
-    concepts,
-    dictionary_screen,
-    dose,
-    lens_checks,
-    lens_scores,
-    sets,
-    source_checks,
-    two_lenses,
-    verdicts,
-)
 from dashboard.figures.figure import Figure, number_style, with_visible_spaces
 from dashboard.figures.images import image
+from store.declared import declared_in
 from store.disk.provenance import provenance
 from store.disk.runs import Run
 from store.findings.summary import findings, warnings
-from store.findings.words import PRIMARY_POLICY
 from store.query.reader import Reader
 
 MOST_ROWS = 100
 
-_PRIMARY = {"policy": PRIMARY_POLICY, "null_kind": "isotropic"}
-_SECTIONS: dict[str, list[tuple[Figure, dict[str, Any]]]] = {
-    "Verdicts": [(figure, {}) for figure in (verdicts.EACH_NULL, verdicts.SIGNS, verdicts.ROBUSTNESS)],
-    "Causal tests": [
-        (causal.HEADLINE, {}),
-        (causal.EACH_EDIT, _PRIMARY | {"mode": "ablate"}),
-        (causal.BY_CONCEPT, _PRIMARY),
-        (sets.TOP_SETS, {}),
-        (dose.ALL_DOSE_CURVES, {}),
-        (association.ASSOCIATION, {}),
-    ],
-    "Concepts": [
-        (concepts.PREDICTION, {}),
-        (concepts.RECONSTRUCTION, {}),
-        (concepts.PARAPHRASES, {"pooling": "profile"}),
-    ],
-    "Baselines": [(baselines.DETECTION, {}), (baselines.CAUSAL_BASELINE, {})],
-    "The whole dictionary": [(dictionary_screen.CONFIRMATIONS, {}), (dictionary_screen.SCREEN_ERROR, {})],
-    "The lens": [(lens_scores.BY_SET, {}), (lens_checks.BLOCKS, {})],
-    "The two lenses": [(two_lenses.LENS_AGREEMENT, {}), (two_lenses.LENS_VERDICTS, {})],
-    "Source checks": [(source_checks.TALLY, {})],
-}
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">
@@ -80,11 +45,19 @@ def report(run: Run) -> str:
         *(_tag("p", text) for text in findings(reader) or ["This run has no results yet."]),
         *(_tag("p", text, "warning") for text in cautions),
     ]
-    for heading, figures in _SECTIONS.items():
+    for heading, figures in _sections().items():
         if drawn := [part for figure, parameters in figures for part in _figure(reader, figure, parameters)]:
             parts += [_tag("h2", heading), *drawn]
     parts += [_tag("h2", "Provenance"), _table(["Name", "Value"], provenance(run).items()), "</html>\n"]
     return "\n".join(parts)
+
+
+def _sections() -> dict[str, list[tuple[Figure, dict[str, Any]]]]:
+    placed = [(figure.report, figure) for figure in declared_in("dashboard.figures", Figure) if figure.report]
+    sections = defaultdict(list)
+    for place, figure in sorted(placed, key=lambda pair: pair[0].order):
+        sections[place.section].append((figure, dict(place.parameters)))
+    return sections
 
 
 def _figure(reader: Reader, figure: Figure, parameters: dict[str, Any]) -> Iterator[str]:

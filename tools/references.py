@@ -108,7 +108,7 @@ def tables_and_views() -> Iterator[str]:
     for name, columns in all_columns().items():
         yield from (f"## `{name}`", summary(name))
         if name in live_views():
-            yield "It adds `job`, and `stale`: whether the run's weights, or the job's method or inputs, have changed since."
+            yield "It adds `job`, and `stale`: whether its weights, method or inputs have changed since."
             continue
         shown = [column for column in columns if column.name not in ("run", "unit")]
         own = [column for column in shown if name in tables() or column.name in views()[name].notes]

@@ -10,24 +10,23 @@ from dashboard.components import live
 from dashboard.components.context import current_run
 from dashboard.components.widgets import show_table
 from dashboard.figures.figure import with_visible_spaces
-from store.jobs.job import Job, weights_of
+from store.jobs.job import Job, Standing
 
 MOST_LISTED = 500
 
 
 def words(job: Job) -> str:
     asked = job.request
-    name = "recompute" if asked.recomputes else asked.mode if asked.kind == "edit" else asked.kind
     features = (
         f": layer {asked.layer}, feature {', '.join(map(str, asked.features))}" if asked.features else ""
     )
-    return name.replace("_", " ").capitalize() + features
+    return asked.name.capitalize() + features
 
 
 @st.fragment(run_every=2)
 def list_jobs() -> None:
     run = current_run()
-    jobs, weights = live.queue().jobs_of(run), weights_of(run.manifest())
+    jobs, standing = live.queue().jobs_of(run), Standing(run)
     if not jobs:
         st.info("This run has had no live job. The workbench and the Recompute buttons make them.")
         return
@@ -44,7 +43,7 @@ def list_jobs() -> None:
         {
             "link": "workbench?" + urlencode({"run": run.name, "job": job.id}),
             "asked": f"{datetime.fromtimestamp(job.submitted, UTC):%Y-%m-%d %H:%M:%S}",
-            "state": job.state + ", stale" * (job.weights != weights),
+            "state": job.state + ", stale" * bool(standing.why_stale(job)),
             "experiment": words(job),
             "prompt": job.request.prompt,
             "seconds": job.seconds,

@@ -6,24 +6,23 @@ from dashboard.components import live
 from dashboard.components.context import current_run
 from dashboard.figures.marks import escaped
 from dashboard.workbench import choices
-from dashboard.workbench.experiments import choose_settings, offer_experiments, offer_lens
+from dashboard.workbench.experiments import choose_settings, offer_experiments
+from dashboard.workbench.lens import offer_lens
 from dashboard.workbench.results import offer_next_steps, show_result
 from dashboard.workbench.selectors import choose_features, choose_token
-from store.jobs.job import Job, request
+from store.jobs.job import Job
+from store.jobs.requests.firing import Read
 
 
 def read_prompt() -> None:
     st.session_state["token"] = None
-    choices.ask("read", st.session_state["prompt"])
+    choices.ask(Read, st.session_state["prompt"])
 
 
 def show_controls(job: Job) -> None:
     prompt = job.request.prompt
-    reading = (
-        job
-        if job.request.kind == "read"
-        else live.queue().submit(current_run().name, request(kind="read", prompt=prompt))
-    )
+    is_read = isinstance(job.request, Read)
+    reading = job if is_read else live.queue().submit(current_run().name, Read(prompt=prompt))
     if (read := live.rows_of(reading)) is None:
         return
     position = choose_token(read)
@@ -45,14 +44,14 @@ with st.form("read", border=False):
     st.form_submit_button("Read the prompt", on_click=read_prompt, disabled=bool(obstacle), type="primary")
 if obstacle:
     st.info(escaped(obstacle))
-elif job:
+elif job and job.request.prompt:
     show_controls(job)
 else:
     st.caption(
         "Then click a token, pick features that fire there, and run any experiment on them. Results are kept."
     )
 live.show_fault()
-if job and job.request.kind != "read":
+if job and not isinstance(job.request, Read):
     st.divider()
     if reader := live.rows_of(job):
         show_result(reader, job.request)

@@ -15,8 +15,9 @@ from dashboard.components.context import current_run, store_root
 from dashboard.figures.marks import escaped
 from store.disk.weights import missing_weights
 from store.errors import TwinLensError
-from store.jobs.job import Job, request, weights_of
+from store.jobs.job import Job, Standing
 from store.jobs.queue import Queue
+from store.jobs.request import request
 from store.query.reader import Reader
 
 _FAULT = "live_fault"
@@ -74,8 +75,8 @@ def rows_of(job: Job) -> Reader | None:
     if ended.state == "failed":
         st.error(escaped(f"The job failed. {ended.error}"))
         return None
-    if ended.weights != weights_of(current_run().manifest()):
-        st.warning("This result is stale: the run's model, dictionaries or lenses have changed since.")
+    if reason := Standing(current_run()).why_stale(ended):
+        st.warning(f"This result is stale: {reason} since.")
     return Reader(store_root(), job.run, job.id)
 
 

@@ -12,7 +12,9 @@ from dashboard.components.widgets import show_table, show_without_table
 from dashboard.figures.figure import Figure, with_visible_spaces
 from dashboard.figures.marks import escaped
 from store.disk.job_records import ended_jobs
-from store.jobs.job import Job, default_controls
+from store.jobs.job import Job
+from store.jobs.request import default_controls
+from store.jobs.requests.edit import EditFeatures
 
 _STORED = "FROM effects WHERE edit_id = $edit_id AND target = $target AND condition = 'edit'"
 _LIVE = "SELECT job, effect FROM live_effects WHERE condition = 'edit' AND NOT stale"
@@ -20,13 +22,13 @@ _KEY = {"edit_id": pl.String, "target": pl.String}
 
 
 def show_recomputable(figure: Figure, /, **parameters: Any) -> pl.DataFrame:
-    """As `show`. The rows need `edit_id`, `target`, and an `effect` that is null where nothing was tested."""
+    """As `show`, for a figure that is `recomputable`."""
     rows = show_without_table(figure, **parameters)
     if rows.is_empty():
         return rows
     live.show_fault()
     job = live.job_in_url()
-    if job and job.request.recomputes in rows["edit_id"]:
+    if job and _repeated(job) in rows["edit_id"]:
         _report(job)
     table = rows.join(_recomputed(), on=list(_KEY), how="left", maintain_order="left").with_columns(
         difference=pl.col("recomputed") - pl.col("effect"),
@@ -48,6 +50,10 @@ def show_recomputable(figure: Figure, /, **parameters: Any) -> pl.DataFrame:
     return rows
 
 
+def _repeated(job: Job) -> str | None:
+    return job.request.recomputes if isinstance(job.request, EditFeatures) else None
+
+
 def _ask(key: str, rows: pl.DataFrame) -> None:
     edit_id, target = rows[list(_KEY)].row(st.session_state[key].row)
     stored = query(_STORED, edit_id=edit_id, target=target).row(0, named=True)
@@ -61,7 +67,7 @@ def _ask(key: str, rows: pl.DataFrame) -> None:
 
 
 def _report(job: Job) -> None:
-    stored = query(_STORED, edit_id=job.request.recomputes, target=job.request.targets[0])
+    stored = query(_STORED, edit_id=_repeated(job), target=job.request.targets[0])
     if len(stored) and (reader := live.rows_of(job)):
         old, new = stored["effect"][0], query("FROM effects WHERE condition = 'edit'", reader)["effect"][0]
         st.success(
@@ -75,11 +81,9 @@ def _report(job: Job) -> None:
 def _recomputed() -> pl.DataFrame:
     """The latest value for each edit and target."""
     jobs = sorted(
-        (job for job in ended_jobs(current_run()) if job.request.recomputes), key=lambda job: job.submitted
+        (job for job in ended_jobs(current_run(), Job) if _repeated(job)), key=lambda job: job.submitted
     )
     effects = dict(query(_LIVE).rows()) if jobs else {}
-    latest = {
-        (job.request.recomputes, *job.request.targets): effects[job.id] for job in jobs if job.id in effects
-    }
+    latest = {(_repeated(job), *job.request.targets): effects[job.id] for job in jobs if job.id in effects}
     rows = [(*key, effect) for key, effect in latest.items()]
     return pl.DataFrame(rows, schema=_KEY | {"recomputed": pl.Float64}, orient="row")

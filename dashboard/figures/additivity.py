@@ -5,9 +5,12 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.figures.display import Display, Tab, at_same_site
 from dashboard.figures.edit_parts import BY_TASK, EFFECT_TITLE, labelled_rows, untested_marks, untested_note
 from dashboard.figures.figure import Figure
 from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide
+from store.jobs.requests.additivity import Additivity
+from store.jobs.requests.geometry import Geometry
 
 _CAVEAT = "An excess is no proof of a circuit: any later nonlinearity can give one."
 TOO_FEW = "fewer than two of the features fire at the token"
@@ -110,4 +113,14 @@ ALL_ADDITIVITY = Figure(
         "excess": "Excess (nats)",
         "normalised_excess": "Normalised excess",
     },
+)
+
+
+DISPLAY = Display(
+    request=Additivity,
+    figures=(ADDITIVITY,),
+    buttons={"Non-additivity": {}},
+    order=23,
+    next_steps=lambda _, asked: {"geometry of these features": at_same_site(asked, Geometry)},
+    tab=Tab("Non-additivity", ALL_ADDITIVITY, 40),
 )

@@ -7,7 +7,7 @@ import polars as pl
 
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.concordance import rho_text
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, guide, row_axis
 
 
@@ -67,6 +67,7 @@ ORDER BY round(test_auroc, 12) DESC, concept""",
         "final_n_active": "Active, final",
         "final_specificity": "×, final",
     },
+    report=InReport("Causal tests", 25),
 )
 
 CORRELATIONS = Figure(

@@ -2,7 +2,7 @@
 
 from dashboard.figures.causal import NO_TASKS
 from dashboard.figures.concepts import NO_CONCEPTS, auroc_chart
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.verdicts import (
     FEATURE_COLUMNS,
     VERDICT_COLUMNS,
@@ -28,6 +28,7 @@ DETECTION = Figure(
     "does. Bag-of-words uses no model: where it does as well, the words alone give the concept away.",
     empty=NO_CONCEPTS,
     columns=FEATURE_COLUMNS | _METHODS,
+    report=InReport("Baselines", 40),
 )
 
 CAUSAL_BASELINE = Figure(
@@ -41,4 +42,5 @@ JOIN (SELECT concept, mean_effect AS feature_effect FROM ({words.VERDICTS})) USI
     "where the feature does not fire. These verdicts are corrected as a group of their own.",
     empty=NO_TASKS,
     columns={"concept": "Concept", "layer": "Layer", **VERDICT_COLUMNS, "feature_effect": "Feature's effect"},
+    report=InReport("Baselines", 41),
 )

@@ -5,10 +5,11 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import GREY, VERMILION, coloured, guide, row_axis
-from store.findings.words import NULL_WORDS, POLICY_WORDS, p_text
+from store.findings.words import NULL_WORDS, POLICY_WORDS, PRIMARY_POLICY, p_text
 
+_PRIMARY = {"policy": PRIMARY_POLICY, "null_kind": "isotropic"}
 NO_TASKS = "This run has no causal test: its study needs [sae], [concepts] and [causal] sections."
 _SIZE_ONLY = "Magnitudes ignore direction, and a task where the feature is inactive counts as zero."
 EFFECT_AXIS = "Change in the target's log probability (nats a token)"
@@ -82,6 +83,7 @@ ORDER BY policy DESC""",
     caveat=f"Each task's feature is ablated and doubled, beside random directions of the same length. {_SIZE_ONLY}",
     empty=NO_TASKS,
     columns={"site": "Edited", **_COMPARISON},
+    report=InReport("Causal tests", 20),
 )
 
 
@@ -112,6 +114,7 @@ ORDER BY concept""",
         "test_auroc": "Held-out AUROC",
         **_COMPARISON,
     },
+    report=InReport("Causal tests", 22, _PRIMARY),
 )
 
 
@@ -177,6 +180,8 @@ ORDER BY concept, try_cast(task AS INTEGER), task""",
         "drift": "Drift",
         "prompt": "Prompt",
     },
+    report=InReport("Causal tests", 21, _PRIMARY | {"mode": "ablate"}),
+    recomputable=True,
 )
 
 ALL_COMPARISONS = Figure(

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure, span
+from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import BLUE, GREY, ORANGE, SERIES, coloured, guide, row_axis
 
 NO_CONCEPTS = "This run has no features for concepts: its study needs an [sae] and a [concepts] section."
@@ -66,6 +66,7 @@ ORDER BY concept""",
         "probe_auroc": "Probe AUROC",
         "probe_f1": "Probe F1",
     },
+    report=InReport("Concepts", 30),
 )
 
 
@@ -119,6 +120,7 @@ ORDER BY layer""",
         "n_sinks": "Sinks",
         "probe_auroc": "Mean probe AUROC",
     },
+    report=InReport("Concepts", 31),
 )
 
 
@@ -167,6 +169,7 @@ ORDER BY layer, kind""",
         "cosine": "Mean cosine",
         "jaccard": "Mean Jaccard",
     },
+    report=InReport("Concepts", 32, {"pooling": "profile"}),
 )
 
 CATALOGUE = Figure(

@@ -5,8 +5,12 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.figures.display import CANDIDATES, Display, Step, at_same_site, column
 from dashboard.figures.figure import Figure, span
 from dashboard.figures.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
+from store.jobs.requests.candidates import ControlledScreen, Profile, Triage
+from store.jobs.requests.dose import Dose
+from store.query.reader import Reader
 
 NO_CANDIDATES = "No candidate for the concept fires at the token, so there was nothing to ablate."
 NO_CHAIN = "No candidate was ablated: that needs [sae], [concepts] and [causal], and a candidate that fires."
@@ -221,4 +225,37 @@ QUALIFY discovery_rank = 1 ORDER BY {TASK_ORDER}""",
         "rho": "ρ with effect",
         "js_rho": "ρ with divergence",
     },
+)
+
+
+def _after_triage(reader: Reader, asked: Triage) -> dict[str, Step]:
+    if not column(reader, "SELECT feature FROM concordance"):
+        return {}
+    return {"screen the best with controls": at_same_site(asked, ControlledScreen, concept=asked.concept)}
+
+
+def _after_screen(reader: Reader, asked: ControlledScreen) -> dict[str, Step]:
+    if not (best := column(reader, "SELECT feature FROM to_profile ORDER BY specificity_rank")):
+        return {}
+    return {
+        "profile the most specific": at_same_site(asked, Profile, features=best),
+        "dose response": at_same_site(asked, Dose, features=best[:1]),
+    }
+
+
+TRIAGE = Display(
+    request=Triage,
+    figures=(RANK_SHIFT,),
+    buttons={"Triage": {}},
+    row=CANDIDATES,
+    order=31,
+    next_steps=_after_triage,
+)
+SCREEN = Display(
+    request=ControlledScreen,
+    figures=(CONTROLLED_SCREEN,),
+    buttons={"Screen": {}},
+    row=CANDIDATES,
+    order=32,
+    next_steps=_after_screen,
 )

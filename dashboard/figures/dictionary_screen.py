@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.causal import NO_TASKS
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
 from dashboard.figures.verdicts import FEATURE_COLUMNS, against_nulls, with_bands
 from store.findings import evidence as words
@@ -47,6 +47,7 @@ SCREEN_ERROR = Figure(
         "spearman": "Spearman's ρ",
         "largest_error": "Largest error (nats)",
     },
+    report=InReport("The whole dictionary", 51),
 )
 
 
@@ -146,4 +147,5 @@ CONFIRMATIONS = Figure(
         "last_null_beaten": "Last null beaten",
         "isotropic_q": "q, random",
     },
+    report=InReport("The whole dictionary", 50),
 )

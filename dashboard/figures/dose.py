@@ -6,9 +6,12 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.causal import NO_TASKS
+from dashboard.figures.display import Display, Tab, at_same_site
 from dashboard.figures.edit_parts import BY_TASK, untested_note
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, guide
+from store.jobs.requests.candidates import Profile
+from store.jobs.requests.dose import Dose
 
 _CAVEAT = "A curve need not be monotonic. There are no controls, so it says nothing of specificity."
 _SELECT = """
@@ -64,6 +67,7 @@ DOSE_CURVE = Figure(
         "js": "Divergence",
         "drift": "Drift",
     },
+    recomputable=True,
 )
 
 
@@ -96,4 +100,15 @@ ALL_DOSE_CURVES = Figure(
         "effect": "Effect (nats a token)",
         "monotonic": "Monotonic",
     },
+    report=InReport("Causal tests", 24),
+)
+
+
+DISPLAY = Display(
+    request=Dose,
+    figures=(DOSE_CURVE,),
+    buttons={"Dose": {}},
+    order=21,
+    next_steps=lambda _, asked: {"cross-target profile": at_same_site(asked, Profile)},
+    tab=Tab("Dose", ALL_DOSE_CURVES, 10),
 )

@@ -1,11 +1,12 @@
 """Figures on ablating, scaling and injecting a feature, and on the greedy text that follows."""
 
-from typing import Any
+from typing import Any, get_args
 
 import altair as alt
 import polars as pl
 
 from dashboard.figures.causal import NO_TASKS
+from dashboard.figures.display import Display, Step, Tab, at_same_site
 from dashboard.figures.edit_parts import (
     BY_TASK,
     CONTROL_COLUMNS,
@@ -16,7 +17,15 @@ from dashboard.figures.edit_parts import (
     times_controls,
 )
 from dashboard.figures.figure import Figure
+from dashboard.figures.first_edits import first_edits
 from dashboard.figures.palette import BLUE, ORANGE, coloured, guide
+from store.findings.live import edit_sentences
+from store.jobs.request import LIVE_TASK
+from store.jobs.requests.additivity import Additivity
+from store.jobs.requests.dose import Dose
+from store.jobs.requests.edit import EditFeatures, Mode
+from store.jobs.requests.preference import Preference
+from store.query.reader import Reader
 
 _LABEL = """CASE mode WHEN 'ablate' THEN 'Ablate' WHEN 'scale' THEN printf('Scale ×%g', coefficient)
                       ELSE printf('Inject %+g', coefficient) END"""
@@ -58,6 +67,7 @@ EDITS = Figure(
         "rank_before": "Rank",
         "rank_after": "Rank after",
     },
+    recomputable=True,
 )
 
 
@@ -130,4 +140,30 @@ ALL_EDITS = Figure(
         "top1_changed": "Next token changed",
         "text_changed": "Text changed",
     },
+)
+
+
+def _why_untested(reader: Reader) -> list[str]:
+    return [] if reader.query(EDITS.sql, {"task": LIVE_TASK})["tested"].any() else edit_sentences(reader)
+
+
+def _next_steps(reader: Reader, asked: EditFeatures) -> dict[str, Step]:
+    if _why_untested(reader):
+        return first_edits(reader, asked)
+    words, following = ("dose response", Dose) if len(asked.features) == 1 else ("non-additivity", Additivity)
+    return {
+        words: at_same_site(asked, following),
+        "preference over other targets": at_same_site(asked, Preference),
+    }
+
+
+DISPLAY = Display(
+    request=EditFeatures,
+    figures=(EDITS,),
+    if_asked={"greedy_text": GREEDY_TEXT},
+    untested=_why_untested,
+    buttons={mode.capitalize(): {"mode": mode} for mode in get_args(Mode)},
+    order=20,
+    next_steps=_next_steps,
+    tab=Tab("Edits", ALL_EDITS, 20),
 )

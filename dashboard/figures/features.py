@@ -156,4 +156,5 @@ ORDER BY place, own.experiment, mode, try_cast(task AS INTEGER), task, policy DE
         "null_kind": "Null",
         "prompt": "Prompt",
     },
+    recomputable=True,
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import duckdb
@@ -11,6 +11,15 @@ import polars as pl
 from dashboard.figures.marks import visible, visible_edges
 from store.query.reader import Reader
 from store.views.view import without_private_views
+
+
+@dataclass(frozen=True)
+class InReport:
+    """A figure's place in the report. Sections come in the order of their first figures."""
+
+    section: str
+    order: int = 1000
+    parameters: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +37,13 @@ class Figure:
     """Why there may be no rows."""
     columns: Mapping[str, str]
     """The columns that the table shows, with their headings."""
+    recomputable: bool = False
+    """Whether each row is one edit of features, with `edit_id`, `target`, and an `effect` that is null if untested."""
+    report: InReport | None = None
+
+    @property
+    def marks(self) -> set[str]:
+        return set(re.findall(r"\$(\w+)", self.sql))
 
 
 def written_out(sql: str, parameters: Mapping[str, Any], reader: Reader) -> str:

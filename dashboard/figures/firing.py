@@ -5,8 +5,11 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.figures.display import FIRING, Display
 from dashboard.figures.figure import Figure
+from dashboard.figures.first_edits import first_edits
 from dashboard.figures.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, row_axis
+from store.jobs.requests.firing import Contrast, Cues
 from store.views.view import views
 
 THIS_FEATURE = "layer = $layer AND feature = $feature"
@@ -205,4 +208,17 @@ ORDER BY n_active_stems DESC, mean DESC, cue""",
         "n_stems": "Stems read",
         "mean": "Mean activation",
     },
+)
+
+
+LIVE_CONTRAST = Display(
+    request=Contrast,
+    figures=(CONCEPT_CONTRAST,),
+    buttons={"Contrast": {}},
+    row=FIRING,
+    order=11,
+    next_steps=first_edits,
+)
+LIVE_CUES = Display(
+    request=Cues, figures=(CUES,), buttons={"Cues": {}}, row=FIRING, order=12, next_steps=first_edits
 )

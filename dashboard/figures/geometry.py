@@ -6,9 +6,12 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.additivity import NO_GROUP, TOO_FEW
+from dashboard.figures.display import Display, Tab, at_same_site
 from dashboard.figures.edit_parts import BY_TASK, labelled_rows, untested_marks, untested_note
 from dashboard.figures.figure import Figure
 from dashboard.figures.palette import BLUE, DIVERGING, GREY, ORANGE, coloured, guide
+from store.jobs.requests.additivity import Additivity
+from store.jobs.requests.geometry import Geometry
 
 _CAVEAT = "Geometry says nothing of how features interact in later blocks."
 _KINDS = {"aligned": ORANGE, "near independent": GREY, "cancelling": BLUE}
@@ -107,4 +110,16 @@ ALL_GEOMETRY = Figure(
         "norm_ratio": "Length ratio",
         "geometry": "Geometry",
     },
+)
+
+
+DISPLAY = Display(
+    request=Geometry,
+    figures=(GEOMETRY,),
+    buttons={"Geometry": {}},
+    order=24,
+    next_steps=lambda _, asked: {
+        "non-additivity of these features": at_same_site(asked, Additivity, features=asked.features[:5])
+    },
+    tab=Tab("Geometry", ALL_GEOMETRY, 50),
 )

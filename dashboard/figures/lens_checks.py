@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure, span
+from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import BLUE, GREEN, PURPLE, coloured, row_axis
 
 
@@ -87,4 +87,5 @@ BLOCKS = Figure(
     caveat="Where the halves disagree, the fit has too few prompts. Halves exist only for a lens fitted in a study.",
     empty="This run has no lens's matrices: its study needs a [[lens]] section.",
     columns={"lens": "Lens", "layer": "Block", **_MEASURES},
+    report=InReport("The lens", 61),
 )

@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure, span
+from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.lens_parts import (
     LENS_LABEL,
     LENS_ORDER,
@@ -90,6 +90,7 @@ ORDER BY item_set, {LENS_ORDER}""",
         "chance": "Chance",
         "n_unreachable": "Unreachable",
     },
+    report=InReport("The lens", 60),
 )
 
 BY_K = Figure(

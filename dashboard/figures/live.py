@@ -5,6 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.figures.display import FIRING, Display
 from dashboard.figures.edit_parts import (
     CONTROL_COLUMNS,
     EFFECT_TITLE,
@@ -13,8 +14,10 @@ from dashboard.figures.edit_parts import (
     times_controls,
 )
 from dashboard.figures.figure import Figure, span
+from dashboard.figures.first_edits import first_edits
 from dashboard.figures.palette import BLUE, GREY, SERIES, coloured, row_axis
 from store.jobs.request import LIVE_TASK
+from store.jobs.requests.firing import Compare, Trace
 
 _OWN = f"source = 'task' AND text_id = '{LIVE_TASK}'"
 
@@ -160,8 +163,8 @@ FROM live_edit_stats
 WHERE layer = $layer AND list_contains(features, $feature)
 ORDER BY prompt, job, coefficient, target""",
     says=lambda rows: f"{len(rows)} edit(s) from {rows['job'].n_unique()} live job(s).",
-    caveat="Live rows never enter the run's summaries. A stale one was made with other weights than the run has now. "
-    "A dash: the feature is inactive at the token.",
+    caveat="Live rows never enter the run's summaries. A stale one was made with other weights, or by another method, "
+    "than the run has now. A dash: the feature is inactive at the token.",
     empty="No live job has edited this feature.",
     columns={
         "origin": "Origin",
@@ -174,4 +177,12 @@ ORDER BY prompt, job, coefficient, target""",
         "effect": "Effect (nats)",
         **CONTROL_COLUMNS,
     },
+)
+
+
+TRACE = Display(
+    request=Trace, figures=(LIVE_TRACE,), buttons={"Trace": {}}, row=FIRING, order=10, next_steps=first_edits
+)
+COMPARE = Display(
+    request=Compare, figures=(WORDINGS,), buttons={"Compare wordings": {}}, row=FIRING, order=13
 )

@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from dashboard.figures.display import Display, Tab, at_same_site
 from dashboard.figures.edit_parts import (
     BY_TASK,
     CONTROL_COLUMNS,
@@ -13,6 +14,8 @@ from dashboard.figures.edit_parts import (
     untested_note,
 )
 from dashboard.figures.figure import Figure
+from store.jobs.requests.candidates import Profile
+from store.jobs.requests.preference import Preference
 
 _SELECT = """
 SELECT whole.* REPLACE (if(tested, shift, NULL) AS shift, if(tested, js, NULL) AS js), alternative AS other_target,
@@ -89,4 +92,16 @@ ALL_PREFERENCES = Figure(
         "other_target": "Alternative",
         **_SHIFTS,
     },
+)
+
+
+DISPLAY = Display(
+    request=Preference,
+    figures=(PREFERENCE,),
+    buttons={"Preference": {}},
+    order=25,
+    next_steps=lambda _, asked: {
+        "cross-target profile": at_same_site(asked, Profile, features=asked.features[:3])
+    },
+    tab=Tab("Preference", ALL_PREFERENCES, 60),
 )

@@ -6,6 +6,7 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.concordance import TASK_ORDER, tally
+from dashboard.figures.display import CANDIDATES, Display
 from dashboard.figures.figure import Figure, span
 from dashboard.figures.palette import (
     BLUE,
@@ -19,6 +20,7 @@ from dashboard.figures.palette import (
     guide,
     row_axis,
 )
+from store.jobs.requests.candidates import Profile
 
 _CAVEAT = "There are no controls, and the patterns are heuristic: they hold for these few targets only."
 _EMPTY = "No feature was profiled: that needs a candidate that fires at the token, and a second target."
@@ -188,4 +190,13 @@ ALL_PROFILES = Figure(
     caveat=f"These features were partly chosen for their effect on the own target. {_CAVEAT}",
     empty=_EMPTY,
     columns={"task": "Task", "layer": "Layer", **_PROFILE, "strongest_is_own": "Is own"},
+)
+
+
+DISPLAY = Display(
+    request=Profile,
+    figures=(HEAT_MAP, TASK_PROFILES, PAIRWISE_SHIFTS),
+    buttons={"Cross-target profile": {}},
+    row=CANDIDATES,
+    order=33,
 )

@@ -6,6 +6,7 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.causal import NO_TASKS
+from dashboard.figures.display import Display, Step, Tab, at_same_site, column
 from dashboard.figures.edit_parts import (
     CONTROL_COLUMNS,
     EFFECT_TITLE,
@@ -15,9 +16,12 @@ from dashboard.figures.edit_parts import (
     times_controls,
     untested_marks,
 )
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, guide
 from store.findings.words import p_text
+from store.jobs.requests.additivity import Additivity
+from store.jobs.requests.sets import Sets
+from store.query.reader import Reader
 
 _OVERLAP = "Larger sets need not act more: their features may overlap or cancel."
 _NONE_ACTIVE = "No feature fires at the token, or the run has no causal test."
@@ -50,6 +54,7 @@ ORDER BY set_size""",
         "js": "Divergence (nats)",
         "js_specificity": "Divergence × controls",
     },
+    recomputable=True,
 )
 
 SET_MEMBERS = Figure(
@@ -124,4 +129,22 @@ ORDER BY set_size""",
         "p_value": "p",
         "strength": "Evidence",
     },
+    report=InReport("Causal tests", 23),
+)
+
+
+def _next_steps(reader: Reader, asked: Sets) -> dict[str, Step]:
+    largest = column(reader, "SELECT unnest(arg_max(features, len(features))) FROM effects")
+    if len(largest) < 2:
+        return {}
+    return {"non-additivity of the largest set": at_same_site(asked, Additivity, features=largest)}
+
+
+DISPLAY = Display(
+    request=Sets,
+    figures=(ACTIVE_SETS, SET_MEMBERS),
+    buttons={"Sets": {}},
+    order=22,
+    next_steps=_next_steps,
+    tab=Tab("Sets", TOP_SETS, 30, experiment="active_set"),
 )

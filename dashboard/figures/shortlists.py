@@ -6,8 +6,11 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.figures.display import CANDIDATES, Display, Selector, Step, at_same_site, column
 from dashboard.figures.figure import Figure
 from dashboard.figures.palette import BLUE, GREY, SKY, coloured, row_axis
+from store.jobs.requests.candidates import Discovery, Triage
+from store.query.reader import Reader
 
 MODES = {"causal_ready": "Causal-ready", "balanced": "Balanced", "raw": "Raw"}
 HIGH_SUPPORT = 0.75
@@ -109,4 +112,21 @@ SELECTION_STABILITY = Figure(
         **_STABILITY,
         "mean_rank": "Mean rank",
     },
+)
+
+
+def _next_steps(reader: Reader, asked: Discovery) -> dict[str, Step]:
+    if not column(reader, "SELECT feature FROM candidates WHERE mode = 'causal_ready'"):
+        return {}
+    return {"triage the candidates": at_same_site(asked, Triage, concept=asked.concept)}
+
+
+DISCOVERY = Display(
+    request=Discovery,
+    figures=(TASK_SHORTLIST,),
+    selector=Selector("Shortlist by", "score", "mode", MODES),
+    buttons={"Discovery": {}},
+    row=CANDIDATES,
+    order=30,
+    next_steps=_next_steps,
 )

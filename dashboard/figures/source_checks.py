@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, VERMILION, coloured, row_axis
 from store.findings.source_checks import TOPICS
 
@@ -53,6 +53,7 @@ ORDER BY kind""",
     "give them again. Every other page uses our figures, never the source's own summaries or flags.",
     empty=_NOT_IMPORTED,
     columns={"kind": "Check", "n": "Made", "n_agree": "Agree", "n_disagree": "Disagree or missing"},
+    report=InReport("Source checks", 80),
 )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.lens_parts import LENS_LABEL, LENS_ORDER, LOGIT_LABEL
 from dashboard.figures.marks import visible
 from dashboard.figures.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
@@ -52,6 +52,7 @@ LENS_AGREEMENT = Figure(
         "spearman_first_order": "ρ, own gradient",
         "n_better": "Tasks where it beats the logit lens",
     },
+    report=InReport("The two lenses", 70),
 )
 
 
@@ -117,6 +118,7 @@ LENS_VERDICTS = Figure(
     "intermediate elsewhere as well.",
     empty="This needs a [[lens]], and a [readout] with items that have targets.",
     columns={"concept": "Intermediate", "lens_token": "Lens and token", "layer": "Block", **VERDICT_COLUMNS},
+    report=InReport("The two lenses", 71),
 )
 
 LENS_EDITS = Figure(

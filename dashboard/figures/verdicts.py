@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.causal import EFFECT_AXIS, NO_TASKS, with_words
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, ORANGE, SKY, VERMILION, coloured, guide, row_axis
 from store.findings import evidence as words
 
@@ -112,6 +112,7 @@ EACH_NULL = Figure(
         "mean_without_one_low": "Less one task, low",
         "mean_without_one_high": "Less one task, high",
     },
+    report=InReport("Verdicts", 10),
 )
 
 
@@ -148,6 +149,7 @@ FROM ({words.SIGNS}) ORDER BY policy DESC, mode""",
         "ci_low": "95% low",
         "ci_high": "95% high",
     },
+    report=InReport("Verdicts", 11),
 )
 
 ROBUSTNESS = Figure(
@@ -173,4 +175,5 @@ ROBUSTNESS = Figure(
         "largest_share": "Its share",
         "ratio_without_largest": "Ratio without it",
     },
+    report=InReport("Verdicts", 12),
 )

@@ -7,11 +7,9 @@ import streamlit as st
 from dashboard.components import live
 from dashboard.components.context import current_run
 from dashboard.components.feature_choice import feature_in_url
-from store.jobs.job import FEATURE_COUNTS, TARGET_COUNTS, Job, Kind, default_controls
-
-_WITH_CONTROLS = ("edit", "sets", "preference", "screen", "lens_edit")
-_WITH_CONCEPT = ("discovery", "triage", "screen")
-_AT_NO_TOKEN = ("read", "trace", "contrast", "cues", "compare", "lens_fit")
+from dashboard.workbench.settings import key_of, own_settings
+from store.jobs.job import Job
+from store.jobs.request import Request, default_controls
 
 
 def widths() -> dict[int, int]:
@@ -25,32 +23,34 @@ def widths() -> dict[int, int]:
 def restore(job: Job | None) -> None:
     """Fill in what the session lacks. Streamlit forgets a widget that a run of the page did not draw."""
     state, run, layers = st.session_state, current_run(), list(widths())
-    asked = job.request if job else None
-    targets = asked.targets if asked else ()
+    asked = job.request if job else Request()
+    had = asked.model_dump()
+
+    def amount(mode: str, default: float) -> float:
+        return had["coefficient"] if had.get("mode") == mode and had["coefficient"] is not None else default
+
     initial = {
-        "prompt": asked.prompt if asked else "",
-        "token": asked.position if asked else None,
-        "target": targets[0] if targets else "",
-        "alternatives": "\n".join(targets[1:]),
-        "other_prompt": asked.other_prompt if asked else "",
-        "n_controls": asked.controls if asked and asked.controls else default_controls(run.manifest()),
-        "factor": asked.coefficient
-        if asked and asked.mode == "scale" and asked.coefficient is not None
-        else 2.0,
-        "amount": asked.coefficient
-        if asked and asked.mode == "inject" and asked.coefficient is not None
-        else 5.0,
-        "greedy_text": asked.greedy_text if asked and asked.kind == "edit" else True,
-        "word": asked.word if asked else "",
+        "prompt": asked.prompt,
+        "token": asked.position,
+        "target": asked.targets[0] if asked.targets else "",
+        "alternatives": "\n".join(asked.targets[1:]),
+        "other_prompt": had.get("other_prompt", ""),
+        "n_controls": had.get("controls") or default_controls(run.manifest()),
+        "factor": amount("scale", 2.0),
+        "amount": amount("inject", 5.0),
+        "greedy_text": had.get("greedy_text", True),
+        "word": had.get("word", ""),
     }
-    if asked and asked.concept:
-        initial["for_concept"] = asked.concept
+    if had.get("concept"):
+        initial["for_concept"] = had["concept"]
+    for kind, name, schema in own_settings():
+        initial[key_of(kind, name)] = had[name] if type(asked) is kind else schema.get("default")
     is_new = state.get("workbench_run") != run.name or "prompt" not in state
     for name, value in initial.items():
         state[name] = value if is_new else state.get(name, value)
     if is_new:
         state["workbench_run"] = run.name
-        if asked and asked.layer in layers and not asked.kind.startswith("lens"):
+        if asked.on_features and asked.layer in layers:
             pick(asked.layer, list(asked.features))
         elif named := feature_in_url():
             pick(named["layer"], [named["feature"]])
@@ -72,27 +72,25 @@ def targets() -> list[str]:
     return [st.session_state["target"], *filter(None, st.session_state["alternatives"].splitlines())]
 
 
-def ask(kind: Kind, prompt: str, **given: Any) -> None:
+def ask(kind: type[Request], prompt: str, **given: Any) -> None:
     """For a callback. A job holds only the choices that affect it, so that asking again finds it."""
     state, (layer, features) = st.session_state, picked()
-    fields: dict[str, Any] = {}
-    if kind not in _AT_NO_TOKEN:
+    shared = {
+        "controls": state["n_controls"],
+        "concept": state.get("for_concept"),
+        "other_prompt": state["other_prompt"],
+        "greedy_text": state["greedy_text"],
+        "coefficient": {"scale": state["factor"], "inject": state["amount"]}.get(given.get("mode", "")),
+    }
+    fields = {name: value for name, value in shared.items() if name in kind.model_fields}
+    fields |= {name: state[key_of(kind, name)] for owner, name, _ in own_settings() if owner is kind}
+    if kind.at_token:
         fields["position"] = state["token"]
-    if kind in FEATURE_COUNTS:
-        fields |= {"layer": layer, "features": features if FEATURE_COUNTS[kind][-1] else []}
-    if kind in TARGET_COUNTS:
-        fields["targets"] = targets() if TARGET_COUNTS[kind][-1] > 1 else targets()[:1]
-    if kind in _WITH_CONTROLS:
-        fields["controls"] = state["n_controls"]
-    if kind in _WITH_CONCEPT:
-        fields["concept"] = state.get("for_concept")
-    if kind == "compare":
-        fields["other_prompt"] = state["other_prompt"]
-    if kind == "edit":
-        amounts = {"scale": state["factor"], "inject": state["amount"]}
-        fields |= {"greedy_text": state["greedy_text"], "coefficient": amounts.get(given.get("mode", ""))}
+    if kind.at_layer:
+        fields |= {"layer": layer, "features": features if kind.n_features[-1] else []}
+    fields["targets"] = targets() if kind.n_targets[-1] > 1 else targets()[: kind.n_targets[-1]]
     if "features" in given:
         pick(given["layer"], list(given["features"]) or features * (given["layer"] == layer))
     if "position" in given:
         state["token"] = given["position"]
-    live.ask(kind=kind, prompt=prompt, **fields | given)
+    live.ask(kind=kind.kind, prompt=prompt, **fields | given)

@@ -1,41 +1,15 @@
 """The workbench's settings, and a button for each experiment."""
 
-import math
 from typing import Any
 
 import streamlit as st
 
-from dashboard.components.context import current_run, query
-from dashboard.figures.lens_parts import LOGIT_LABEL
-from dashboard.figures.marks import escaped, visible, visible_edges
+from dashboard.components.context import query
+from dashboard.figures.display import Display, displays
+from dashboard.figures.marks import visible, visible_edges
 from dashboard.workbench.choices import ask, pick, picked, widths
-from store.disk.weights import lens_entries, lens_file
-from store.jobs.job import FEATURE_COUNTS, MAX_CONTROLS, Kind
-
-_GROUPS: dict[str, dict[str, tuple[Kind, dict[str, Any]]]] = {
-    "Where it fires": {
-        "Trace": ("trace", {}),
-        "Contrast": ("contrast", {}),
-        "Cues": ("cues", {}),
-        "Compare wordings": ("compare", {}),
-    },
-    "What edits do": {
-        "Ablate": ("edit", {"mode": "ablate"}),
-        "Scale": ("edit", {"mode": "scale"}),
-        "Inject": ("edit", {"mode": "inject"}),
-        "Dose": ("dose", {}),
-        "Sets": ("sets", {}),
-        "Non-additivity": ("additivity", {}),
-        "Geometry": ("geometry", {}),
-        "Preference": ("preference", {}),
-    },
-    "Candidates": {
-        "Discovery": ("discovery", {}),
-        "Triage": ("triage", {}),
-        "Screen": ("screen", {}),
-        "Cross-target profile": ("profile", {}),
-    },
-}
+from dashboard.workbench.settings import choose_own_settings
+from store.jobs.limits import MAX_CONTROLS
 
 
 def choose_settings(prompt: str) -> None:
@@ -50,22 +24,32 @@ def choose_settings(prompt: str) -> None:
         st.number_input("Factor to scale by", key="factor")
         st.number_input("Amount to inject", key="amount")
         st.toggle("Greedy text before and after an edit", key="greedy_text")
+        choose_own_settings()
     if target:
         st.text(f"Scored as: {visible_edges(prompt[-60:])} → {visible(target)}")
 
 
 def offer_experiments(prompt: str) -> None:
     layer, features = picked()
-    for group, buttons in _GROUPS.items():
-        with _row(group):
-            for label, (kind, given) in buttons.items():
-                counts = FEATURE_COUNTS.get(kind, range(1))
-                unfit = counts[-1] > 0 and len(features) not in counts
-                wanted = "one feature" if len(counts) == 1 else f"{counts[0]} to {counts[-1]} features"
-                note = f"Pick {wanted}." if unfit else None
-                st.button(label, on_click=ask, args=(kind, prompt), kwargs=given, disabled=unfit, help=note)
-            if group == "Candidates":
+    searching = next((each.row for each in displays() if "concept" in each.request.model_fields), None)
+    for heading in dict.fromkeys(display.row for display in displays()):
+        in_row = [display for display in displays() if display.row == heading]
+        with button_row(heading):
+            for display in in_row:
+                _offer(display, prompt, features)
+            if heading == searching:
                 _choose_search(layer)
+
+
+def _offer(display: Display[Any], prompt: str, features: list[int]) -> None:
+    counts = display.request.n_features
+    unfit = counts[-1] > 0 and len(features) not in counts
+    wanted = "one feature" if counts[-1] == 1 else f"{counts[0]} to {counts[-1]} features"
+    for label, given in display.buttons.items():
+        note = f"Pick {wanted}." if unfit else None
+        st.button(
+            label, on_click=ask, args=(display.request, prompt), kwargs=dict(given), disabled=unfit, help=note
+        )
 
 
 def _choose_search(layer: int | None) -> None:
@@ -90,47 +74,7 @@ def _choose_search(layer: int | None) -> None:
     )
 
 
-def offer_lens(prompt: str) -> None:
-    entries = lens_entries(current_run())
-    with _row("Lens"):
-        first = st.container(width="content")
-        labels = {name: name for name in entries} | {LOGIT_LABEL: None}
-        name = labels[
-            st.selectbox("Lens", list(labels), key="read_with", label_visibility="collapsed", width=160)
-        ]
-        word = st.text_input(
-            "Word", key="word", placeholder="A word to rank", label_visibility="collapsed", width=200
-        )
-        absent = (
-            name is not None and "source" not in entries[name] and not lens_file(current_run(), entries[name])
-        )
-        given = {"lens": name, "word": word}
-        first.button(
-            "Read through the lens", on_click=ask, args=("lens_read", prompt), kwargs=given, disabled=absent
-        )
-    if name is not None and absent:
-        _offer_fit(prompt, name, "fit" in entries[name])
-
-
-def _offer_fit(prompt: str, name: str, can_fit: bool) -> None:
-    seconds = query("SELECT max(fit_seconds) FROM lenses WHERE lens = $lens", lens=name).item()
-    if not (can_fit and seconds):
-        st.info(
-            escaped(
-                f"The lens {name} is not in this store. Run the study, or import a bundle with its weights."
-            )
-        )
-        return
-    st.info(
-        escaped(
-            f"The lens {name} is not in this store, and must be fitted again from its stored prompts. That took "
-            f"about {math.ceil(seconds / 60)} minute(s) where the run was made, and other jobs wait for it."
-        )
-    )
-    st.button("Fit the lens now", on_click=ask, args=("lens_fit", prompt), kwargs={"lens": name})
-
-
-def _row(heading: str) -> Any:
+def button_row(heading: str) -> Any:
     row = st.container(horizontal=True, vertical_alignment="center", gap="xsmall")
     row.markdown(f"**{heading}**", width=115)
     return row

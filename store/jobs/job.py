@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Any
 
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import Field, PlainSerializer, PlainValidator
 
 from store.disk.job_records import JobRecord
 from store.disk.runs import Manifest, Run, Unit
@@ -19,7 +19,7 @@ class Job(JobRecord):
     ticket: str = ""
     """New each time that the request is queued. The id is not, so a cancelled attempt could pass for the next."""
     weights: str
-    revisions: dict[str, Any] = {}
+    revisions: dict[str, Any] = Field(default_factory=dict)
     parent: str | None = None
     """What `Standing` gave when the job was asked for. Once any of these three differs, its rows are stale."""
 

@@ -1,4 +1,4 @@
-"""What is asked of an experiment: validated data, never code or a path. `store.jobs.requests` has one class for each."""
+"""What is asked of an experiment: validated data, never code or a path. `store.jobs.requests` has the kinds."""
 
 from functools import cache
 from typing import Annotated, Any, ClassVar
@@ -159,8 +159,9 @@ def kinds() -> dict[str, type[Request]]:
     """Every request that a module of `store.jobs.requests` declares."""
     found: dict[str, type[Request]] = {}
     for each in declared_in("store.jobs.requests", type):
-        is_kind = issubclass(each, Request) and each is not Request and "kind" in vars(each)
-        if is_kind and found.setdefault(each.kind, each) is not each:
+        if not issubclass(each, Request) or each is Request or "kind" not in vars(each):
+            continue
+        if found.setdefault(each.kind, each) is not each:
             raise ValueError(f"two requests have the kind {each.kind!r}")
     return found
 

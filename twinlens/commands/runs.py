@@ -33,7 +33,7 @@ def verify(
     run: Annotated[str | None, typer.Argument(metavar="RUN", help="By default, every run.")] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Check schemas, keys, the hashes of rows and weights, and summaries against their raw rows. Exits with 1 on a fault."""
+    """Check schemas, keys, hashes of rows and weights, and summaries against raw rows. Exits with 1 on a fault."""
     from compute.running.summaries import outdated, unsupported
     from store.disk.integrity import problems
     from store.disk.weights import weight_problems

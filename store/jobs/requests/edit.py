@@ -3,6 +3,7 @@
 from typing import Literal
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from store.errors import TwinLensError
 from store.jobs.request import Amount, Controlled
@@ -32,7 +33,7 @@ class EditFeatures(WithMode):
 
     greedy_text: bool = False
     """Also continue the prompt, before and after the edit."""
-    recomputes: str | None = Field(default=None, pattern="^[0-9a-f]{16}$")
+    recomputes: SkipJsonSchema[str | None] = Field(default=None, pattern="^[0-9a-f]{16}$")
     """The `edit_id` of a stored edit that this repeats."""
 
     @property
