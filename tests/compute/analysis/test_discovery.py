@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy.sparse import csr_array
 
-from compute.analysis.discovery import TASK_DISCOVERY, Search, Site, at_site, discover
+from compute.analysis.discovery import TASK_DISCOVERY, Search, TaskToken, at_site, discover
 from compute.analysis.shortlists import contrast, halves, places, resamples, score, stability
 from compute.analysis.stability import SELECTION_STABILITY
 from tests.stores import make_run
@@ -63,7 +63,7 @@ def test_causal_ready_candidates_must_fire_at_the_token(tmp_path):
     read = pl.DataFrame(
         {"position": [2, 2, 2, 1, 1], "feature": [0, 1, 4, 2, 0], "activation": [1, 7, 9, 9, 4]}
     )
-    rows = discover(run_of(tmp_path), 42, 1, at_site("a", Site("t", 2, " x", read)))["candidates"]
+    rows = discover(run_of(tmp_path), 42, 1, at_site("a", TaskToken("t", 2, " x", read)))["candidates"]
     ready = [row for row in rows if row["mode"] == "causal_ready"]
     assert_scores(ready, {1: log(6) / 4 * log(8), 0: log(4) / 2 * log(2)})
     given = [(row["activation"], row["prompt_max"]) for row in rows if row["mode"] == "balanced"]

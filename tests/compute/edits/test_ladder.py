@@ -1,6 +1,8 @@
 """The ladder of nulls: what its controls are, and that its test has the level that it claims."""
 
+import random
 from dataclasses import replace
+from operator import eq
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from scipy import stats
 
 from compute.edits.edit import Edit, feature_edit, score_edits
 from compute.edits.ladder import Ladder, covariance_directions
+from compute.edits.site import Site
 from compute.pipeline.context import UnitContext
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
@@ -24,8 +27,8 @@ def context(tiny_folder, tmp_path_factory):
 
 def lens_edit(case, label, delta):
     """At a layer that has no dictionary."""
-    site = (case, (case.target,), 1, len(case.ids) - 1, None)
-    return Edit("x", *site, "lens", "ablate", 0.0, delta, label=label)
+    site = Site(case, 1, len(case.ids) - 1)
+    return Edit("x", site, (case.target,), "lens", "ablate", 0.0, delta, label=label)
 
 
 def test_covariance_controls_have_twice_the_pools_covariance():
@@ -41,11 +44,19 @@ def test_the_pool_holds_no_edited_prompt_no_sink_and_no_residual_twice(context):
     assert len(Ladder(((5, 6, 7), (5, 6, 8), (9,)), 9, 0).pool(context, 1)) == 3
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_pool_leaves_out_just_what_a_comparison_of_every_two_prompts_does(seed):
+    rng = random.Random(seed)
+    prompts, edited = ([tuple(rng.choices(range(3), k=rng.randint(1, 5))) for _ in range(n)] for n in (60, 6))
+    apart = {a for a in prompts if not any(all(map(eq, a, b)) for b in edited)}
+    assert set(Ladder.drawn_from(prompts, edited, 9, 0).prompts) == apart
+
+
 def test_every_null_has_the_edits_length_and_active_features_are_ablated(context):
     case, ladder = context.prepared.cases[0], Ladder.for_tasks(context.prepared)
     codes = context.read(case.ids)[2].at(2)
     own, *others = sorted(codes, key=codes.get, reverse=True)
-    edit = ladder.with_nulls(context, feature_edit(context, "x", case, 2, 2, [own]))
+    edit = ladder.with_nulls(context, feature_edit(context, "x", Site(case, 2, 2), [own]))
     assert [len(drawn) for drawn in edit.controls.values()] == [9, 9, K - 1]
     assert edit.deltas().norm(dim=-1).tolist() == pytest.approx([codes[own]] * (18 + K), rel=1e-5)
     torch.testing.assert_close(edit.deltas()[19:], -codes[own] * context.dictionaries[2].directions(others))

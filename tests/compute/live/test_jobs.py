@@ -10,7 +10,8 @@ from store.disk.integrity import problems
 from store.disk.runs import Run
 from store.disk.weights import kept_dictionaries
 from store.errors import TwinLensError
-from store.jobs.job import MAX_QUEUED, request
+from store.jobs.limits import MAX_QUEUED
+from store.jobs.request import kinds, request
 from store.query.reader import Reader
 from tests.studies import TASKS, write_dictionaries
 
@@ -78,7 +79,9 @@ def test_a_live_experiment_gives_the_batchs_rows(store, answer, kind, experiment
         "position": row["position"],
     }
     features = row["features"] if kind == "dose" else []
-    live = answer(kind=kind, features=features, concept=row["concept"], controls=3, **fields)
+    settings = {"concept": row["concept"], "controls": 3}
+    fields |= {name: settings[name] for name in kinds()[kind].setting_names()}
+    live = answer(kind=kind, features=features, **fields)
     sql = f"SELECT {column} FROM {view} WHERE task = ? ORDER BY ALL"
     expected = Reader(store, "tiny").query(sql, [row["task"]])
     assert len(expected)
@@ -160,7 +163,7 @@ def test_a_full_queue_refuses_at_once_and_a_cancelled_job_makes_room(store):
 
 
 def test_a_job_past_its_time_is_stopped(answer, monkeypatch):
-    monkeypatch.setattr("store.jobs.job.MAX_SECONDS", 0)
+    monkeypatch.setattr("store.jobs.limits.MAX_SECONDS", 0)
     with pytest.raises(TwinLensError, match="past the limit"):
         answer(kind="read")
 

@@ -14,8 +14,8 @@ import twinlens
 from compute.live.worker import Worker
 from store.disk.runs import Run
 from store.disk.writer import writing
-from store.jobs.job import request
 from store.jobs.queue import Queue
+from store.jobs.request import request
 from tests.browser import TWINLENS, serving
 
 _DIES_WHILE_WRITING = """

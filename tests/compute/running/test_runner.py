@@ -7,6 +7,7 @@ import pytest
 from compute.model.language_model import LanguageModel
 from compute.pipeline.plan import plan
 from compute.running.runner import run_study
+from compute.running.steps import STEPS
 from compute.running.summaries import unsupported
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
@@ -42,7 +43,7 @@ def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_stud
     study = tiny_study(causal={"controls": 4})
     stages = redone(run, study)
     using = {"causal", "nulls", "baselines", "confirmation"}
-    for entry in plan(PreparedStudy(load_study(study))):
+    for entry in plan(STEPS, PreparedStudy(load_study(study))):
         if using & set(entry.step.needs):
             using.add(entry.step.name)
     assert {"causal", "nulls", "causal_tests"} <= stages <= using

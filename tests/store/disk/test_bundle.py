@@ -13,8 +13,8 @@ from store.disk.integrity import problems
 from store.disk.job_records import ended_jobs
 from store.disk.runs import Run, list_runs
 from store.errors import TwinLensError
-from store.jobs.job import request
 from store.jobs.queue import Queue
+from store.jobs.request import request
 from store.query.catalog import relations
 from store.query.reader import Reader
 from tests.stores import assert_glob_equals_views, edit_rows, make_run

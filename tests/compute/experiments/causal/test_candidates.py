@@ -5,7 +5,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import twinlens
-from compute.experiments.causal.candidates import discovery_rows, profile_rows, screen_rows, triage_rows
+from compute.edits.site import Site
+from compute.experiments.causal.candidates import PROFILE, controlled_rows, shortlist_rows
 from compute.pipeline.context import UnitContext
 from compute.running.summaries import unsupported
 from compute.study.cases import Target
@@ -14,6 +15,8 @@ from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
 from store.disk.writer import writing
 from store.errors import TwinLensError
+from store.jobs.request import request
+from store.jobs.requests.candidates import ControlledScreen, Discovery, Profile
 from store.query.reader import Reader
 from store.query.unsaved import query_unsaved
 
@@ -27,11 +30,19 @@ def context(tiny_store):
 
 @pytest.fixture(scope="module")
 def site(context):
-    """The case, layer and position of the task with the most candidates."""
+    """That of the task with the most candidates."""
     task, layer, position = context.reader.query(
         "SELECT task, layer, position FROM shortlists WHERE mode = 'causal_ready' ORDER BY n_candidates DESC, task"
     ).row(0)
-    return next(case for case in context.prepared.cases if case.task == task), layer, position
+    return Site(next(case for case in context.prepared.cases if case.task == task), layer, position)
+
+
+def screen_rows(context, site):
+    return controlled_rows(context, site, ControlledScreen(concept=site.case.concept, controls=3))
+
+
+def profile_rows(context, site, features):
+    return PROFILE.answer(context, [(site, Profile(features=features))])
 
 
 def found(reader, sql):
@@ -77,42 +88,40 @@ def assert_same(context, rows, view, task, order):
 
 
 def test_one_prompt_gives_the_rows_of_the_batch(context, site):
-    rows = screen_rows(context, *site, controls=3)
-    assert_same(context, rows, "shortlists", site[0].task, "mode")
-    assert_same(context, rows, "candidates", site[0].task, "mode, rank")
-    assert_same(context, rows, "concordance", site[0].task, "feature")
-    assert_same(context, rows, "controlled_screen", site[0].task, "feature")
+    rows = screen_rows(context, site)
+    assert_same(context, rows, "shortlists", site.case.task, "mode")
+    assert_same(context, rows, "candidates", site.case.task, "mode, rank")
+    assert_same(context, rows, "concordance", site.case.task, "feature")
+    assert_same(context, rows, "controlled_screen", site.case.task, "feature")
     features = context.reader.query(
-        "SELECT feature FROM cross_target_profiles WHERE task = ?", [site[0].task]
+        "SELECT feature FROM cross_target_profiles WHERE task = ?", [site.case.task]
     )
-    profile = profile_rows(context, *site, features["feature"].to_list())
-    assert_same(context, profile, "cross_target_profiles", site[0].task, "feature")
+    profile = profile_rows(context, site, features["feature"].to_list())
+    assert_same(context, profile, "cross_target_profiles", site.case.task, "feature")
 
 
 def test_a_masked_token_has_no_candidates_and_no_edits(context, site):
-    case, layer, _ = site
-    rows = screen_rows(context, case, layer, 0, controls=3)
+    rows = screen_rows(context, replace(site, position=0))
     assert [row["n_candidates"] for row in rows["shortlists"] if row["mode"] == "causal_ready"] == [0]
     assert rows["effects"] == []
 
 
 def test_a_feature_that_does_not_fire_has_an_untested_profile(context, site):
-    case, layer, position = site
-    idle = min(set(range(64)) - set(context.read(case.ids)[layer].at(position)))
+    idle = min(set(range(64)) - set(site.codes(context)))
     sql = "SELECT pattern, profile_ratio, concentration, bias FROM cross_target_profiles"
-    assert query_unsaved(profile_rows(context, *site, [idle]), sql).rows() == [("untested", None, None, None)]
+    assert query_unsaved(profile_rows(context, site, [idle]), sql).rows() == [("untested", None, None, None)]
 
 
 def test_what_cannot_be_run_is_refused(context, site):
-    case, *where = site
     with pytest.raises(TwinLensError, match=r"'plants'.*animals, german, numbers"):
-        discovery_rows(context, "live", "plants", case.ids, *where)
+        shortlist_rows(context, site, Discovery(concept="plants"))
     with pytest.raises(TwinLensError, match="for a concept"):
-        triage_rows(context, replace(case, concept=None), *where)
+        request("triage", prompt="a", targets=["b"])
     with pytest.raises(TwinLensError, match="at least one control"):
-        screen_rows(context, *site, controls=0)
+        request("screen", prompt="a", targets=["b"], concept="animals", controls=0)
+    same = replace(site.case, alternatives=(Target("same", site.case.target.ids),))
     with pytest.raises(TwinLensError, match="tokens differ"):
-        profile_rows(context, replace(case, alternatives=(Target("same", case.target.ids),)), *where, [1])
+        profile_rows(context, replace(site, case=same), [1])
 
 
 def test_analysis_only_rebuilds_what_was_lost(tiny_store, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from compute.edits.edit import feature_edit
+from compute.edits.site import Site
 from compute.experiments.features.activations import token_stats
 from compute.model.capture import capture
 from compute.model.plain import edited
@@ -112,7 +113,9 @@ def test_controls_match_the_edits_length_and_follow_the_feature_not_the_task(tin
     first, second = context.prepared.cases[:2]
 
     def controls(case: Case, feature=3, mode="inject", coefficient=2.0, n=4):
-        return feature_edit(context, "x", case, 0, 1, [feature], mode, coefficient, controls=n).deltas()[1:]
+        return feature_edit(
+            context, "x", Site(case, 0, 1), [feature], mode, coefficient, controls=n
+        ).deltas()[1:]
 
     np.testing.assert_allclose(controls(first).norm(dim=-1), 2.0, rtol=1e-5)
     torch.testing.assert_close(controls(second, coefficient=6.0, n=9)[:4], 3 * controls(first))

@@ -8,6 +8,7 @@ from scipy import stats
 
 from compute.analysis.winners import choosing_tasks
 from compute.edits.edit import feature_edit, score_edits
+from compute.edits.site import Site
 from compute.experiments.causal.dictionary_screen import estimates
 from compute.pipeline.context import UnitContext
 from compute.study.file import load_study
@@ -28,7 +29,7 @@ def test_the_estimate_equals_a_finite_difference_as_the_edit_shrinks(tiny_study,
     estimated = torch.tensor([row["estimate"] for row in rows])
 
     def error(share):
-        sites = [(case, row["layer"], row["position"], [row["feature"]]) for row in rows]
+        sites = [(Site(case, row["layer"], row["position"]), [row["feature"]]) for row in rows]
         edits = [feature_edit(context, "x", *site, "scale", 1 - share) for site in sites]
         effect = {row["edit_id"]: row["effect"] for row in score_edits(context, edits) if row["norm"]}
         measured = torch.tensor([effect[edit.id] for edit in edits]) / share

@@ -9,7 +9,7 @@ import torch
 
 from compute.edits import greedy
 from compute.edits.edit import feature_edit, score_edits
-from compute.edits.peaks import most_active
+from compute.edits.site import Site
 from compute.experiments.causal.additivity import additivity_edits
 from compute.experiments.causal.dose import dose_edits
 from compute.experiments.causal.geometry import decoder_pairs
@@ -22,6 +22,11 @@ from compute.pipeline.context import UnitContext
 from compute.sae.dictionary import Dictionary, Encoding, Weights
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
+from store.jobs.requests.additivity import Additivity
+from store.jobs.requests.dose import Dose
+from store.jobs.requests.geometry import Geometry
+from store.jobs.requests.preference import Preference
+from store.jobs.requests.sets import Sets
 from store.query.reader import Reader
 from tests.stores import make_run
 from tests.studies import TASKS, WIDTH, K
@@ -111,7 +116,7 @@ def test_greedy_text_is_batched_within_a_limit_and_skips_a_zero_delta(context, m
     first = context.prepared.cases[0]
     other = replace(first, task="other", ids=first.ids[::-1])
     edits = [
-        feature_edit(context, "edit", case, layer, position, [3], "inject", amount)
+        feature_edit(context, "edit", Site(case, layer, position), [3], "inject", amount)
         for case, layer, position in ((first, 0, 1), (other, 2, 4))
         for amount in (0, 20)
     ]
@@ -189,8 +194,8 @@ def test_a_score_that_is_linear_in_the_edit_has_no_excess(context, tmp_path, pow
         return [[Scores(*[own] * len(Scores._fields))] for own in values]
 
     context.engine = SimpleNamespace(score=score)
-    site = (context.prepared.cases[0], 2, 3)
-    edits = additivity_edits(context, *site, most_active(context, *site)[:2])
+    site = Site(context.prepared.cases[0], 2, 3)
+    edits = additivity_edits(context, site, Additivity(features=site.most_active(context)[:2]))
     reader = make_run(tmp_path, {"additivity": {"effects": score_edits(context, edits)}})
     a, b = (float(edit.delta.sum()) for edit in edits[:2])
     assert abs(a * b) > 0.01
@@ -202,7 +207,7 @@ def with_decoder(context, rows):
     """A dictionary whose features all have the code 1 at every token."""
     weights = Weights(torch.zeros_like(rows), torch.ones(len(rows)), rows, torch.zeros(D_MODEL))
     context.dictionaries = {2: Dictionary(Encoding("standard"), weights)}
-    return context.prepared.cases[0], 2, 3
+    return Site(context.prepared.cases[0], 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -216,36 +221,37 @@ def with_decoder(context, rows):
 )
 def test_orthogonal_decoders_give_ratio_one(context, tmp_path, rows, ratio, cosine, kind):
     site = with_decoder(context, torch.tensor(rows).float() @ torch.eye(3, D_MODEL))
-    pairs = decoder_pairs(context, *site, range(len(rows)))
-    [row] = make_run(tmp_path, {"geometry": {"decoder_pairs": pairs}}).records("FROM decoder_geometry")
+    pairs = decoder_pairs(context, site, Geometry(features=range(len(rows))))
+    [row] = make_run(tmp_path, {"geometry": pairs}).records("FROM decoder_geometry")
     assert (row["norm_ratio"], row["mean_cosine"], row["geometry"]) == pytest.approx((ratio, cosine, kind))
 
 
 def test_a_set_larger_than_the_active_count_is_skipped_and_ties_go_to_the_lower_id(context):
-    case, layer, position = with_decoder(context, torch.eye(4, D_MODEL))
-    assert [edit.features for edit in active_set_edits(context, case, layer, position, 1)] == [
+    site = with_decoder(context, torch.eye(4, D_MODEL))
+    assert [edit.features for edit in active_set_edits(context, site, Sets(controls=1))] == [
         (0,),
         (0, 1, 2),
     ]
-    assert active_set_edits(context, case, layer, 0, 1) == []  # a masked sink
+    assert active_set_edits(context, replace(site, position=0), Sets(controls=1)) == []  # a masked sink
 
 
 def test_one_feature_has_no_additivity_and_one_target_no_preference(context):
     case = replace(context.prepared.cases[0], alternatives=())
-    assert additivity_edits(context, case, 2, 3, [1]) == preference_edits(context, case, 2, 3, [1], 2) == []
+    assert additivity_edits(context, Site(case, 2, 3), Additivity(features=[1])) == []
+    assert preference_edits(context, Site(case, 2, 3), Preference(features=[1], controls=2)) == []
 
 
 def test_a_feature_that_never_fires_is_untested_with_nulls_and_no_zeros_in_its_ratios(context, tmp_path):
-    site = (context.prepared.cases[0], 2, 3)
-    idle = [feature for feature in range(WIDTH) if context.read(site[0].ids)[2].peak(feature) is None][:2]
+    site = Site(context.prepared.cases[0], 2, 3)
+    idle = [feature for feature in range(WIDTH) if context.read(site.case.ids)[2].peak(feature) is None][:2]
     edits = [
-        *(feature_edit(context, "edit", *site, idle[:1], mode, controls=2) for mode in ("ablate", "inject")),
-        feature_edit(context, "top_set", *site, idle, controls=2),
-        *dose_edits(context, *site, idle[0]),
-        *additivity_edits(context, *site, idle),
-        *preference_edits(context, *site, idle[:1], 2),
+        *(feature_edit(context, "edit", site, idle[:1], mode, controls=2) for mode in ("ablate", "inject")),
+        feature_edit(context, "top_set", site, idle, controls=2),
+        *dose_edits(context, site, Dose(features=idle[:1])),
+        *additivity_edits(context, site, Additivity(features=idle)),
+        *preference_edits(context, site, Preference(features=idle[:1], controls=2)),
     ]
-    rows = {"effects": score_edits(context, edits), "decoder_pairs": decoder_pairs(context, *site, idle)}
+    rows = {"effects": score_edits(context, edits), **decoder_pairs(context, site, Geometry(features=idle))}
     reader = make_run(tmp_path, {"edit": rows})
     for sql, expected in {
         "tested, specificity, tail FROM edit_outcomes WHERE mode = 'ablate'": (False, None, None),

@@ -11,6 +11,7 @@ from compute.experiments.features.cues import cued_prompts
 from compute.inputs.prompts import Prompt
 from compute.model.capture import capture
 from compute.pipeline.plan import plan
+from compute.running.steps import STEPS
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
@@ -52,7 +53,7 @@ def test_a_cue_takes_a_space_unless_it_is_punctuation(tiny_study):
 )
 def test_bad_cues_and_corpora_are_refused_in_planning(tiny_study, concepts, words):
     with pytest.raises(TwinLensError, match=words):
-        plan(PreparedStudy(load_study(tiny_study(concepts=concepts))))
+        plan(STEPS, PreparedStudy(load_study(tiny_study(concepts=concepts))))
 
 
 def test_the_cue_scan_is_the_code_at_the_last_token(tiny_study, tiny_model, tmp_path):
