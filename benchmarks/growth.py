@@ -15,7 +15,7 @@ from pathlib import Path
 
 import twinlens
 from benchmarks.measure import peak_gigabytes
-from compute.study.builtin import DATA
+from compute.builtin import DATA
 from store.disk.runs import Run
 
 EXAMPLE = DATA / "example"

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from compute.published.download import Download, Source, download
+from compute.inputs.download import Download, Source, download
 from store.hashing import stable_hash
 
 

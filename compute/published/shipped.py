@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compute.study.builtin import DATA
+from compute.builtin import DATA
 from store.disk.bundle import export_bundle, import_bundle
 from store.disk.runs import Run, find_run
 from store.disk.weights import kept_dictionaries

@@ -1,6 +1,6 @@
 """Where the two published studies are, pinned by commit and, where it is known, by SHA-256."""
 
-from compute.published.download import Source
+from compute.inputs.download import Source
 
 _GITHUB = "https://raw.githubusercontent.com"
 _FEATURELENS = f"{_GITHUB}/ArchitSharma21/FeatureLens/0b52d450c357e86cc2fbd8737126bbc04daefdb2"

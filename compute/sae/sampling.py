@@ -9,12 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from compute.builtin import DATA
 from compute.model.capture import Residuals
 from compute.model.generate import generate, sampler
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
 from compute.progress import SILENT, Progress
-from compute.study.builtin import DATA
 from store.errors import TwinLensError
 from store.hashing import stable_seed
 

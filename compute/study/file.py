@@ -13,8 +13,8 @@ from pydantic import (
     create_model,
 )
 
+from compute.builtin import DATA
 from compute.inputs.files import read_text
-from compute.study.builtin import DATA
 from compute.study.sections import (
     CausalSection,
     ConceptsSection,

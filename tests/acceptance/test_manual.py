@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 import twinlens
-from compute.study.builtin import DATA
+from compute.builtin import DATA
 from tests.browser import serving
 from tests.lens_studies import SUMS
 from tests.tiny import save_model

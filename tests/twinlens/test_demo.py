@@ -2,8 +2,8 @@
 
 import pytest
 
+from compute.builtin import DATA
 from compute.published.shipped import BUNDLE, GRIDS, MAX_BYTES, install_demo, write_trimmed
-from compute.study.builtin import DATA
 from dashboard.components.worked_queries import WORKED_QUERIES
 from store.disk.bundle import import_bundle
 from store.disk.runs import Run

@@ -6,8 +6,8 @@ import tarfile
 
 import pytest
 
+from compute.inputs.download import Source
 from compute.published import importing, sources
-from compute.published.download import Source
 from store.hashing import file_sha256
 from store.query.reader import Reader
 from tests.file_server import serving

@@ -18,7 +18,7 @@ def fetch(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Download a published study into your cache, ready for `import`. Resumes where it stopped."""
-    from compute.published.download import cache_folder, download
+    from compute.inputs.download import cache_folder, download
     from compute.published.sources import STUDIES
 
     if name not in STUDIES:

@@ -21,7 +21,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], store: StoreOpt
     import shlex
     import shutil
 
-    from compute.study.builtin import DATA
+    from compute.builtin import DATA
 
     sources = [*sorted((DATA / "starter").iterdir()), DATA / "example" / "dictionaries"]
     if taken := [source.name for source in sources if (folder / source.name).exists()]:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from compute.inputs.download import Source
 from compute.published import sources
 from compute.published.arithmetic.reads import Reading
 from compute.published.checks import Check, compare, if_readable, inventory
-from compute.published.download import Source
 from compute.published.records import read_records
 from store.hashing import file_sha256, stable_hash
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from compute.builtin import DATA
 from compute.inputs.arithmetic import _TEMPLATES, _sums, generate_items
 from compute.inputs.items import Item, read_items
 from compute.inputs.variants import variants
-from compute.study.builtin import DATA
 from store.errors import TwinLensError
 
 SUM = {"name": "s", "prompt": "(2 + 5) * 4 = ", "target": "28", "intermediates": ["7", "multiplication"]}

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
+from compute.builtin import DATA
 from compute.inputs.corpus import Document, read_corpus
 from compute.inputs.prompts import held_out, read_prompts
 from compute.inputs.tasks import Task, read_tasks
-from compute.study.builtin import DATA
 from store.errors import TwinLensError
 
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from compute.inputs.download import Source, download
 from compute.published import sources
-from compute.published.download import Source, download
 from store.errors import TwinLensError
 from store.hashing import file_sha256
 from tests.file_server import serving

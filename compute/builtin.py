@@ -2,5 +2,5 @@
 
 from pathlib import Path
 
-_ROOT = Path(__file__).resolve().parents[2]
+_ROOT = Path(__file__).resolve().parents[1]
 DATA = _ROOT / "twinlens_data" if (_ROOT / "twinlens_data").is_dir() else _ROOT / "data"
