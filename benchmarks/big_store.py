@@ -79,7 +79,7 @@ def build(root: Path) -> None:
 
 
 def places(root: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    yield from ((page.stem, {"run": BIG}) for page in sorted(DASHBOARD.glob("app_pages/*.py")))
+    yield from ((page.stem, {"run": BIG}) for page in sorted(DASHBOARD.glob("app_pages/[a-z]*.py")))
     layer, feature = (
         Reader(root, BIG).query("SELECT layer, feature FROM selected_features ORDER BY concept").row(0)
     )

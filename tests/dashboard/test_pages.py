@@ -13,7 +13,7 @@ from tests.browser import serving, settle
 from tests.stores import analysed, edit_rows, make_run
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted(page.stem for page in (ROOT / "dashboard" / "app_pages").glob("*.py"))
+PAGES = sorted(page.stem for page in (ROOT / "dashboard" / "app_pages").glob("[a-z]*.py"))
 
 
 def test_every_page_and_every_summary_works_without_torch(tiny_store, tmp_path):

@@ -220,3 +220,20 @@ def test_a_target_without_its_space_or_that_the_model_would_not_say_is_pointed_o
         )
         assert code == 0 and ('part of the word "themat"' in out) == (target == "mat")
         assert (f"first token at {rank.item()}," in out) == (rank.item() > 100)
+
+
+@pytest.mark.parametrize("ending", ["fail", "finish"])
+def test_a_cancelled_attempt_cannot_end_the_job_that_is_asked_after_it(store, ending):
+    worker, asked = Worker(store), request(kind="read", prompt=PROMPT)
+    queue = worker.queue
+    queue.submit("tiny", asked)
+    with queue.claim() as attempt:
+        queue.cancel(attempt)
+        again = queue.submit("tiny", asked)
+        assert again.id == attempt.id and not queue.is_wanted(attempt)
+        queue.fail(attempt, "The job was cancelled.") if ending == "fail" else queue.finish(
+            attempt, {}, 0, {}
+        )
+    assert queue.get(Run(store, "tiny"), again.id).state == "queued"
+    assert worker.answer(again).state == "done"
+    assert Reader(store, "tiny", again.id).query("SELECT prompt FROM tasks").item() == PROMPT

@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -114,3 +116,35 @@ def test_an_imported_run_is_never_overwritten(tiny_study, tmp_path):
     make_run(tmp_path / "store", {}, "tiny", origin="import")
     with pytest.raises(TwinLensError, match="was imported"):
         run_study(load_study(tiny_study()), tmp_path / "store")
+
+
+def test_another_study_under_the_same_name_says_first_what_it_sets_aside(
+    run, tiny_study, caplog, monkeypatch
+):
+    with monkeypatch.context() as patched:
+        patched.delattr(LanguageModel, "load")
+        with pytest.raises(AttributeError):
+            run_study(load_study(tiny_study(causal={"controls": 4})), run.root)
+    for words in (
+        "differs in causal.controls",
+        f"Set aside in {run.cache}",
+        "causal (2 units)",
+        "To compute: ",
+    ):
+        assert words in caplog.text
+    assert "run the earlier study again" in caplog.text and run.state() == "complete"
+
+    run_study(load_study(tiny_study(causal=None)), run.root)
+    settings = Path(re.findall(r"settings are in (\S+json)", caplog.text)[-1])
+    assert json.loads(settings.read_text())["study"]["causal"]["controls"] == 9
+    assert run_study(load_study(tiny_study()), run.root) == 0
+
+
+def test_a_study_that_only_adds_to_a_run_sets_nothing_aside(run, tiny_study, caplog):
+    run_study(load_study(tiny_study()), run.root)
+    assert "Set aside" not in caplog.text
+
+
+def test_stages_that_do_not_use_the_model_do_not_load_it(tiny_study, tmp_path, monkeypatch):
+    monkeypatch.delattr(LanguageModel, "load")
+    assert run_study(load_study(tiny_study()), tmp_path / "store", only="prompts") > 0

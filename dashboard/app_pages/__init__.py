@@ -1,0 +1,1 @@
+"""One script for each page. `dashboard.app` lists them, and Streamlit runs them."""
