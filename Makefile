@@ -6,8 +6,9 @@ PORT ?= 8501
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run demo test lint test-saelens bench bench-scale acceptance shipped-results references
+.PHONY: run demo test test-all lint test-saelens bench bench-scale acceptance shipped-results references
 
 # The dashboard opens once the causal test is done, and the other stages run on behind it.
 run: $(VENV)/.compute
@@ -28,7 +29,10 @@ references: $(VENV)/.compute
 	$(BIN)/python -m tools.references
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.dev
+	$(PYTEST)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -36,7 +40,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Our dictionaries against SAELens's own code. `make test` skips these until the extra is installed.
+# Our dictionaries against SAELens's own code. `make test-all` skips these until the extra is installed.
 test-saelens: $(VENV)/.dev
 	$(INSTALL) sae-lens==6.54.12
 	$(BIN)/pytest tests/compute/sae -k saelens
