@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import logging
 import os
 import pkgutil
@@ -37,6 +38,8 @@ def main() -> None:
     if not sys.stderr.isatty():  # a log cannot redraw a bar
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # tokens are of any script, whatever the locale holds
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.basicConfig(format="Note: %(message)s")
     try:
         with naming_missing_extras():
