@@ -20,7 +20,13 @@ from twinlens.cli import app
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 _NOTICE = "<!-- Written from the code by `make references`. -->"
-_TYPES = {"string": "text", "integer": "whole number", "boolean": "true or false", "array": "list"}
+_TYPES = {
+    "string": "text",
+    "integer": "whole number",
+    "boolean": "true or false",
+    "array": "list",
+    "object": "table",
+}
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -1,8 +1,10 @@
 """Choosing the dictionary screen's winners on half of the tasks, so that the other half can test them."""
 
 import random
+from collections import defaultdict
 
 from compute.analysis.signed import verdicts_for
+from compute.inputs.repeats import plain
 from compute.pipeline.stages import Analysis
 from store.hashing import stable_seed
 from store.query.reader import Reader
@@ -32,13 +34,21 @@ LIMIT $most
 
 
 def choosing_tasks(reader: Reader, seed: int) -> list[str]:
-    """A random half of each concept's distinct prompts, rounded down. Tasks with one prompt stay together."""
-    groups = """SELECT concept, list(tasks ORDER BY token_ids)
-                FROM (SELECT concept, token_ids, list(task) AS tasks FROM tasks GROUP BY ALL) GROUP BY ALL"""
+    """A random half of each concept's distinct prompts, rounded down.
+
+    Tasks with one prompt stay together, as do those whose prompts differ only in spaces, case or Unicode form.
+    """
+    prompts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    first: dict[tuple[int, ...], str] = {}
+    for task in reader.records("SELECT task, concept, prompt, token_ids FROM tasks ORDER BY token_ids, task"):
+        alike = first.setdefault(tuple(task["token_ids"]), plain(task["prompt"] or task["task"]))
+        prompts[task["concept"]][alike].append(task["task"])
     return [
         task
-        for concept, prompts in reader.query(groups).rows()
-        for tasks in random.Random(stable_seed(seed, "halves", concept)).sample(prompts, len(prompts) // 2)
+        for concept, own in prompts.items()
+        for tasks in random.Random(stable_seed(seed, "halves", concept)).sample(
+            [*own.values()], len(own) // 2
+        )
         for task in tasks
     ]
 

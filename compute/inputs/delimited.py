@@ -3,16 +3,17 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from compute.inputs.files import MAX_CHARACTERS, MAX_COLUMNS, read_text
+from compute.inputs.files import MAX_CHARACTERS, MAX_COLUMNS, read_text, shown
 from compute.inputs.grid import HEADER_WITHIN, find_header, no_header, rows_under
-from compute.inputs.row import Row
+from compute.inputs.row import Line, Row, column_name
 from store.errors import TwinLensError
 
 _SEPARATORS = ",\t;|"
-_QUOTING = 'Put such a cell in double quotes, and write a quote inside it as "".'
+QUOTING = 'Put such a cell in double quotes, and write a quote inside it as "".'
 
 
 def read(path: Path, required: Sequence[str]) -> list[Row]:
@@ -28,8 +29,20 @@ def read(path: Path, required: Sequence[str]) -> list[Row]:
     separator = min(found, key=lambda each: (found[each], -len(tops[each][found[each]])))
     index = found[separator]
     _refuse_padding(path, tops[separator][index:], separator)
-    remedy = f"Does a cell hold the separator {separator!r}? {_QUOTING}"
-    return rows_under(path, _grid(path, text, separator, index), index, remedy)
+    remedy = f"Does a cell hold the separator {separator!r}? {QUOTING}"
+    names = [column_name(cell) for cell in tops[separator][index]]
+    line = Line("", separator, (), names)
+
+    def grid() -> Iterator[Sequence[str]]:
+        nonlocal line
+        for written, cells in _records(path, text, separator, index):
+            line = Line(written, separator, cells, names)
+            yield cells
+
+    rows = [replace(row, line=line) for row in rows_under(path, grid(), index, remedy)]
+    if separator == "\t" and path.suffix.lower() != ".csv":
+        _refuse_swallowed_rows([(row.where, row.line) for row in rows if row.line])
+    return rows
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -43,25 +56,44 @@ def _top(text: str, separator: str) -> list[list[str]]:
     return [next(csv.reader([line[:MAX_CHARACTERS]], delimiter=separator), []) for line in lines]
 
 
-def _grid(path: Path, text: str, separator: str, header_index: int) -> Iterator[list[str]]:
-    yield from ([] for _ in range(header_index))
+def _records(path: Path, text: str, separator: str, header_index: int) -> Iterator[tuple[str, list[str]]]:
+    """Each record as it was written, with its cells."""
+    yield from (("", []) for _ in range(header_index))
     number = header_index + 1
+    taken: list[str] = []
 
     def lines() -> Iterator[str]:
         for line in islice(_lines(text), header_index, None):
             if line.count(separator) > MAX_CHARACTERS:  # splitting it would take many times its size
                 raise TwinLensError(f"{path.name}, row {number} has over {MAX_COLUMNS} columns. Delete some.")
+            taken.append(line)
             yield line
 
     try:
         for cells in csv.reader(lines(), delimiter=separator, strict=True):
-            yield cells
+            yield "".join(taken), cells
+            taken.clear()
             number += 1
     except csv.Error as error:
         raise TwinLensError(
             f"{path.name}, row {number} cannot be read ({error}): a cell begins with a quote that does not "
-            f"enclose it, or has over {MAX_CHARACTERS:,} characters. {_QUOTING}"
+            f"enclose it, or has over {MAX_CHARACTERS:,} characters. {QUOTING}"
         ) from error
+
+
+def _refuse_swallowed_rows(records: Sequence[tuple[str, Line]]) -> None:
+    """Many writers of TSV never quote. To them a quote is text, and lines between two quotes are rows."""
+    quoted = ((cell, line) for _, line in records for cell in line.cells if '"' in cell)
+    if any('"{}"'.format(cell.replace('"', '""')) in line.text for cell, line in quoted):
+        return  # this writer doubles a quote within a cell, so it does quote
+    for where, line in records:
+        parts = [part for part in line.text.split("\n") if part.strip()]
+        if len(parts) > 1 and all(part.count("\t") + 1 == len(line.names) for part in parts):
+            raise TwinLensError(
+                f"{where}: a quote opens in {shown(parts[0])} and closes in {shown(parts[-1])}, so these "
+                f"{len(parts)} lines could be one row or {len(parts)}. If they are {len(parts)}: {QUOTING} "
+                "If they are one, save the file as .csv or .jsonl."
+            )
 
 
 def _refuse_padding(path: Path, top: list[list[str]], separator: str) -> None:

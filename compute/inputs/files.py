@@ -1,6 +1,7 @@
 """Opening a user's file, and the limits on what is read."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from store.errors import TwinLensError
@@ -14,6 +15,7 @@ MAX_CHARACTERS = 100_000
 MAX_DEPTH = 16
 """Of lists and objects in JSON."""
 
+_MOST_LISTED = 40
 _STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
@@ -88,3 +90,8 @@ def shown(value: object) -> str:
     """A value for a message: quoted, with its spaces visible, and short."""
     text = repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def listed(values: Sequence[object]) -> str:
+    more = f" and {len(values) - _MOST_LISTED} more" if len(values) > _MOST_LISTED else ""
+    return ", ".join(map(shown, values[:_MOST_LISTED])) + more

@@ -1,14 +1,17 @@
 """Rows of cells under a header, as delimited files and workbooks have them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from compute.inputs.files import MAX_COLUMNS, check_rows, shown
+from compute.inputs.columns import MissingColumnError, likely_heading
+from compute.inputs.files import MAX_COLUMNS, check_rows, listed, shown
 from compute.inputs.row import Row, column_name
 from store.errors import TwinLensError
 
 HEADER_WITHIN = 50
 """The header is among this many first rows; what stands above it is a title."""
+
+_LONGEST_HEADING = 40
 
 Cells = Sequence[object]
 
@@ -20,32 +23,44 @@ def find_header(top: Iterable[Cells], required: Sequence[str]) -> int | None:
 
 def no_header(path: Path, candidates: Iterable[Cells], required: Sequence[str]) -> TwinLensError:
     """Says what the row that comes nearest to a header lacks."""
-    filled = [[cell for cell in cells if not _is_blank(cell)] for cells in candidates]
-    titles_last = sorted(filter(None, filled), key=lambda cells: len(cells) == 1)
-    nearest = min(titles_last, key=lambda cells: len(_lacking(cells, required)), default=None)
+
+    def distance(cells: list[str]) -> tuple[int, int, bool]:
+        lacking = _lacking(cells, required)
+        named = [cell for cell in cells[:MAX_COLUMNS] if len(cell) < _LONGEST_HEADING]
+        return len(lacking), sum(not likely_heading(name, named) for name in lacking), len(cells) == 1
+
+    filled = [[cell for cell in cells if isinstance(cell, str) and cell.strip()] for cells in candidates]
+    nearest = min(filter(None, filled), key=distance, default=None)
     remedy = f"It needs a header row that names {', '.join(required)}."
     if nearest is None:
         return TwinLensError(f"{path.name} is empty. {remedy}")
-    return TwinLensError(
+    return MissingColumnError(
         f"{path.name} has no column {' or '.join(map(repr, _lacking(nearest, required)))}; "
-        f"found {', '.join(map(shown, nearest[:12]))}. {remedy}"
+        f"found {listed(nearest)}. {remedy}",
+        nearest[:MAX_COLUMNS],
     )
 
 
-def rows_under(path: Path, grid: Iterable[Cells], header_index: int, stray_remedy: str) -> list[Row]:
+def rows_under(path: Path, grid: Iterable[Cells], header_index: int, stray_remedy: str) -> Iterator[Row]:
     """Records below the header, numbered as a spreadsheet shows them. Empty rows are skipped."""
-    rows: list[Row] = []
     names: list[str] = []
     for index, cells in enumerate(grid):
         where = f"{path.name}, row {index + 1}"
         check_rows(path, index - header_index)
         if index == header_index:
             names, header = _names(where, cells), cells
-        elif index > header_index and not all(map(_is_blank, cells)) and cells != header:
+        elif index > header_index and not all(map(_is_blank, cells)) and not _repeats(cells, header, names):
             if stray := [cell for cell in cells[len(names) :] if not _is_blank(cell)]:
                 raise TwinLensError(f"{where}: {shown(stray[0])} is right of the last column. {stray_remedy}")
-            rows.append(Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name}))
-    return rows
+            yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name})
+
+
+def _repeats(cells: Cells, header: Cells, names: Sequence[str]) -> bool:
+    """Whether a row is the header again, as in files that were joined. A lone `Text` may be a document."""
+    if cells == header:
+        return True
+    alike = all(column_name(cell) == name for cell, name in zip(cells, names, strict=False))
+    return alike and len(cells) >= len(names) and sum(map(bool, names)) > 1
 
 
 def _names(where: str, header: Cells) -> list[str]:

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from compute.inputs.columns import ITEM_FIELDS, TableSettings
 from compute.inputs.decoy import derive_decoy
 from compute.inputs.files import shown
 from compute.inputs.numbers import number_value
+from compute.inputs.records import read_fields
+from compute.inputs.repeats import composed, counted_once
 from compute.inputs.row import Row, column_name
 from compute.inputs.spellings import normalised
-from compute.inputs.table import check_unique, read_table
+from compute.inputs.table import check_unique
 from store.errors import TwinLensError
 
 PositionRule = Literal["last_token", "before_target", "last_newline"]
@@ -37,16 +40,29 @@ class Item:
     where: str
 
 
-def read_items(path: Path, name: str | None = None) -> list[Item]:
+def read_items(
+    path: Path, name: str | None = None, settings: TableSettings | None = None, keep_repeats: bool = False
+) -> list[Item]:
     """The set `name`, by default the file's name without its ending.
 
     Fields: prompt, intermediates (in a table: intermediate, or intermediate_1, ...) and optionally
-    name, target, operation, decoy and position_rule.
+    name, target, operation, decoy and position_rule. Of items that are read alike, the first is kept.
     """
-    rows = read_table(path, ("prompt",))
+    rows = read_fields(path, ITEM_FIELDS, settings or TableSettings())
     items = [_item(row, name or path.stem, number, path.stem == _POETRY) for number, row in enumerate(rows)]
-    check_unique(rows, "name", [item.name for item in items])
+    if not keep_repeats:
+        items = [first for first, *_ in counted_once(items, _what_is_read)]
+    check_unique(items, "name", [item.name for item in items])
     return items
+
+
+def _what_is_read(item: Item) -> tuple[object, ...]:
+    """Equal for two items that put the same text to the model, and look for the same in it."""
+    prompt, target = item.prompt.rstrip(" ") if item.arithmetic else item.prompt, item.target or ""
+    if item.position_rule == "before_target" and target.startswith(" "):
+        prompt, target = f"{prompt} ", target[1:]
+    sought = frozenset(map(normalised, item.intermediates))
+    return composed(prompt), composed(target), sought, item.position_rule, item.arithmetic
 
 
 def _item(row: Row, item_set: str, number: int, poetry: bool) -> Item:
@@ -54,7 +70,7 @@ def _item(row: Row, item_set: str, number: int, poetry: bool) -> Item:
     intermediates, operation = _concepts(row)
     if operation:
         _check_arithmetic(row, intermediates, target)
-    decoy = given = row.label("decoy") or None
+    decoy = given = _sought(row.label("decoy")) or None
     if given and normalised(given) in map(normalised, intermediates):
         raise TwinLensError(f"{row.where}: the decoy {shown(given)} is an intermediate. Change or delete it.")
     if operation and target and not given:
@@ -79,7 +95,7 @@ def _item(row: Row, item_set: str, number: int, poetry: bool) -> Item:
 
 def _concepts(row: Row) -> tuple[tuple[str, ...], str | None]:
     """The intermediates, and the operation if the item is arithmetic."""
-    named = tuple(dict.fromkeys(text.strip() for text in row.several("intermediate") if text.strip()))
+    named = tuple(dict.fromkeys(_sought(text) for text in row.several("intermediate") if text.strip()))
     if not named:
         raise TwinLensError(
             f"{row.where} has no intermediate. Name what the lens should read: in a column intermediate, "
@@ -94,6 +110,11 @@ def _concepts(row: Row) -> tuple[tuple[str, ...], str | None]:
     ):
         return named[:1], named[1].lower()
     return named, operation
+
+
+def _sought(text: str) -> str:
+    """As a token would spell it. pandas writes 7 as 7.0 in a column that has a blank."""
+    return re.sub(r"^(-?[0-9]+)\.0$", r"\1", composed(text.strip()))
 
 
 def _check_arithmetic(row: Row, intermediates: tuple[str, ...], target: str | None) -> None:

@@ -1,31 +1,35 @@
 """JSON and JSON Lines. Numbers keep the text that they were written in."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from compute.inputs.files import check_json_shape, check_rows, read_text, shown
+from compute.inputs.columns import MissingColumnError
+from compute.inputs.files import check_json_shape, check_rows, listed, read_text, shown
 from compute.inputs.row import Row, column_name
 from store.errors import TwinLensError
 
+_VALUE = re.compile(r"\S")
 
-def read_document(path: Path, required: Sequence[str]) -> list[Row]:
-    """A list of objects, alone or as a field of one object, as in {"items": [...]}."""
+
+def read(path: Path, required: Sequence[str]) -> list[Row]:
+    """One object after another, or one list of objects: alone, or as a field, as in {"items": [...]}.
+
+    The content tells which, since data sets give either ending to either form.
+    """
     text = read_text(path)
     check_json_shape(path, text)
-    records = _records(path, _parse(path, text, first_line=1), required)
-    return _rows(path, {f"record {number}": each for number, each in enumerate(records, 1)}, required)
+    values = list(_values(path, text))
+    if len(values) != 1 or _is_record(values[0][1], required):
+        return _rows(path, [(f"line {line}", value) for line, value in values], required)
+    records = _records(path, values[0][1], required)
+    return _rows(path, [(f"record {number}", each) for number, each in enumerate(records, 1)], required)
 
 
-def read_lines(path: Path, required: Sequence[str]) -> list[Row]:
-    text = read_text(path)
-    check_rows(path, text.count("\n"))
-    check_json_shape(path, text)
-    lines = enumerate(text.split("\n"), 1)
-    return _rows(path, {f"line {n}": _parse(path, line, n) for n, line in lines if line.strip()}, required)
+def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
+    """Each value at the top level, with the line on which it begins."""
 
-
-def _parse(path: Path, text: str, first_line: int) -> object:
     def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         fields: dict[str, object] = {}
         for key, value in pairs:
@@ -34,21 +38,38 @@ def _parse(path: Path, text: str, first_line: int) -> object:
             fields[name] = value
         return fields
 
-    try:
-        # NaN is how pandas and Python write an empty cell.
-        return json.loads(
-            text,
-            parse_int=str,
-            parse_float=str,
-            parse_constant=lambda name: None if name == "NaN" else name,
-            object_pairs_hook=without_repeats,
-        )
-    except json.JSONDecodeError as error:
-        raise TwinLensError(
-            f"{path.name}, line {first_line + error.lineno - 1}, column {error.colno} is not valid JSON "
-            f"({error.msg}). Use double quotes and no comments or trailing commas; a .json file holds one "
-            "list, and a .jsonl file one object a line."
-        ) from error
+    # NaN is how pandas and Python write an empty cell.
+    decoder = json.JSONDecoder(
+        parse_int=str,
+        parse_float=str,
+        parse_constant=lambda name: None if name == "NaN" else name,
+        object_pairs_hook=without_repeats,
+    )
+    line, start, end, count = 1, 0, 0, 0
+    while found := _VALUE.search(text, end):
+        line, start, count = line + text.count("\n", start, found.start()), found.start(), count + 1
+        check_rows(path, count)
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            begun = f", in the record that begins on line {line}" if count > 1 and error.lineno > line else ""
+            raise TwinLensError(
+                f"{path.name}, line {error.lineno}, column {error.colno} is not valid JSON ({error.msg}{begun}). "
+                "Use double quotes and no comments or trailing commas, in one list or with one object a line."
+            ) from error
+        yield line, value
+
+
+def _is_record(value: object, required: Sequence[str]) -> bool:
+    """Whether a file's only value is its only record, and not what holds its records."""
+    if not isinstance(value, dict):
+        return False
+    inner = [
+        each for cell in value.values() if isinstance(cell, list) for each in cell if isinstance(each, dict)
+    ]
+    if not inner:
+        return any(isinstance(cell, str) for cell in value.values())
+    return value.keys() >= set(required) and not any(each.keys() >= set(required) for each in inner)
 
 
 def _records(path: Path, document: object, required: Sequence[str]) -> list[object]:
@@ -65,7 +86,7 @@ def _records(path: Path, document: object, required: Sequence[str]) -> list[obje
             name: value
             for name, value in lists.items()
             if any(isinstance(each, dict) and each.keys() >= set(required) for each in value)
-        }
+        } or dict([max(lists.items(), key=lambda each: len(each[1]))])  # whose fields the message then lists
     if len(lists) != 1:
         found = f"several lists of records ({', '.join(lists)})" if lists else "no list of records"
         raise TwinLensError(
@@ -74,19 +95,20 @@ def _records(path: Path, document: object, required: Sequence[str]) -> list[obje
     return next(iter(lists.values()))
 
 
-def _rows(path: Path, records: dict[str, object], required: Sequence[str]) -> list[Row]:
+def _rows(path: Path, records: list[tuple[str, object]], required: Sequence[str]) -> list[Row]:
     rows = []
-    for place, record in records.items():
+    for place, record in records:
         if not isinstance(record, dict):
             raise TwinLensError(
                 f"{path.name}, {place} is {shown(record)}. It must be an object with {', '.join(required)}."
             )
         if any(value not in (None, "") for value in record.values()):
             rows.append(Row(f"{path.name}, {place}", record))
-    for column in required:
-        if rows and not any(column in row.cells for row in rows):
-            found = ", ".join(map(shown, list(rows[0].cells)[:12]))
-            raise TwinLensError(
-                f"{path.name} has no field {column!r}; found {found}. Records need {', '.join(required)}."
-            )
+    found = list(dict.fromkeys(name for row in rows for name in row.cells))
+    if rows and (lacking := [column for column in required if column not in found]):
+        raise MissingColumnError(
+            f"{path.name} has no field {' or '.join(map(repr, lacking))}; found {listed(found)}. "
+            f"Records need {', '.join(required)}.",
+            found,
+        )
     return rows

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from compute.inputs.files import check_length, shown
@@ -14,13 +14,30 @@ class Unreadable:
     """A cell whose text cannot be known. It is an error only in a column that is used."""
 
     problem: str
+    label: str | None = None
+    """What it stands for where only a name is wanted."""
+
+
+class Unsaved(Unreadable):
+    """A formula that no spreadsheet has worked out."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """A record of a delimited file, as it was written."""
+
+    text: str
+    separator: str
+    cells: Sequence[str]
+    names: Sequence[str]
+    """Of the header's cells."""
 
 
 def column_name(heading: object) -> str:
     """`Pair ID`, `pair-id` and `pairId` are all `pair_id`; `Alternative1` is `alternative_1`."""
     if not isinstance(heading, str):
         return ""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", " ", heading)
+    words = re.sub(r"(?<=[a-z])(?=[A-Z0-9])", " ", heading.replace("\ufeff", ""))
     return re.sub(r"[\s_-]+", "_", words.strip()).lower()
 
 
@@ -29,6 +46,9 @@ class Row:
     where: str
     """For messages: `prompts.csv, row 7`."""
     cells: Mapping[str, object]
+    line: Line | None = None
+    unused: Sequence[str] = ()
+    """The file's columns that no field uses."""
 
     def text(self, column: str) -> str:
         """A cell exactly as written, or "" if it is absent."""
@@ -36,6 +56,8 @@ class Row:
 
     def label(self, column: str) -> str:
         """A name or an id, where spaces at the ends and the encoding of accents mean nothing."""
+        if isinstance(cell := self.cells.get(column), Unreadable) and cell.label:
+            return cell.label
         return unicodedata.normalize("NFC", self.text(column).strip())
 
     def required_text(self, column: str) -> str:
@@ -45,7 +67,7 @@ class Row:
 
     def required_words(self, column: str) -> str:
         """As written, and more than white space."""
-        if not self.label(column):
+        if not self.text(column).strip():
             raise self._empty(column)
         return self.text(column)
 
@@ -76,7 +98,10 @@ class Row:
         if isinstance(cell, Unreadable):
             raise TwinLensError(f"{self.where}: {column} {cell.problem}")
         if not isinstance(cell, str):
-            raise TwinLensError(f"{self.where}: {column} is {shown(cell)}. It must be one text.")
+            raise TwinLensError(
+                f"{self.where}: {column} is the {'list' if isinstance(cell, list) else 'object'} {shown(cell)}. "
+                "It must be one text: write that alone or, if the brackets belong to it, as a string in JSON."
+            )
         check_length(self.where, cell)
         if re.search("[\ud800-\udfff]", cell):
             raise TwinLensError(

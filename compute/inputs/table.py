@@ -1,10 +1,11 @@
 """The one reader of users' tables: CSV, TSV, JSON, JSON Lines and .xlsx."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from compute.inputs import delimited, json_records, workbook
 from compute.inputs.files import check_file
+from compute.inputs.repeats import Placed
 from compute.inputs.row import Row
 from store.errors import TwinLensError
 
@@ -12,28 +13,38 @@ _READERS = {
     ".csv": delimited.read,
     ".tsv": delimited.read,
     ".txt": delimited.read,  # what Excel calls its tab-separated files
-    ".json": json_records.read_document,
-    ".jsonl": json_records.read_lines,
-    ".ndjson": json_records.read_lines,
-    ".xlsx": workbook.read,
+    ".json": json_records.read,
+    ".jsonl": json_records.read,
+    ".ndjson": json_records.read,
 }
 
 
-def read_table(path: Path, required: Sequence[str]) -> list[Row]:
-    """The records, in file order and at least one, of a table that has the `required` columns."""
+def read_table(path: Path, required: Sequence[str], known: Container[str] = ()) -> list[Row]:
+    """The records, in file order and at least one, of a table that has the `required` columns.
+
+    `known` holds the other names that mean something, to choose between the lines of a tall heading.
+    """
     check_file(path)
-    if (reader := _READERS.get(path.suffix.lower())) is None:
+    if path.suffix.lower() == ".xlsx":
+        rows = workbook.read(path, required, known)
+    elif reader := _READERS.get(path.suffix.lower()):
+        rows = reader(path, required)
+    else:
         raise TwinLensError(
             f"{path.name} has the ending {path.suffix!r}. Save it as .csv, .tsv, .json, .jsonl or .xlsx."
         )
-    if not (rows := reader(path, required)):
+    if not rows:
         raise TwinLensError(f"{path.name} has no records. Add rows with {', '.join(required)}.")
     return rows
 
 
-def check_unique(rows: Sequence[Row], column: str, values: Sequence[str]) -> None:
+def is_json(path: Path) -> bool:
+    return _READERS.get(path.suffix.lower()) is json_records.read
+
+
+def check_unique(rows: Sequence[Placed], column: str, values: Sequence[str]) -> None:
     """Refuse two rows with the same value of an id or a name."""
-    first: dict[str, Row] = {}
+    first: dict[str, Placed] = {}
     for row, value in zip(rows, values, strict=True):
         if first.setdefault(value, row) is not row:
             raise TwinLensError(

@@ -1,11 +1,14 @@
 """Causal tasks: a prompt, and the continuation whose probability an edit may move."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from compute.inputs.columns import TASK_FIELDS, TableSettings
 from compute.inputs.files import shown
+from compute.inputs.records import read_fields
+from compute.inputs.repeats import composed, counted_once
 from compute.inputs.row import Row
-from compute.inputs.table import check_unique, read_table
+from compute.inputs.table import check_unique
 from store.errors import TwinLensError
 
 MAX_ALTERNATIVES = 4
@@ -14,7 +17,7 @@ MAX_ALTERNATIVES = 4
 @dataclass(frozen=True)
 class Task:
     id: str
-    """As given, or the zero-based record number."""
+    """As given, or the zero-based record number, not counting repeats."""
     prompt: str
     target: str
     concept: str
@@ -23,15 +26,28 @@ class Task:
     where: str
 
 
-def read_tasks(path: Path) -> list[Task]:
-    """Columns: prompt, target, concept and optionally id and alternative_1 to alternative_4."""
-    rows = read_table(path, ("prompt", "target", "concept"))
-    tasks = [_task(number, row) for number, row in enumerate(rows)]
-    check_unique(rows, "id", [task.id for task in tasks])
+def read_tasks(path: Path, settings: TableSettings | None = None, keep_repeats: bool = False) -> list[Task]:
+    """Columns: prompt, target, concept and optionally id and alternative_1 to alternative_4.
+
+    Rows with one prompt, target and concept are one task, with the first's id and the alternatives of all.
+    """
+    tasks = [_task(row) for row in read_fields(path, TASK_FIELDS, settings or TableSettings())]
+    if not keep_repeats:
+        groups = counted_once(
+            tasks, lambda task: (composed(task.prompt), composed(task.target), task.concept)
+        )
+        tasks = [_merged(group) for group in groups]
+    tasks = [replace(task, id=task.id or str(number)) for number, task in enumerate(tasks)]
+    check_unique(tasks, "id", [task.id for task in tasks])
     return tasks
 
 
-def _task(number: int, row: Row) -> Task:
+def _merged(repeats: list[Task]) -> Task:
+    alternatives = dict.fromkeys(text for task in repeats for text in task.alternatives)
+    return replace(repeats[0], alternatives=tuple(alternatives))
+
+
+def _task(row: Row) -> Task:
     prompt, target = row.required_words("prompt"), row.required_text("target")
     alternatives = row.several("alternative")
     if len(alternatives) > MAX_ALTERNATIVES:
@@ -42,6 +58,4 @@ def _task(number: int, row: Row) -> Task:
         raise TwinLensError(
             f"{row.where}: {shown(twice[0])} stands twice among the target and its alternatives. Delete one."
         )
-    return Task(
-        row.label("id") or str(number), prompt, target, row.required_label("concept"), alternatives, row.where
-    )
+    return Task(row.label("id"), prompt, target, row.required_label("concept"), alternatives, row.where)

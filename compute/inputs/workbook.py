@@ -4,80 +4,142 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import closing
-from itertools import islice
+from collections.abc import Container, Iterator, Sequence
+from contextlib import ExitStack, closing
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 from typing import Any
 
-from compute.inputs.files import MAX_COLUMNS, MAX_ROWS, check_size
+from compute.inputs.files import MAX_COLUMNS, MAX_ROWS, check_size, shown
 from compute.inputs.grid import HEADER_WITHIN, Cells, find_header, no_header, rows_under
-from compute.inputs.row import Row, Unreadable
+from compute.inputs.row import Row, Unreadable, Unsaved, column_name
 from store.errors import TwinLensError
 
 # What openpyxl lets through from a damaged file; XML's ParseError is a SyntaxError.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, TypeError, ValueError, OSError)
 
 
-def read(path: Path, required: Sequence[str]) -> list[Row]:
+Merges = dict[tuple[int, int], int]
+"""Zero-based (row, column) of each cell that is merged with those below it -> its last row."""
+
+
+def read(path: Path, required: Sequence[str], known: Container[str]) -> list[Row]:
     import openpyxl  # slow to import, and most files are not workbooks
 
     try:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), ExitStack() as stack:
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions that it drops
-            with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
-                return _read_book(path, book, required)
+            # One reading gives either the formulas or their saved values.
+            saved, typed = (
+                stack.enter_context(closing(openpyxl.load_workbook(path, read_only=True, data_only=values)))
+                for values in (True, False)
+            )
+            visible = [sheet for sheet in saved.worksheets if sheet.sheet_state == "visible"]
+            return _read_sheets(
+                path, [_Sheet(path, each, typed[each.title]) for each in visible], required, known
+            )
     except _DAMAGE as error:
         raise TwinLensError(
             f"{path.name} cannot be opened as a workbook ({error}). Save it again as .xlsx, with no password."
         ) from error
 
 
-def _read_book(path: Path, book: Any, required: Sequence[str]) -> list[Row]:
-    sheets = {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    tops = {title: list(islice(_grid(sheet, {}), HEADER_WITHIN)) for title, sheet in sheets.items()}
-    found = {title: index for title, top in tops.items() if (index := find_header(top, required)) is not None}
+class _Sheet:
+    def __init__(self, path: Path, saved: Any, typed: Any) -> None:
+        from openpyxl.utils import range_boundaries
+
+        self.title: str = saved.title
+        # openpyxl gives the merged ranges only of a sheet that it loads whole.
+        with zipfile.ZipFile(path) as archive:
+            xml = archive.read(saved._worksheet_path)
+            books = [archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml")]
+        ranges = re.findall(rb'[<:]mergeCell ref="(\w+:\w+)"', xml)
+        corners = (range_boundaries(each.decode()) for each in ranges)
+        self.merges: Merges = {(top - 1, left - 1): end - 1 for left, top, _, end in corners if end > top}
+        self._saved, self._typed = saved, typed if re.search(rb"[<:]f[ >/]", xml) else None
+        # XlsxWriter saves 0 for every formula, and asks the spreadsheet to work them out on opening.
+        self._zero_is_unsaved = any(re.search(rb'fullCalcOnLoad="(1|true)"', book) for book in books)
+        for sheet in (saved, typed):
+            sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
+
+    def grid(self) -> Iterator[Cells]:
+        """A cell merged down, such as one pair id beside two wordings, counts in each row that has others."""
+        carried: dict[int, tuple[str | Unreadable | None, int]] = {}
+        for number, values in enumerate(self._values()):
+            if any(values):
+                values += [None] * (max(carried, default=0) + 1 - len(values))
+                for column, value in enumerate(values):
+                    if (number, column) in self.merges:
+                        carried[column] = value, self.merges[number, column]
+                    elif column in carried and number <= carried[column][1]:
+                        values[column] = carried[column][0]
+            # Formatting can reach the sheet's last row, and such rows do not count against the limit.
+            if number < MAX_ROWS or any(values):
+                yield values
+
+    def _values(self) -> Iterator[list[str | Unreadable | None]]:
+        typed_rows = self._typed.iter_rows() if self._typed else repeat(())
+        for cells, typed in zip(self._saved.iter_rows(), typed_rows, strict=False):
+            values = [_value(cell) for cell in cells[: MAX_COLUMNS + 1]]
+            for column, formula in enumerate(typed[: MAX_COLUMNS + 1]):
+                if formula.data_type == "f" and self._is_unsaved(cells[column]):
+                    values[column] = Unsaved(
+                        f"is the formula {shown(getattr(formula.value, 'text', formula.value))} in cell "
+                        f"{formula.coordinate}, which has no saved value. If it is text, store it as Text, or save "
+                        "the table as .csv. If it is a formula, open the file in a spreadsheet and save it."
+                    )
+            yield values
+
+    def _is_unsaved(self, cell: Any) -> bool:
+        """A formula whose value is the empty text has the type `str`."""
+        return cell.data_type == "n" and (cell.value is None or (cell.value == 0 and self._zero_is_unsaved))
+
+
+def _read_sheets(
+    path: Path, sheets: Sequence[_Sheet], required: Sequence[str], known: Container[str]
+) -> list[Row]:
+    tops = {sheet: list(islice(sheet.grid(), HEADER_WITHIN)) for sheet in sheets}
+    found = {sheet: index for sheet, top in tops.items() if (index := find_header(top, required)) is not None}
     if not found:
         raise no_header(path, [cells for top in tops.values() for cells in top], required)
     if len(found) > 1:
         raise TwinLensError(
-            f"{path.name}: the sheets {' and '.join(map(repr, found))} each have the columns "
+            f"{path.name}: the sheets {' and '.join(repr(sheet.title) for sheet in found)} each have the columns "
             f"{', '.join(required)}. Keep one of them, or hide the others."
         )
-    [(title, index)] = found.items()
-    grid = _grid(sheets[title], _merged_down(path, sheets[title]))
-    return rows_under(path, grid, index, "Give its column a heading, or delete it.")
+    [(sheet, index)] = found.items()
+    names = {c for cells in tops[sheet] for c in map(column_name, cells) if c in required or c in known}
+    first, last = _header_rows(sheet.merges, tops[sheet][index], index, names)
+    header = _one_header(list(islice(sheet.grid(), first, last + 1)), required, known)
+    grid = chain(repeat((), last), [header], islice(sheet.grid(), last + 1, None))
+    return list(rows_under(path, grid, last, "Give its column a heading, or delete it."))
 
 
-def _merged_down(path: Path, sheet: Any) -> dict[tuple[int, int], int]:
-    """Zero-based (row, column) of each cell that is merged with those below it -> its last row."""
-    from openpyxl.utils import range_boundaries
+def _header_rows(merges: Merges, header: Cells, index: int, names: Container[str]) -> tuple[int, int]:
+    """The first and last row that the fields' headings span. A tall note in the margin is no heading."""
+    spans = [
+        (top, bottom)
+        for (top, column), bottom in merges.items()
+        if top <= index <= bottom and column < len(header) and column_name(header[column]) in names
+    ]
+    return min((top for top, _ in spans), default=index), max((end for _, end in spans), default=index)
 
-    # openpyxl gives the merged ranges only of a sheet that it loads whole.
-    with zipfile.ZipFile(path) as archive:
-        ranges = re.findall(rb'[<:]mergeCell ref="(\w+:\w+)"', archive.read(sheet._worksheet_path))
-    corners = (range_boundaries(each.decode()) for each in ranges)
-    return {(top - 1, left - 1): bottom - 1 for left, top, _, bottom in corners if bottom > top}
 
-
-def _grid(sheet: Any, merged_down: dict[tuple[int, int], int]) -> Iterator[Cells]:
-    """A cell merged down, such as one pair id beside two wordings, counts in each row that has others."""
-    carried: dict[int, tuple[str | Unreadable | None, int]] = {}
-    sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-    for number, cells in enumerate(sheet.iter_rows()):
-        values = [_value(cell) for cell in cells[: MAX_COLUMNS + 1]]
-        if any(values):
-            values += [None] * (max(carried, default=0) + 1 - len(values))
-            for column, value in enumerate(values):
-                if (number, column) in merged_down:
-                    carried[column] = value, merged_down[number, column]
-                elif column in carried and number <= carried[column][1]:
-                    values[column] = carried[column][0]
-        # Formatting can reach the sheet's last row, and such rows do not count against the limit.
-        if number < MAX_ROWS or any(values):
-            yield values
+def _one_header(rows: Sequence[Cells], required: Sequence[str], known: Container[str]) -> Cells:
+    """A column is named by all its lines, as `alternative` over `1` is, or else by the line that is a field."""
+    if len(rows) == 1:
+        return rows[0]
+    header, group = [], ""
+    for upper, *lower in zip_longest(*rows):
+        below = [cell for cell in lower if isinstance(cell, str) and cell.strip() and cell != upper]
+        group = upper if isinstance(upper, str) else group if below else ""  # it is merged across
+        lines = [line for line in dict.fromkeys([group, *below]) if line]
+        choices = [" ".join(lines), *reversed(below), upper]
+        fitting = (each for each in choices if column_name(each) in required or column_name(each) in known)
+        header.append(next(fitting, choices[0]))
+    return header
 
 
 def _value(cell: Any) -> str | Unreadable | None:
@@ -95,5 +157,6 @@ def _value(cell: Any) -> str | Unreadable | None:
     kind = {"b": "truth value", "d": "date or time", "e": "error"}.get(cell.data_type, "formatted number")
     return Unreadable(
         f"is stored as the {kind} {value}, so what was typed is lost. "
-        "Format the column as Text and type it again."
+        "Format the column as Text and type it again.",
+        label=str(value).lower() if cell.data_type == "b" else None,
     )

@@ -9,6 +9,7 @@ Whoever writes a run writes these four stages, each as at least one unit, even a
 `lens_continuations`  rows of `lens_continuations`: texts, with an import's own flags as `recorded_*`
 """
 
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 from compute.inputs.items import Item
 from compute.inputs.numbers import numbers_in
 from compute.inputs.spellings import normalised, spellings
-from store.hashing import stable_hash
+from store.hashing import stable_hash, stable_seed
 
 Row = dict[str, Any]
 
@@ -25,6 +26,8 @@ LISTED = 8
 """The length of the hosted API's lists, and so of the lists in which a `top8` rank is a place."""
 CHANCE_CONCEPTS = 24
 """At most this many other intermediates are looked for in an item."""
+_RANKED_UP_TO, _DRAWN = 256, 4 * CHANCE_CONCEPTS
+"""From a larger pool they are chosen among a draw, so that the work for an item does not grow with its set."""
 
 
 class Read(NamedTuple):
@@ -50,7 +53,11 @@ def item_rows(items: Sequence[Item]) -> dict[str, list[Row]]:
     pools: dict[tuple[str, int | None], Counter[str]] = defaultdict(Counter)
     for item in items:
         pools[item.item_set, _digits(item)].update(set(map(normalised, item.intermediates)))
-    concepts = [row for item in items for row in _concept_rows(item, pools[item.item_set, _digits(item)])]
+    listed = {key: sorted(pool) for key, pool in pools.items()}
+    concepts: list[Row] = []
+    for item in items:
+        key = item.item_set, _digits(item)
+        concepts += _concept_rows(item, pools[key], _candidates(item, listed[key]))
     return {"lens_items": [_item_row(item) for item in items], "lens_concepts": concepts}
 
 
@@ -128,8 +135,15 @@ def _item_row(item: Item) -> Row:
     return row | {"item": item.name, "intermediates": list(item.intermediates), "digits": _digits(item)}
 
 
-def _concept_rows(item: Item, pool: Mapping[str, int]) -> Iterator[Row]:
-    for role, concept in _concepts(item, pool):
+def _candidates(item: Item, pool: Sequence[str]) -> list[str]:
+    """Other items' intermediates, in an order of this item's own."""
+    if len(pool) > _RANKED_UP_TO:
+        return random.Random(stable_seed(item.name)).sample(pool, _DRAWN)
+    return sorted(pool, key=lambda concept: stable_hash(item.name, concept))
+
+
+def _concept_rows(item: Item, pool: Mapping[str, int], candidates: Iterable[str]) -> Iterator[Row]:
+    for role, concept in _concepts(item, candidates):
         for spelling in spellings(concept):
             if role != "baseline" or spelling.kind == "digits":
                 yield {
@@ -143,8 +157,8 @@ def _concept_rows(item: Item, pool: Mapping[str, int]) -> Iterator[Row]:
                 }
 
 
-def _concepts(item: Item, pool: Mapping[str, int]) -> Iterator[tuple[str, str]]:
-    """Each role with its concept. `pool` holds the intermediates of the set's items with as many digits."""
+def _concepts(item: Item, candidates: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each role with its concept. `candidates` are intermediates of the set's items with as many digits."""
     yield from (("intermediate", concept) for concept in item.intermediates)
     named = {"operation": item.operation, "target": item.target, "decoy": item.decoy}
     yield from ((role, concept.strip()) for role, concept in named.items() if concept and concept.strip())
@@ -157,7 +171,8 @@ def _concepts(item: Item, pool: Mapping[str, int]) -> Iterator[tuple[str, str]]:
                 yield "matched_baseline", digit
     others = (
         concept
-        for concept in sorted(pool, key=lambda concept: stable_hash(item.name, concept))
-        if concept not in numbers and not re.search(rf"(?<!\w){re.escape(concept)}(?!\w)", written)
+        for concept in candidates
+        if concept not in numbers
+        and not (concept in written and re.search(rf"(?<!\w){re.escape(concept)}(?!\w)", written))
     )
     yield from (("chance", concept) for concept, _ in zip(others, range(CHANCE_CONCEPTS), strict=False))

@@ -42,8 +42,10 @@ def rows_for(context: UnitContext, request: Request) -> Rows:
 
 def _case(context: UnitContext, request: Request, task: str, prompt: str) -> Case:
     texts = request.targets if task == LIVE_TASK else ()
-    target, *others = [context.prepared.target(text, _WHERE) for text in texts] or [_NO_TARGET]
-    ids = context.prepared.encode(prompt, _WHERE, max(len(each.ids) for each in (target, *others)))
+    prepared = context.prepared
+    ids = prepared.encode(prompt, _WHERE)
+    target, *others = [prepared.target_after(ids, text, _WHERE, prompt) for text in texts] or [_NO_TARGET]
+    prepared.encode(prompt, _WHERE, max(len(each.ids) for each in (target, *others)))
     if len(ids) > MAX_TOKENS and not request.always_runs:  # a stored edit can be repeated at any length
         raise TwinLensError(
             f"The prompt has {len(ids)} tokens, and the limit for a live job is {MAX_TOKENS}. Shorten it."

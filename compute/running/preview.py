@@ -22,6 +22,8 @@ def preview(study: Study) -> Iterator[str]:
         if isinstance(entry.step, Stage) and entry.step.preview:
             yield from entry.step.preview(prepared)
             yield ""
+    if prepared.notes:
+        yield from (*dict.fromkeys(prepared.notes), "")
     source = prepared.source
     bos = "with" if source.adds_bos(study.model.bos) else "without"
     yield f"Model: {source.name}, {source.n_layers} blocks of width {source.d_model}, {study.model.dtype}, {bos} a BOS."

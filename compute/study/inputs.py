@@ -1,15 +1,17 @@
 """What every part of a study is read with: its files, and its model's tokenizer."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from compute.inputs.columns import TableSettings
 from compute.inputs.files import shown
 from compute.inputs.items import Item
 from compute.inputs.remote import fetched, is_url
 from compute.inputs.tasks import Task
 from compute.model.source import Ids, ModelSource
+from compute.model.targets import left_out, target_ids
 from compute.study.cases import Target
 from compute.study.file import Study
 from store.errors import TwinLensError
@@ -24,6 +26,13 @@ class StudyInputs:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.input_hashes: dict[str, str] = {}
+        self.notes: list[str] = []
+        """How the tables that have been read were understood."""
+
+    def table_settings(
+        self, columns: Mapping[str, str] | None, place: str, key: str = "columns"
+    ) -> TableSettings:
+        return TableSettings(columns or {}, place, key, self.notes)
 
     def input_file(self, written: str, sha256: str | None = None) -> Path:
         """The path of a file that the study names, downloaded if need be. Its hash goes into the provenance."""
@@ -68,24 +77,40 @@ class StudyInputs:
             )
         return ids
 
-    def target(self, text: str, where: str) -> Target:
-        if not (ids := self.source.encode_target(text)):
+    def target_after(self, prompt_ids: Ids, text: str, where: str, prompt: str = "") -> Target:
+        """The target whose ids, after the prompt's, decode to the prompt and `text`.
+
+        Give `prompt` too: if its ids lack its trailing space, the target then begins with that space.
+        """
+        if not text:
             raise TwinLensError(
                 f"{where}: the target {shown(text)} has no tokens. Give the text to be predicted."
+            )
+        text = (left_out(self.source, prompt, prompt_ids) if prompt else "") + text
+        if (ids := target_ids(self.source, prompt_ids, text)) is None:
+            ending = self.source.decode(prompt_ids)[-20:]
+            raise TwinLensError(
+                f"{where}: no tokens of {self.source.name} spell the target {shown(text)} after {shown(ending)}; its "
+                f"tokenizer reads the two as {shown(self.source.decode(self.source.encode_target(ending + text)))}. "
+                "Write the target as it reads it, or end the prompt where a token ends."
             )
         return Target(text, ids)
 
     def warn_of_missing_spaces(self, given: Iterable[Task | Item]) -> None:
         """A target follows its prompt as written, so "Paris" after "is" asks for the text "isParis"."""
-        encode = self.source.encode_target
+
+        def is_a_word(prompt: str, target: str) -> bool:
+            ids = self.source.encode_target(prompt)
+            spaced, written = (target_ids(self.source, ids, text) for text in (f" {target}", target))
+            return bool(spaced and written and len(spaced) <= len(written))
+
         glued = [
             (each.where, target)
             for each in given
             if (target := each.target)
             and not (each.prompt[-1].isspace() or each.prompt.endswith(_TAKES_NO_SPACE))
             and target[0].isalnum()
-            and self.source.decode(encode(target))[:1] != " "
-            and len(encode(" " + target)) <= len(encode(target))
+            and is_a_word(each.prompt, target)
         ]
         if glued:
             where, target = glued[0]

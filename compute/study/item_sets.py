@@ -9,7 +9,9 @@ from compute.inputs.items import Item, read_items
 from compute.inputs.spellings import spellings
 from compute.inputs.variants import Variant, variants
 from compute.lens.vocabulary import spelling_ids
-from compute.model.source import ModelSource
+from compute.model.source import Ids, ModelSource
+from compute.model.targets import left_out, spells
+from compute.study.cases import Target
 from compute.study.inputs import StudyInputs
 from compute.study.sections import ReadoutSection
 from store.errors import TwinLensError
@@ -26,6 +28,8 @@ class ItemSets:
     items: list[Item]
     variants: list[Variant]
     generated: GeneratedItems | None
+    targets: dict[Variant, Target]
+    """What an edit along a lens is scored on. Empty in a study without a lens, which makes no edits."""
 
 
 def greedy_tokens(source: ModelSource, item: Item) -> int:
@@ -44,12 +48,34 @@ def read_item_sets(inputs: StudyInputs, readout: ReadoutSection) -> ItemSets:
                 f"Two sets of items are named {name!r}. Rename {given.source}, or name its set: "
                 f'{{ source = "{given.source}", name = "..." }}.'
             )
-        sets[name] = read_items(path, name)
+        alone = len(readout.items) == 1 and given.columns is None
+        place = (
+            "under [readout]" if alone else f'beside source in items = [{{ source = "{given.source}" }}, ...]'
+        )
+        columns = readout.columns if given.columns is None else given.columns
+        sets[name] = read_items(path, name, inputs.table_settings(columns, place))
     items = [item for members in sets.values() for item in members]
     inputs.warn_of_missing_spaces(item for item in items if not item.arithmetic)
     generated = _generate(inputs.source, readout.generate_seed, items) if readout.generate else None
     items += generated.items if generated else []
-    return ItemSets(items, [each for item in items for each in _variants(inputs, item, readout)], generated)
+    found = [each for item in items for each in _variants(inputs, item, readout)]
+    edited = [v for v in found if inputs.study.lens and v.item.target and v.name != "nospace"]
+    return ItemSets(items, found, generated, {variant: _target(inputs, variant) for variant in edited})
+
+
+def in_running_text(inputs: StudyInputs, variant: Variant) -> Ids:
+    """The tokens of prompt + target that follow the submitted ones; none if one spans the boundary."""
+    joint = inputs.source.encode(f"{variant.prompt}{variant.item.target}", inputs.study.model.bos)
+    return joint[len(variant.ids) :] if joint[: len(variant.ids)] == variant.ids else ()
+
+
+def _target(inputs: StudyInputs, variant: Variant) -> Target:
+    """A trailing space that was not submitted belongs to the target."""
+    source, written = inputs.source, str(variant.item.target)
+    text = left_out(source, variant.prompt, variant.ids) + written
+    if spells(source, variant.ids, ids := in_running_text(inputs, variant), text):
+        return Target(text, ids)
+    return inputs.target_after(variant.ids, written, variant.item.where, variant.prompt)
 
 
 def _generate(source: ModelSource, seed: int, given: list[Item]) -> GeneratedItems:

@@ -1,13 +1,18 @@
 """A study with its inputs read, tokenised and checked: all that planning needs, and no model weights."""
 
+import logging
 import random
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from compute.inputs.files import shown
 from compute.inputs.prompts import Prompt, read_prompts
+from compute.inputs.repeats import counted_once, plain
 from compute.inputs.tasks import Task, read_tasks
 from compute.model.source import Ids
+from compute.model.targets import left_out, target_ids
 from compute.sae.file import DictionaryFile
 from compute.study.cases import Case, Target
 from compute.study.dictionaries import find_dictionaries
@@ -16,6 +21,8 @@ from compute.study.item_sets import ItemSets, read_item_sets
 from compute.study.lenses import FittedLens, GivenLens, declare
 from store.errors import TwinLensError
 from store.hashing import stable_seed
+
+log = logging.getLogger(__name__)
 
 BORROWED_TARGETS = 3
 """A task that names no alternative target is compared with this many targets of other tasks."""
@@ -39,7 +46,8 @@ class PreparedStudy(StudyInputs):
         """The labelled prompts with their token ids; none unless there are dictionaries to read them with."""
         if not (self.study.concepts and self.study.sae):
             return {}
-        prompts = read_prompts(self.input_file(self.study.concepts.prompts))
+        settings = self.table_settings(self.study.concepts.columns, "under [concepts]")
+        prompts = read_prompts(self.input_file(self.study.concepts.prompts), settings)
         return {prompt: self.encode_for_features(prompt.text, prompt.where) for prompt in prompts}
 
     @cached_property
@@ -47,7 +55,8 @@ class PreparedStudy(StudyInputs):
         """The causal tasks; none unless there are labelled prompts to select features on."""
         if not (self.study.causal and self.prompts):
             return []
-        tasks = read_tasks(self.input_file(self.study.causal.tasks))
+        settings = self.table_settings(self.study.causal.columns, "under [causal]")
+        tasks = read_tasks(self.input_file(self.study.causal.tasks), settings)
         concepts = sorted({prompt.concept for prompt in self.prompts})
         for task in tasks:
             if task.concept not in concepts:
@@ -55,26 +64,24 @@ class PreparedStudy(StudyInputs):
                     f"{task.where}: no labelled prompt has the concept {shown(task.concept)}, so no feature can "
                     f"be selected for it. Use one of {', '.join(concepts)}."
                 )
-        targets = {
-            text: self.target(text, task.where)
-            for task in tasks
-            for text in (task.target, *task.alternatives)
-        }
+        cases = {task: self._case(task) for task in tasks}
+        # Texts that differ can still be one to a tokenizer that normalises them.
+        tasks = [t for t, *_ in counted_once(tasks, lambda t: (t.concept, cases[t].ids, cases[t].target.ids))]
         self.warn_of_missing_spaces(tasks)
-        pool = list({targets[task.target].ids: targets[task.target] for task in tasks}.values())
-        return [self._case(task, targets, pool) for task in tasks]
+        _warn_of_near_copies(tasks)
+        pool = list({cases[task].target.ids: cases[task].target for task in tasks}.values())
+        return [self._with_alternatives(cases[task], pool) for task in tasks]
 
     @cached_property
     def other_targets(self) -> dict[Case, tuple[Target, ...]]:
         """For each case, the first target of each other concept, unless its own concept has that target too."""
-        firsts = {case.concept: case.target for case in reversed(self.cases)}
-        own = {(case.concept, case.target.ids) for case in self.cases}
+        firsts = sorted(set({case.concept: case.target for case in reversed(self.cases)}.values()))
+        own = {(case.concept, form) for case in self.cases for form in case.target}
         return {
             case: tuple(
                 target
-                for target in sorted(set(firsts.values()))
-                if (case.concept, target.ids) not in own
-                and len(case.ids) + len(target.ids) <= self.source.max_tokens
+                for target in self._borrowed(case, firsts)
+                if (case.concept, target.ids) not in own and (case.concept, target.text) not in own
             )
             for case in self.cases
         }
@@ -87,12 +94,45 @@ class PreparedStudy(StudyInputs):
     def item_sets(self) -> ItemSets | None:
         return read_item_sets(self, self.study.readout) if self.study.readout else None
 
-    def _case(self, task: Task, targets: dict[str, Target], pool: list[Target]) -> Case:
-        own, others = targets[task.target], [targets[text] for text in task.alternatives]
-        ids = self.encode_for_features(task.prompt, task.where, max(len(t.ids) for t in [own, *others]))
-        if not others:
-            draw = random.Random(stable_seed(self.study.seed, task.id))
-            drawn = draw.sample(pool, min(len(pool), BORROWED_TARGETS + 1))
-            room = self.source.max_tokens - len(ids)
-            others = [t for t in drawn if t.ids != own.ids and len(t.ids) <= room][:BORROWED_TARGETS]
+    def _case(self, task: Task) -> Case:
+        ids = self.source.encode(task.prompt, self.study.model.bos)
+        own, *others = (
+            self.target_after(ids, text, task.where, task.prompt)
+            for text in (task.target, *task.alternatives)
+        )
+        self.encode_for_features(task.prompt, task.where, max(len(t.ids) for t in [own, *others]))
         return Case(task.id, task.concept, task.prompt, ids, own, tuple(others))
+
+    def _with_alternatives(self, case: Case, pool: list[Target]) -> Case:
+        if case.alternatives:
+            return case
+        draw = random.Random(stable_seed(self.study.seed, case.task))
+        drawn = self._borrowed(case, draw.sample(pool, min(len(pool), BORROWED_TARGETS + 1)))
+        return replace(
+            case, alternatives=tuple(t for t in drawn if t.ids != case.target.ids)[:BORROWED_TARGETS]
+        )
+
+    def _borrowed(self, case: Case, targets: Iterable[Target]) -> Iterator[Target]:
+        """Other tasks' targets as they are spelled after this prompt, if they can be and there is room."""
+        lost = left_out(self.source, case.prompt, case.ids)
+        for text in dict.fromkeys(t.text if t.text.startswith(lost) else lost + t.text for t in targets):
+            ids = target_ids(self.source, case.ids, text)
+            if ids and len(case.ids) + len(ids) <= self.source.max_tokens:
+                yield Target(text, ids)
+
+
+def _warn_of_near_copies(tasks: Iterable[Task]) -> None:
+    """Spaces are data, so such tasks are both run. Whether they are two pieces of evidence, their author knows."""
+    first: dict[tuple[str, str], Task] = {}
+    pairs = (
+        (task, first.setdefault((task.concept, plain(f"{task.prompt} {task.target}")), task))
+        for task in tasks
+    )
+    if copies := [(task, other) for task, other in pairs if other is not task]:
+        log.warning(
+            "%s differs from %s only in spaces, letter case or Unicode form (%d such in all). Tests over tasks "
+            "count them as two, so delete one unless that difference is what you study.",
+            copies[0][0].where,
+            copies[0][1].where,
+            len(copies),
+        )

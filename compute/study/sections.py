@@ -9,10 +9,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
 from compute.inputs.arithmetic import DEFAULT_SEED
+from compute.inputs.columns import CORPUS_FIELDS, ITEM_FIELDS, PROMPT_FIELDS, TASK_FIELDS, Fields
 from store.tables.lens import LOGIT_LENS
 
 DEFAULT_CONTROLS, MAX_CONTROLS = 199, 9_999
@@ -32,6 +35,20 @@ def _public(written: str) -> str:
     return written
 
 
+def _of(fields: Fields) -> AfterValidator:
+    def check(columns: dict[str, str]) -> dict[str, str]:
+        if unknown := [name for name in columns if name not in fields]:
+            raise ValueError(
+                f"this table has no field {unknown[0]}. Left of each = stands one of {fields}, and right of it "
+                "the file's heading"
+            )
+        if blank := [name for name, heading in columns.items() if not heading.strip()]:
+            raise ValueError(f"{blank[0]} has no heading. Give the file's, or delete it")
+        return columns
+
+    return AfterValidator(check)
+
+
 Distinct = AfterValidator(_distinct)
 Text = Annotated[str, Field(min_length=1)]
 Place = Annotated[Text, AfterValidator(_public)]
@@ -40,6 +57,13 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class TableSection(Section):
+    @model_serializer(mode="wrap")
+    def _without_empty_columns(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A study that maps no columns is stored in a form that every version reads."""
+        return {key: value for key, value in serialise(self).items() if value or not key.endswith("columns")}
 
 
 class ModelSection(Section):
@@ -72,11 +96,15 @@ class SaeSection(Section):
     """Subtract each residual's mean over the model's width before encoding. By default, as the source says."""
 
 
-class ConceptsSection(Section):
+class ConceptsSection(TableSection):
     prompts: Text
     """A table with the columns `text`, `concept` and optionally `pair_id`."""
+    columns: Annotated[dict[str, str], _of(PROMPT_FIELDS)] | None = None
+    """That table's own headings, where they differ: `{ text = "sentence", concept = "label" }`."""
     corpus: Text | None = None
     """Text in which to find features' strongest contexts: one document a line, or a table with a `text` column."""
+    corpus_columns: Annotated[dict[str, str], _of(CORPUS_FIELDS)] | None = None
+    """The corpus's own heading, if it differs: `{ text = "content" }`."""
     contrast_pairs: Annotated[int, Field(ge=1, le=8)] = 4
     """How many of each concept's first pairs give their first wording to concept contrast and discovery."""
     cues: Annotated[list[Text], Field(max_length=32), Distinct] = CUES
@@ -85,9 +113,11 @@ class ConceptsSection(Section):
     """The contexts that the cues follow."""
 
 
-class CausalSection(Section):
+class CausalSection(TableSection):
     tasks: Text
     """A table with the columns `prompt`, `target`, `concept` and optionally `id` and alternative targets."""
+    columns: Annotated[dict[str, str], _of(TASK_FIELDS)] | None = None
+    """That table's own headings, where they differ: `{ prompt = "clean_prefix", target = "clean_answer" }`."""
     controls: Annotated[int, Field(ge=1, le=MAX_CONTROLS)] = DEFAULT_CONTROLS
     """Draws of each null, in the experiments that give a verdict. The smallest p is 1 / (controls + 1)."""
     screen_controls: Annotated[int, Field(ge=1, le=MAX_CONTROLS)] = 8
@@ -132,22 +162,26 @@ class LensSection(Section):
         return self
 
 
-class ItemsFile(Section):
+class ItemsFile(TableSection):
     source: Place
     """A file of items, or its address."""
     name: Text | None = None
     """The set's name. By default the file's, without its ending."""
     sha256: Sha256 | None = None
     """The hash that the file must have."""
+    columns: Annotated[dict[str, str], _of(ITEM_FIELDS)] | None = None
+    """This file's own headings, where they differ. By default the section's `columns`."""
 
 
 def _as_items_file(written: Any) -> Any:
     return {"source": written} if isinstance(written, str) else written
 
 
-class ReadoutSection(Section):
+class ReadoutSection(TableSection):
     items: list[Annotated[ItemsFile, BeforeValidator(_as_items_file)]] = []
-    """Files of items, each a set: a path or address, or a table with `source`, `name` and `sha256`."""
+    """Files of items, each a set: a path or address, or a table with `source`, `name`, `sha256` and `columns`."""
+    columns: Annotated[dict[str, str], _of(ITEM_FIELDS)] | None = None
+    """Those files' own headings, where they differ: `{ prompt = "question", intermediate = "bridge" }`."""
     generate: bool = False
     """Add the set `arithmetic`: up to 50 order-of-operations items, drawn for this tokenizer."""
     generate_seed: Annotated[int, Field(ge=0)] = DEFAULT_SEED

@@ -83,7 +83,8 @@ def _passages(prepared: PreparedStudy) -> list[Passage]:
     if not (concepts and concepts.corpus and prepared.study.sae):
         return []
     found: list[Passage] = []
-    for number, document in enumerate(read_corpus(prepared.input_file(concepts.corpus))):
+    settings = prepared.table_settings(concepts.corpus_columns, "under [concepts]", "corpus_columns")
+    for number, document in enumerate(read_corpus(prepared.input_file(concepts.corpus), settings)):
         for ids in windows(prepared.source, document.text, prepared.study.model.bos):
             found.append(Passage(len(found), number, ids))
     return found

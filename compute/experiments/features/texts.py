@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from compute.inputs.prompts import held_out
+from compute.inputs.repeats import plain
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
@@ -41,7 +42,10 @@ def task_row(prepared: PreparedStudy, case: Case) -> dict[str, Any]:
 
 def _plan_tasks(prepared: PreparedStudy) -> list[PlannedUnit]:
     rows = [task_row(prepared, case) for case in prepared.cases]
-    return [PlannedUnit(rows, lambda _: {"tasks": rows})] if rows else []
+    # Near-copies are kept in one half when winners are chosen, which changes nothing for a study without any.
+    distinct = {(case.concept, case.ids): (case.concept, plain(case.prompt)) for case in prepared.cases}
+    inputs = (rows, "near-copies together") if len(set(distinct.values())) < len(distinct) else rows
+    return [PlannedUnit(inputs, lambda _: {"tasks": rows})] if rows else []
 
 
 def _show_prompts(prepared: PreparedStudy) -> Iterator[str]:

@@ -13,10 +13,9 @@ from compute.lens.kept import kept_lens
 from compute.lens.lens import Lens
 from compute.lens.vocabulary import spelling_ids
 from compute.model.capture import capture
-from compute.model.source import ModelSource
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit
-from compute.study.cases import Case, Target
+from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from compute.study.sections import DEFAULT_CONTROLS
 from store.errors import TwinLensError
@@ -78,23 +77,10 @@ def lens_edit(
     )
 
 
-def _target(source: ModelSource, variant: Variant) -> Target:
-    """The tokens that follow the submitted ones in running text: a trailing space often belongs to the first."""
-    text = f"{variant.prompt}{variant.item.target}"
-    for joint in (source.encode(text, bos) for bos in (False, True)):
-        if joint[: len(variant.ids)] == variant.ids and (rest := joint[len(variant.ids) :]):
-            return Target(source.decode(rest), rest)
-    return Target(str(variant.item.target), source.encode_target(str(variant.item.target)))
-
-
 def _testable(prepared: PreparedStudy) -> dict[tuple[str, str], Variant]:
     """Items with a target to score, read at a token other than the first, which is an attention sink."""
-    variants = prepared.item_sets.variants if prepared.item_sets else []
-    return {
-        (v.item.item_set, v.item.name): v
-        for v in variants
-        if v.item.target and v.name != "nospace" and v.position > 0
-    }
+    targeted = prepared.item_sets.targets if prepared.item_sets else {}
+    return {(v.item.item_set, v.item.name): v for v in targeted if v.position > 0}
 
 
 def _run(context: UnitContext, place: int, controls: int) -> Rows:
@@ -113,7 +99,8 @@ def _run(context: UnitContext, place: int, controls: int) -> Rows:
     )
     lens, item_set, item, concept, spelling, layer = chosen[place]
     variant, source = testable[item_set, item], context.prepared.source
-    case = Case(f"{item_set}/{item}", concept, variant.prompt, variant.ids, _target(source, variant))
+    target = context.prepared.item_sets.targets[variant]
+    case = Case(f"{item_set}/{item}", concept, variant.prompt, variant.ids, target)
     site, tokens = Site(case, layer, variant.position), spelling_ids(source, spelling)
     edits = [
         ladder.with_nulls(context, lens_edit(context, site, context.lenses, lens, tokens, mode))

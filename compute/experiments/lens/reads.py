@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from compute.analysis.lens_flags import WORDS_VERSION
 from compute.edits.site import Site
 from compute.experiments.experiment import Experiment
 from compute.inputs.spellings import spellings
@@ -14,7 +15,7 @@ from compute.lens.rows import item_rows
 from compute.lens.vocabulary import spelling_ids
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
-from compute.study.item_sets import GENERATED_SET
+from compute.study.item_sets import GENERATED_SET, ItemSets, in_running_text
 from compute.study.prepared import PreparedStudy
 from store.jobs.requests.lens import LensRead
 from store.tables.schema import Rows
@@ -30,7 +31,22 @@ def _plan_items(prepared: PreparedStudy) -> list[PlannedUnit]:
     if drawn := sets.generated:
         facts = {"seed": str(drawn.seed), "rules": drawn.rules, "shortfall": drawn.shortfall}
         rows["lens_generated"] = [{"item_set": GENERATED_SET, **facts}]
-    return [PlannedUnit(rows, lambda _: rows)]
+    rules = _rules(prepared, sets)
+    return [PlannedUnit((rows, rules) if rules else rows, lambda _: rows)]
+
+
+def _rules(prepared: PreparedStudy, sets: ItemSets) -> dict[str, object]:
+    """What later stages' rows depend on beside these, and only for some items. Other studies keep their units."""
+    alone = prepared.source.encode_target
+    rules: dict[str, object] = {
+        "judge": WORDS_VERSION * any(item.target and not item.arithmetic for item in sets.items),
+        "targets": [
+            target.ids
+            for variant, target in sets.targets.items()
+            if target.ids != (in_running_text(prepared, variant) or alone(str(variant.item.target)))
+        ],
+    }
+    return {name: rule for name, rule in rules.items() if rule}
 
 
 def _show_items(prepared: PreparedStudy) -> Iterator[str]:

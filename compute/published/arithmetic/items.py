@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from compute.inputs.decoy import derive_decoy
@@ -24,10 +25,11 @@ def known_items(
         if isinstance(subject, Continuation):
             items.setdefault(subject.item, _continued(subject))
     items |= {s.item: _described(s) for _, s in subjects if isinstance(s, Described)}
-    items |= {(name, item.name): item for name, path in released.items() for item in read_items(path, name)}
+    read = partial(read_items, keep_repeats=True)  # a repeat may have been captured under its own name
+    items |= {(name, item.name): item for name, path in released.items() for item in read(path, name)}
     origins: dict[tuple[str, str], Path] = {}
     for path in given:
-        for item in _under_captured_name(read_items(path), [subject for _, subject in subjects]):
+        for item in _under_captured_name(read(path), [subject for _, subject in subjects]):
             if (other := origins.setdefault((item.item_set, item.name), path)) != path:
                 raise TwinLensError(
                     f"{other} and {path} both give item {item.name!r} of the set {item.item_set!r}. Drop one."

@@ -161,7 +161,8 @@ def read_featurelens(folder: Path) -> Draft:
     def dictionary_of(layer: int) -> str:
         return stable_hash(_SAE if is_published else hashes, layer)[:16]
 
-    prompts = read_prompts(folder / _PROMPTS) if _PROMPTS in hashes else []
+    # The results name prompts and tasks by their place in these files, so every row is kept.
+    prompts = read_prompts(folder / _PROMPTS, keep_repeats=True) if _PROMPTS in hashes else []
     split = read_document(folder / _SPLIT, _Split) if _SPLIT in hashes else None
     stages: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     if prompts:
@@ -169,7 +170,7 @@ def read_featurelens(folder: Path) -> Draft:
     if _TASKS in hashes:
         stages["tasks"]["tasks"] = [
             {"task": task.id, "concept": task.concept, "prompt": task.prompt, "target": task.target}
-            for task in read_tasks(folder / _TASKS)
+            for task in read_tasks(folder / _TASKS, keep_repeats=True)
         ]
     copied = [table for table in _AS_PUBLISHED if table.file in hashes]
     for table in copied:

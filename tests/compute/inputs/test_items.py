@@ -62,7 +62,7 @@ def test_published_sets(published, file, count, arithmetic, rule):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"name": "s"}, "name 's' is also that of"),
+        ({"name": "s", "prompt": "(3 + 4) * 4 = "}, "name 's' is also that of"),
         ({"intermediates": []}, "has no intermediate"),
         ({"target": "many"}, "needs a target that is a number"),
         ({"operation": "addition"}, "has one intermediate"),

@@ -29,7 +29,7 @@ def dense_codes(lm, study, ids):
 
 def test_the_batch_is_the_first_wording_of_the_first_pairs_in_file_order():
     written = [("a", "9", 0), ("b", "1", 0), ("a", "9", 1), ("a", "2", 0), ("a", "1", 0)]
-    prompts = [Prompt(str(n), "", *fields, "") for n, fields in enumerate(written)]
+    prompts = [Prompt(str(n), "", *fields, "", n) for n, fields in enumerate(written)]
     assert [tuple(row.values()) for row in contrast_batch(prompts, 2)] == [
         ("0", "a", 0),
         ("1", "b", 0),
