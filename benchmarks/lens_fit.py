@@ -23,6 +23,7 @@ from compute.lens.fitting.cost import flops, flops_per_second
 from compute.lens.fitting.fast import fast_rows
 from compute.lens.fitting.jacobian import TOLERANCE, choose_method, prompt_jacobian, relative_error
 from compute.model.language_model import LanguageModel
+from compute.model.out_of_memory import is_out_of_memory
 from compute.model.source import Ids, ModelSource
 
 Baseline = Callable[[], tuple[Ids, float, Tensor]]
@@ -56,7 +57,9 @@ def best_batch(lm: LanguageModel, ids: Ids, target: int) -> int:
     while batch <= lm.d_model:
         try:
             costs[batch] = seconds_per_row(lm, ids, target, batch)
-        except torch.OutOfMemoryError:
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
             break
         print(f"autograd, batch {batch}: {costs[batch] * 1000:.1f} ms a row", flush=True)
         if batch >= 8 and costs[batch] > min(costs.values()):

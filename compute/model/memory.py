@@ -10,6 +10,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
+from compute.model.out_of_memory import is_out_of_memory
 from store.errors import TwinLensError
 
 log = logging.getLogger(__name__)
@@ -62,9 +63,8 @@ def halving(work: Callable[[int], T], size: int) -> tuple[T, int]:
     while True:
         try:
             return work(size), size
-        except RuntimeError as error:
-            # The CPU's allocator has no error class of its own.
-            if not isinstance(error, torch.OutOfMemoryError) and "DefaultCPUAllocator" not in str(error):
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
                 raise
         if size <= 1:
             raise TwinLensError(

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +9,7 @@ import torch
 from compute.model.capture import capture
 from compute.model.engine import Batch, Engine
 from compute.model.memory import halving
+from compute.model.out_of_memory import is_out_of_memory
 from store.errors import TwinLensError
 
 
@@ -41,3 +46,19 @@ def test_only_running_out_of_memory_is_retried_and_not_for_ever():
         halving(lambda _: torch.empty(2**60, dtype=torch.uint8), 8)
     with pytest.raises(RuntimeError, match="negative"):
         halving(lambda _: torch.empty(-1), 8)
+
+
+def test_running_out_of_memory_is_told_from_other_errors():
+    for too_much in (lambda: torch.empty(2**60, dtype=torch.uint8), lambda: np.empty(2**60, dtype=np.uint8)):
+        with pytest.raises((RuntimeError, MemoryError)) as raised:
+            too_much()
+        assert is_out_of_memory(raised.value)
+    assert is_out_of_memory(torch.OutOfMemoryError())
+    assert is_out_of_memory(RuntimeError("CUDA error: out of memory"))
+    assert not is_out_of_memory(RuntimeError("shapes cannot be multiplied"))
+    assert not is_out_of_memory(TwinLensError("The prompt 'I am out of memory' is too long."))
+
+
+def test_telling_it_needs_no_torch():
+    code = "import sys, compute.model.out_of_memory; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[3])
