@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+from contextlib import nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -38,7 +39,8 @@ def compare(lm: LanguageModel, batches: list[Batch], turns: int) -> float:
     with_drift = (statistics.median(theirs) + drift) / (statistics.median(ours) + drift)
     print(f"the drift passes take {drift:.2f} s; with them on both sides the ratio is {with_drift:.2f}x")
     if lm.device.type == "cpu":
-        with quick_linears(lm):
+        # The plain twin would shed the products, as it does for every other figure here.
+        with quick_linears(lm), patch.object(lm, "as_made", nullcontext):
             tuned = timed(partial(effects, plain))[1]
         print(f"with our products, the baseline takes {tuned:.2f} s: {tuned / statistics.median(ours):.2f}x")
     report(lm, ours, theirs, error, counter.get_total_flops())

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from compute.model.language_model import LanguageModel
 from compute.model.memory import halving
+from compute.model.products import quick_linears
 from compute.model.source import Ids
 
 SINK_NORM_RATIO = 10.0
@@ -56,7 +57,7 @@ def _capture_batch(lm: LanguageModel, batch: list[Ids], layers: Sequence[int]) -
         if layer == max(layers):
             raise _Captured
 
-    with ExitStack() as hooks, suppress(_Captured):
+    with quick_linears(lm), ExitStack() as hooks, suppress(_Captured):
         for layer in layers:
             hooks.enter_context(lm.tap(layer, partial(keep, layer)))
         lm.backbone(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)

@@ -127,7 +127,8 @@ class Engine:
         return pieces
 
     def _run_unbatched(self, ids: Ids, n_scored: int) -> Tensor:
-        output = self.lm.hf(input_ids=self.lm.send(torch.tensor([ids])), use_cache=False)
+        with self.lm.as_made():
+            output = self.lm.hf(input_ids=self.lm.send(torch.tensor([ids])), use_cache=False)
         return output.logits[0, -n_scored:].float().log_softmax(-1)
 
 

@@ -74,7 +74,7 @@ def generate(
     stopped = torch.zeros(len(prompts), dtype=torch.bool, device=lm.device)
     steps: list[Tensor] = []
     for step in range(min(new_tokens, lm.source.max_tokens + 1 - ids.shape[1])):
-        with quick_linears(lm) if step else prompt_edit or nullcontext():
+        with quick_linears(lm), nullcontext() if step else prompt_edit or nullcontext():
             output = lm.hf(input_ids=ids, **{name: cache}, **options)
         ids, cache = choose(output.logits[:, -1].to(lm.device, torch.float32))[:, None], getattr(output, name)
         steps.append(ids.masked_fill(stopped[:, None], -1))

@@ -17,7 +17,7 @@ def target_gradients(lm: LanguageModel, prompt: Ids, target: Ids, layers: Sequen
     ids = torch.tensor([prompt + target[:-1]], device=lm.device)
     shape = (ids.shape[1], lm.d_model)
     nudges = [torch.zeros(shape, dtype=lm.dtype, device=lm.device, requires_grad=True) for _ in layers]
-    with ExitStack() as hooks:
+    with lm.as_made(), ExitStack() as hooks:
         for layer, nudge in zip(layers, nudges, strict=True):
             hooks.enter_context(lm.tap(layer, partial(_added, nudge)))
         logits = lm.hf(input_ids=ids, use_cache=False).logits[0, -len(target) :]

@@ -1,7 +1,7 @@
 """A loaded model, and access to its blocks, final norm and head."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
 from compute.model.memory import free_bytes, keep_freed_memory, weight_bytes
+from compute.model.patches import replaced
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+Forwards = dict[nn.Module, Callable[..., Tensor]]
 
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
 _WEIGHTS_SHARE = 0.7
@@ -32,6 +35,7 @@ class LanguageModel:
         self.vocab_size: int = self.head.weight.shape[0]
         self.device: torch.device = hf.device
         self.dtype: torch.dtype = hf.dtype
+        self._displaced: Forwards = {}
 
     @classmethod
     def load(cls, source: ModelSource, dtype: str = "float32", device: str = "auto") -> "LanguageModel":
@@ -113,6 +117,24 @@ class LanguageModel:
         return self.logits(self.final_norm(residual.to(self.dtype)))
 
     @contextmanager
+    def patched(self, forwards: Forwards) -> Iterator[None]:
+        """Within this, and outside `as_made`, these modules compute by other means."""
+        before = self._displaced
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "_displaced", before)
+            self._displaced = {module: module.forward for module in forwards} | before
+            for module, forward in forwards.items():
+                stack.enter_context(replaced(module, forward))
+            yield
+
+    def as_made(self) -> AbstractContextManager[None]:
+        """Within this, the model computes as transformers made it, whatever the caller has patched. Taps stay.
+
+        Every reference pass enters it: a check against a pass that shares the fault cannot fail.
+        """
+        return self.patched(self._displaced)
+
+    @contextmanager
     def tap(self, layer: int, visit: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
         """Show `visit` the residual [batch, tokens, d_model] of a layer. What it returns replaces it."""
 
@@ -134,20 +156,6 @@ class LanguageModel:
             yield
         finally:
             handle.remove()
-
-
-@contextmanager
-def replaced(module: nn.Module, forward: Callable[..., Tensor]) -> Iterator[None]:
-    """Within this, calling the module calls `forward`."""
-    own = vars(module).get("forward")  # accelerate sets one on the instance
-    vars(module)["forward"] = forward
-    try:
-        yield
-    finally:
-        if own is None:
-            del vars(module)["forward"]
-        else:
-            vars(module)["forward"] = own
 
 
 def dtype_named(name: str) -> torch.dtype:

@@ -19,7 +19,8 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from compute.model.language_model import LanguageModel, replaced
+from compute.model.language_model import LanguageModel
+from compute.model.patches import replaced
 from compute.model.plain import LOGITS_PER_TOKEN, Branch
 from compute.model.products import ReusingHead, quick_linears
 from compute.model.source import Ids

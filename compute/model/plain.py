@@ -45,6 +45,6 @@ def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterat
     """Yield each branch's index and its fp32 logits [rows, n_scored, vocab]."""
     for index, branch in enumerate(branches):
         ids = lm.send(torch.tensor([branch.ids] * len(branch.deltas)))
-        with edited(lm, branch.layer, branch.position, branch.deltas):
+        with lm.as_made(), edited(lm, branch.layer, branch.position, branch.deltas):
             output = lm.hf(input_ids=ids, use_cache=False).logits
         yield index, output[:, -branch.n_scored :].float()

@@ -48,7 +48,7 @@ def _residuals(lm: LanguageModel, ids: Tensor, target: int) -> list[Tensor]:
             raise _Reached
         return seen[-1]
 
-    with ExitStack() as hooks, suppress(_Reached):
+    with lm.as_made(), ExitStack() as hooks, suppress(_Reached):
         for layer in range(target + 1):
             hooks.enter_context(lm.tap(layer, partial(keep, layer)))
         lm.backbone(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from compute.lens.fitting.steps import through_attention, through_mlp
 from compute.model.language_model import LanguageModel
 from compute.model.memory import Scratch
+from compute.model.products import quick_linears
 from compute.model.source import Ids
 
 _CLOSED_FORM_ATTENTION = ("LlamaAttention", "MistralAttention", "Qwen2Attention", "Qwen3Attention")
@@ -53,11 +54,12 @@ def fast_rows(
     Causality spares the positions outside V: the last gets no cotangent, and those before `skip` pass
     theirs only to each other. A mixer with no closed form goes through autograd, `batch` rows at a time.
     """
-    calls = _record(lm, ids, target)
     result = torch.empty(target, len(rows), lm.d_model)
-    for start in range(0, len(rows), chunk):
-        wanted = torch.tensor(rows[start : start + chunk], device=lm.device)
-        result[:, start : start + chunk] = _walk_down(lm, calls, wanted, skip, batch)
+    with quick_linears(lm):
+        calls = _record(lm, ids, target)
+        for start in range(0, len(rows), chunk):
+            wanted = torch.tensor(rows[start : start + chunk], device=lm.device)
+            result[:, start : start + chunk] = _walk_down(lm, calls, wanted, skip, batch)
     return result
 
 
