@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from compute.model.out_of_memory import is_out_of_memory
 from store.disk.runs import Run
 from store.errors import TwinLensError
 from store.jobs.job import Job, Standing
@@ -66,7 +67,7 @@ class Worker:
                 self.queue.fail(job, str(error))
                 return True
             except Exception as error:  # one job's fault must not stop those behind it
-                if _is_out_of_memory(error):
+                if is_out_of_memory(error):
                     self.queue.fail(
                         job, "The worker ran out of memory, twice. Use fewer controls.", retry=True
                     )
@@ -115,10 +116,3 @@ class Worker:
             done.set()
             heart.join()
             self.queue.leave(name)
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """torch raises a plain RuntimeError when the CPU's memory runs out."""
-    return isinstance(error, MemoryError) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory")
-    )
