@@ -73,6 +73,17 @@ def write_study(folder: Path, model_folder: Path, **changes) -> Path:
     return folder / "study.toml"
 
 
+def unit_names(study: Path):
+    """Each stage's, as `run` would name them."""
+    from compute.pipeline.plan import name_units, plan
+    from compute.running.steps import STEPS
+    from compute.study.file import load_study
+    from compute.study.prepared import PreparedStudy
+
+    prepared = PreparedStudy(load_study(study))
+    return name_units(plan(STEPS, prepared), prepared)
+
+
 def _toml(value):
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name} = {_toml(item)}" for name, item in value.items()) + "}"

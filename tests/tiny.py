@@ -44,6 +44,12 @@ ARCHITECTURES = {
     "gpt_neox": {"intermediate_size": 48},
     "qwen3_5_text": _GATED | _LINEAR,
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": D_MODEL, "init_std": 0.15},  # has no fast path
+    "cohere": _GATED,
+    "granite": _GATED,
+    "minicpm3": _GATED
+    | {"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8},
+    "recurrent_gemma": _GATED | {"lru_width": D_MODEL, "attention_window_size": 4},
+    "gpt_oss": _GATED | {"intermediate_size": 32, "num_local_experts": 2, "num_experts_per_tok": 2},
 }
 
 
@@ -72,4 +78,19 @@ def save_model(folder: Path, architecture: str = "llama", seed: int = 0, **overr
                 parameter += 0.1 * torch.randn_like(parameter)
     model.save_pretrained(folder)
     tokens.save_pretrained(folder)
+    return folder
+
+
+def save_with_image_model(folder: Path) -> Path:
+    """Qwen3.5 as it is published: the text model's settings and tensors lie within those of a larger one."""
+    text = transformers.AutoConfig.from_pretrained(save_model(folder, "qwen3_5_text"))
+    vision = {
+        "depth": 1,
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_heads": 2,
+        "out_hidden_size": D_MODEL,
+    }
+    config = transformers.AutoConfig.for_model("qwen3_5", text_config=text.to_dict(), vision_config=vision)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     return folder

@@ -197,7 +197,8 @@ def _fast_path_holds(lm: LanguageModel) -> bool:
     try:
         ((_, found),) = packed.logits(lm, [branch], lm.pass_tokens())
         error = float((found - expected).norm() / expected.norm())
-    except (TypeError, RuntimeError, AttributeError):  # it leans on transformers' internals, which move
+    except (TypeError, RuntimeError, AttributeError, TwinLensError):
+        # It leans on transformers' internals, which move, and on a head that reads as the model's own.
         error = torch.inf
     if error <= _AGREEMENT[lm.dtype]:
         return True

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from compute.model.language_model import LanguageModel
+from compute.model.quantised import check_differentiable
 from compute.model.source import Ids
 
 
 @torch.enable_grad()
 def target_gradients(lm: LanguageModel, prompt: Ids, target: Ids, layers: Sequence[int]) -> dict[int, Tensor]:
     """∂(mean log probability per target token)/∂h, from one pass: layer -> fp32 [prompt tokens, d_model]."""
+    check_differentiable(lm.source)
     ids = torch.tensor([prompt + target[:-1]], device=lm.device)
     shape = (ids.shape[1], lm.d_model)
     nudges = [torch.zeros(shape, dtype=lm.dtype, device=lm.device, requires_grad=True) for _ in layers]

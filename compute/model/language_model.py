@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,8 +10,11 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
+from compute.model.head import Scaling, find_scaling
 from compute.model.memory import free_bytes, keep_freed_memory, weight_bytes
+from compute.model.out_of_memory import is_out_of_memory
 from compute.model.patches import replaced
+from compute.model.quantised import check_readable, loading_config, quantisation
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
 
@@ -20,6 +24,7 @@ Forwards = dict[nn.Module, Callable[..., Tensor]]
 
 _CPU_PASS_TOKENS, _GPU_PASS_TOKENS = 1024, 16384
 _WEIGHTS_SHARE = 0.7
+_HEAD_AGREEMENT = 1e-5
 _FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm")
 
 
@@ -47,14 +52,19 @@ class LanguageModel:
         try:
             hf, report = AutoModelForCausalLM.from_pretrained(
                 source.weight_files[0].parent,
+                config=loading_config(source),
                 dtype=kind,
                 device_map="auto" if spread else where,
                 attn_implementation=attention_for(source),
                 trust_remote_code=False,
+                use_kernels=False,  # on a GPU it would fetch kernels for inference, some with no backward pass
                 output_loading_info=True,
             )
-        except (OSError, RuntimeError, SafetensorError) as error:
-            raise TwinLensError(f"The weights of {source.location!r} could not be loaded: {error}") from error
+        except (ImportError, OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
+            rounded = f", quantised by {method}," if (method := quantisation(source)) else ""
+            raise TwinLensError(
+                f"The weights of {source.location!r}{rounded} could not be loaded: {error}"
+            ) from error
         if missing := sorted(report["missing_keys"]):  # transformers would fill these at random
             raise TwinLensError(
                 f"The checkpoint of {source.location!r} lacks {len(missing)} of the model's tensors, such as "
@@ -69,6 +79,7 @@ class LanguageModel:
     @classmethod
     def shell(cls, source: ModelSource, dtype: str = "float32") -> "LanguageModel":
         """The model's modules and shapes, without weights."""
+        check_readable(source)
         with torch.device("meta"):
             return cls(source, AutoModelForCausalLM.from_config(source.full_config, dtype=dtype_named(dtype)))
 
@@ -106,11 +117,33 @@ class LanguageModel:
             f"{', '.join(_FINAL_NORMS)}. A lens cannot be read without it."
         )
 
+    @cached_property
+    def scaling(self) -> Scaling:
+        """What follows the head's product. Refused unless the last block then reads as the model's own logits."""
+        norm, seen = self.final_norm, list[Tensor]()
+        ids = self.source.encode("The last block must read as the model's own logits.", None)[:8]
+        with torch.no_grad(), self.as_made():
+            if (scaling := find_scaling(self.hf, self.backbone, self.d_model)) is None:
+                raise no_head(self.source)
+            with self.tap(self.n_layers - 1, lambda residual: seen.append(residual.clone())):
+                own = self.hf(input_ids=self.send(torch.tensor([ids])), use_cache=False).logits
+            own = own.to(self.device, torch.float32)
+            try:
+                read = scaling(self.head(norm(seen[-1].to(self.dtype))).to(self.device, torch.float32))
+            except (IndexError, RuntimeError) as error:
+                if is_out_of_memory(error):
+                    raise
+                raise no_head(self.source) from error
+        if not own.isfinite().all():
+            raise TwinLensError(f"The model's logits are not finite in {self.dtype}. Run it in float32.")
+        allowed = max(_HEAD_AGREEMENT, 2 * torch.finfo(self.dtype).eps) * own.norm()
+        if read.shape != own.shape or not (read - own).norm() <= allowed:
+            raise no_head(self.source)
+        return scaling
+
     def logits(self, normed: Tensor) -> Tensor:
-        """The head and the model's soft cap: [..., d_model] after the final norm -> fp32 [..., vocab]."""
-        logits = self.head(normed).to(self.device, torch.float32)
-        cap = getattr(self.source.config, "final_logit_softcapping", None)
-        return cap * torch.tanh(logits / cap) if cap else logits
+        """The head, with the model's scale and cap: [..., d_model] after the final norm -> fp32 [..., vocab]."""
+        return self.scaling(self.head(normed).to(self.device, torch.float32))
 
     def unembed(self, residual: Tensor) -> Tensor:
         """The model's own way out: [..., d_model] before the final norm -> fp32 [..., vocab]."""
@@ -158,6 +191,14 @@ class LanguageModel:
             handle.remove()
 
 
+def no_head(source: ModelSource) -> TwinLensError:
+    return TwinLensError(
+        f"No lens can be read through {source.name}, of type {source.config.model_type!r}: its logits are not its "
+        "last block's output after the final norm, the head, a scale and a soft cap. Leave [[lens]] and [readout] "
+        "out of the study, or use another model."
+    )
+
+
 def dtype_named(name: str) -> torch.dtype:
     if name not in DTYPES:
         raise TwinLensError(f"Unknown dtype {name!r}. Choose from {', '.join(DTYPES)}.")
@@ -180,7 +221,7 @@ def prepare_device(device: str) -> torch.device:
 
 
 def resolve_device(device: str) -> torch.device:
-    """`auto` is the first GPU if there is one."""
+    """`auto` is the first GPU if there is one. Another kind of device is tried, and refused if it cannot work."""
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -191,6 +232,14 @@ def resolve_device(device: str) -> torch.device:
         raise TwinLensError(
             f"Device {device!r} is not available: torch sees {torch.cuda.device_count()} GPUs. Use cpu or auto."
         )
+    if where.type != "cuda":
+        try:
+            torch.ones(2, dtype=torch.float64, device=where).sum().item()
+        except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # each backend has its own
+            raise TwinLensError(
+                f"Device {device!r} cannot be used: measures are summed in float64, which torch cannot do "
+                "there on this machine. Use auto, cpu, cuda or cuda:N."
+            ) from error
     return where
 
 

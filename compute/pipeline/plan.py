@@ -81,7 +81,7 @@ def unit_name(step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model
 
 def name_units(planned: Sequence[PlannedStep], prepared: "PreparedStudy") -> dict[str, list[str]]:
     """Each stage's unit names, in the order of its plan."""
-    model = (prepared.source.identity, prepared.study.model.dtype)
+    model = prepared.model_key
     units: dict[str, list[str]] = {}
     for entry in planned:
         used = model if entry.step.uses_model else None

@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from compute.lens.head_key import unusual_head
 from compute.model.language_model import resolve_device
+from compute.model.quantised import dequantising
 from compute.pipeline import plan as planning
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import Stage
@@ -148,6 +150,8 @@ def _provenance(prepared: PreparedStudy) -> dict[str, Any]:
             "bos": source.adds_bos(model.bos),
             "mask_sinks": model.mask_sinks,
             **source.identity,
+            **dequantising(source),
+            **unusual_head(source),
         },
         "dictionaries": [
             {"layer": layer, "id": file.id, "width": file.width, **file.provenance}

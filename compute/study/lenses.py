@@ -10,6 +10,7 @@ from compute.lens.files import load_lens
 from compute.lens.fitting.plan import FitPlan, plan_fit, read_calibration
 from compute.lens.kept import remote_lens
 from compute.lens.lens import Lens
+from compute.model.quantised import dequantising
 from compute.model.source import ModelSource
 from compute.study.inputs import StudyInputs
 from compute.study.sections import LensSection
@@ -34,6 +35,12 @@ class GivenLens:
         path = self.path or remote_lens(str(given.source), given.file, given.revision, given.sha256)
         lens = load_lens(path, given.sha256)
         lens.check_fits(self.model)
+        if not dequantising(self.model).items() <= lens.provenance.items() and lens.fitted_on(self.model):
+            log.warning(
+                "Lens %r was fitted on this quantised model, and does not record that its weights were "
+                "dequantised. It may be wrong: fit it again.",
+                given.name,
+            )
         return lens
 
     @property
@@ -60,7 +67,13 @@ class FittedLens:
     def entry(self) -> LensEntry:
         plan = self.plan
         settings = {name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype")}
-        made_by = (self.key, plan.source.identity, plan.dtype, *raised(LensFit.version))
+        made_by = (
+            self.key,
+            plan.source.identity,
+            plan.dtype,
+            *dequantising(plan.source),
+            *raised(LensFit.version),
+        )
         return {
             "name": self.section.name,
             "fit": settings | {"max_tokens": max(map(len, plan.prompts))},

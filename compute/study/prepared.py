@@ -11,6 +11,7 @@ from compute.inputs.files import shown
 from compute.inputs.prompts import Prompt, read_prompts
 from compute.inputs.repeats import counted_once, plain
 from compute.inputs.tasks import Task, read_tasks
+from compute.model.quantised import dequantising
 from compute.model.source import Ids
 from compute.model.targets import left_out, target_ids
 from compute.sae.file import DictionaryFile
@@ -34,6 +35,11 @@ class PreparedStudy(StudyInputs):
     @cached_property
     def dictionaries(self) -> dict[int, DictionaryFile]:
         return find_dictionaries(self)
+
+    @property
+    def model_key(self) -> tuple[Any, ...]:
+        """What a unit that runs the model hashes of it."""
+        return self.source.identity, self.study.model.dtype, *dequantising(self.source)
 
     @property
     def sae_key(self) -> dict[str, Any]:

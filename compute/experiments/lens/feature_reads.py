@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from compute.lens.directions import direction_logits
+from compute.lens.head_key import direction_key
 from compute.lens.readout import GRID_TOP, UNEMBED_ROWS
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage, chunks
@@ -32,7 +33,10 @@ def _read(context: UnitContext, layer: int, features: Sequence[int]) -> Rows:
 
 def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
-        PlannedUnit((layer, file.id, part[0], len(part)), partial(_read, layer=layer, features=part))
+        PlannedUnit(
+            (layer, file.id, part[0], len(part), *direction_key(prepared.source)),
+            partial(_read, layer=layer, features=part),
+        )
         for layer, file in prepared.dictionaries.items()
         for part in chunks(range(file.width), _FEATURES_PER_UNIT)
     ]

@@ -1,5 +1,6 @@
 """Does the lens predict what an ablation does? Each task's features at its final token, predicted and measured."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,15 @@ from compute.edits.edit import Edit, feature_edit, score_edits
 from compute.edits.site import Site
 from compute.lens.lens import Lens
 from compute.model.gradients import target_gradients
+from compute.model.quantised import why_no_gradients
 from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
+
+log = logging.getLogger(__name__)
 
 ABLATED = 32
 """The most features that are ablated for a task at one layer: the most active ones."""
@@ -57,6 +61,9 @@ def _run(context: UnitContext, cases: Sequence[Case]) -> Rows:
 
 
 def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if prepared.lenses and prepared.cases and (reason := why_no_gradients(prepared.source)):
+        log.warning("The stage lens_predictions is off: %s", reason)
+        return []
     sequences = len(prepared.dictionaries) * (ABLATED + 1)
     return plan_by_task(prepared, _run, sequences, {}, prepared.study.seed) if prepared.lenses else []
 

@@ -9,6 +9,7 @@ from compute.edits.site import Site
 from compute.experiments.experiment import Experiment
 from compute.inputs.spellings import spellings
 from compute.inputs.variants import Variant
+from compute.lens.head_key import read_key
 from compute.lens.kept import kept_lens
 from compute.lens.reads import Sought, read_prompt, read_variants, sought_spellings, variant_rows
 from compute.lens.rows import item_rows
@@ -100,7 +101,8 @@ def _plan_reads(prepared: PreparedStudy) -> list[PlannedUnit]:
                     sought[v.item.item_set, v.item.name],
                 )
                 for v in batch
-            ],
+            ]
+            + read_key(prepared.source),
             partial(_read, variants=batch, sought=sought),
             len(batch),
         )

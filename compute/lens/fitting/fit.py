@@ -13,6 +13,7 @@ from compute.lens.files import check_writable, read_tensors, write_tensors
 from compute.lens.fitting.jacobian import Jacobians, Method
 from compute.lens.fitting.plan import FitPlan
 from compute.lens.lens import SETTINGS, Lens
+from compute.model.quantised import dequantising
 from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
 
@@ -78,7 +79,7 @@ def _begin(plan: FitPlan, halves: bool) -> dict[str, Any]:
         "source_layers": layers,
         "target_layer": plan.target_layer,
         "skip_first": plan.skip_first,
-        "provenance": plan.provenance() | {"fit_methods": [], "fit_seconds": 0.0},
+        "provenance": plan.provenance() | dequantising(plan.source) | {"fit_methods": [], "fit_seconds": 0.0},
         "first_half_sum": {} if halves else None,
     }
 
@@ -105,6 +106,8 @@ def _difference(state: dict[str, Any], plan: FitPlan, halves: bool) -> str | Non
     for key in (*SETTINGS, "dtype", "input_ids"):
         if recorded[key] != wanted[key]:
             return _NAMES.get(key, f"{key} = {recorded[key]}, not {wanted[key]}")
+    if not dequantising(plan.source).items() <= recorded.items():
+        return "weights that may not have been dequantised"
     return "no record of the two halves" if halves and state["first_half_sum"] is None else None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from compute.inputs.files import check_json_shape, read_text, text_lines
 from compute.model.language_model import dtype_named
+from compute.model.quantised import check_differentiable
 from compute.model.source import Ids, ModelSource
 from store.errors import TwinLensError
 
@@ -58,6 +59,7 @@ def plan_fit(
             f"it. Choose from 1 to {source.n_layers - 1}."
         )
     dtype_named(dtype)
+    check_differentiable(source)
     if skip_first < 0:
         raise TwinLensError(f"Cannot skip the first {skip_first} positions. Give 0 or more.")
     shortest = skip_first + 2

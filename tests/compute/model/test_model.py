@@ -91,7 +91,7 @@ def test_a_final_norm_under_another_name_is_an_error(folder):
         lm.unembed(torch.ones(lm.d_model))
 
 
-@pytest.mark.parametrize("device", ["abacus", "cuda:99"])
+@pytest.mark.parametrize("device", ["abacus", "cuda:99", "mps", "meta"])
 def test_a_device_that_is_not_there_is_named(device):
     with pytest.raises(TwinLensError, match=device):
         resolve_device(device)

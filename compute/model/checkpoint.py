@@ -1,0 +1,103 @@
+"""Where a backbone's tensors lie in safetensors shards. Every tensor there is used, refused or named."""
+
+import logging
+import re
+
+import torch
+from safetensors import safe_open
+from torch import Tensor
+
+from compute.model.language_model import LanguageModel
+from compute.model.quantised import FP8_METHODS, SCALES, dequantised, quantisation, scale_grid
+from compute.model.shards import headers
+from compute.model.source import ModelSource
+from store.errors import TwinLensError
+
+log = logging.getLogger(__name__)
+
+_RECOMPUTED = (r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$")
+"""Buffers that older checkpoints hold, and that transformers now makes for itself."""
+
+
+class Checkpoint:
+    """Reads the parameters and saved buffers of a model's backbone, by their names within it."""
+
+    def __init__(self, lm: LanguageModel) -> None:
+        self._source, self._stored = lm.source, headers(lm.source)
+        self._fp8 = quantisation(lm.source) in FP8_METHODS
+        wanted = lm.backbone.state_dict()
+        self._prefix = self._find_prefix([name for name, _ in lm.backbone.named_parameters()])
+        self.names = {name for name in wanted if self._prefix + name in self._stored}
+        used = {key for name in self.names for key in self._keys_of(name, wanted[name])}
+        self._account_for(sorted(self._stored.keys() - used), lm)
+
+    def read(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
+        tensor = self._tensor(key := self._prefix + name)
+        if key + SCALES in self._stored:
+            return dequantised(self._source, tensor, self._tensor(key + SCALES)).to(device, dtype)
+        return tensor.to(device, dtype, copy=True)
+
+    def _tensor(self, key: str) -> Tensor:
+        with safe_open(self._stored[key].file, "pt") as shard:
+            return shard.get_tensor(key)
+
+    def _find_prefix(self, names: list[str]) -> str:
+        """A checkpoint puts one prefix, such as `model.`, before the backbone's names."""
+        first, *others = names
+        for prefix in (key.removesuffix(first) for key in self._stored if key.endswith(first)):
+            if all(prefix + name in self._stored for name in others):
+                return prefix
+        raise cannot_stream(
+            self._source,
+            "that needs safetensors shards with the model's own tensor names",
+            "Save it with save_pretrained",
+        )
+
+    def _keys_of(self, name: str, like: Tensor) -> list[str]:
+        """The stored tensors that make up one of the model's."""
+        stored = self._stored[key := self._prefix + name]
+        if stored.shape != like.shape:
+            raise self._refusal(f"{key} has the shape {list(stored.shape)}, not {list(like.shape)}")
+        if self._fp8 and stored.dtype.startswith("F8_"):
+            scales, grid = self._stored.get(key + SCALES), scale_grid(self._source, stored.shape)
+            if scales is None or (1, 1, *scales.shape)[-2:] != grid:
+                raise self._refusal(f"{key} is in FP8, and has no {key + SCALES} of the shape {list(grid)}")
+            # A static scheme also stores how to round the module's input, which is not rounded here.
+            return [key, key + SCALES, f"{key.rpartition('.')[0]}.activation_scale"]
+        if like.is_floating_point() and not stored.dtype.startswith(("F", "BF")):
+            raise self._refusal(f"{key} is stored as {stored.dtype}, which is not a float")
+        return [key]
+
+    def _account_for(self, unused: list[str], lm: LanguageModel) -> None:
+        """A tensor within one of the backbone's modules would change its numbers. Others are only named."""
+        ignorable = re.compile("|".join([*_RECOMPUTED, *(lm.hf._keys_to_ignore_on_load_unexpected or ())]))
+        head = next(name for name, module in lm.hf.named_modules() if module is lm.head)
+        inside = tuple(
+            f"{self._prefix}{name}."
+            for name, module in lm.backbone.named_modules()
+            if module is not lm.blocks
+        )
+        unknown = [key for key in unused if not ignorable.search(key) and head not in key.split(".")]
+        if strays := [key for key in unknown if key.startswith(inside)]:
+            raise self._refusal(
+                f"the model has no place for {len(strays)} of its tensors, such as {strays[0]}"
+            )
+        if unknown:
+            log.warning(
+                "%d tensors of %s, such as %s, lie outside its text model and are not read.",
+                len(unknown),
+                self._source.name,
+                unknown[0],
+            )
+
+    def _refusal(self, reason: str) -> TwinLensError:
+        return cannot_stream(
+            self._source, reason, "Use an unquantised checkpoint that matches its config.json"
+        )
+
+
+def cannot_stream(source: ModelSource, reason: str, remedy: str) -> TwinLensError:
+    return TwinLensError(
+        f"{source.name} does not fit in memory, and cannot be read a block at a time: {reason}. "
+        f"{remedy}, or use a larger machine."
+    )
