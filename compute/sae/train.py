@@ -83,7 +83,7 @@ class _Job:
         self, source: ModelSource, out: Path, recipe: Recipe, device: str, progress: Progress
     ) -> None:
         self.source, self.out, self.recipe, self.progress = source, out, recipe, progress
-        self.device = resolve_device(device)
+        self.device_name, self.device = device, resolve_device(device)
         self.width = WIDTH_PER_DIMENSION * source.d_model if recipe.width is None else recipe.width
         self.length = min(PASSAGE_TOKENS, source.max_tokens)
         self.pieces = None if recipe.text is None else _read_pieces(source, recipe.text, recipe, self.length)
@@ -148,7 +148,7 @@ class _Job:
             return folder
         shutil.rmtree(scratch, ignore_errors=True)
         self._check_disk(len(layers))
-        lm = LanguageModel.load(self.source, self.recipe.dtype, str(self.device))
+        lm = LanguageModel.load(self.source, self.recipe.dtype, self.device_name)
         unfinished = scratch / uuid.uuid4().hex
         self.progress.start("Reading tokens" if self.pieces else "Sampling tokens", self.tokens)
         write_residuals(unfinished, self._passages(lm, layers), layers, self.source.special_ids)

@@ -26,14 +26,15 @@ def autograd_rows(
     """
     batch = min(batch, len(rows))
     *sources, top = _residuals(lm, torch.tensor([ids] * batch, device=lm.device), target)
-    wanted, copies = torch.tensor(rows, device=lm.device), torch.arange(batch, device=lm.device)
+    # A model may span several devices, and each residual lies on its own block's.
+    wanted, copies = torch.tensor(rows, device=top.device), torch.arange(batch, device=top.device)
     result = torch.empty(target, len(rows), lm.d_model)
     for start in range(0, len(rows), batch):
         n = min(batch, len(rows) - start)
         cotangent = torch.zeros_like(top)
         cotangent[copies[:n], skip:-1, wanted[start : start + n]] = 1
         grads = torch.autograd.grad(top, sources, cotangent, retain_graph=True)
-        means = [grad[:n, skip:-1].mean(1, dtype=torch.float32) for grad in grads]
+        means = [grad[:n, skip:-1].mean(1, dtype=torch.float32).to(top.device) for grad in grads]
         result[:, start : start + n] = torch.stack(means)
     return result
 

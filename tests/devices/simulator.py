@@ -1,0 +1,141 @@
+"""Two devices, `sim:0` and `sim:1`, that compute on the CPU and refuse what CUDA refuses.
+
+They show placement only: not speed, memory or kernels. `install` cannot be undone, so it needs its own process.
+"""
+
+import os
+
+import torch
+from torch.utils import backend_registration
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map
+
+NAME = "sim"
+CPU = torch.device("cpu")
+aten = torch.ops.aten
+
+_COPIES = (aten.copy_.default, aten._to_copy.default)
+_INDEXING = (
+    aten.index.Tensor,
+    aten.index_put.default,
+    aten.index_put_.default,
+    aten._index_put_impl_.default,
+)
+_kept = []
+refused_dtypes = set()
+"""With float64 in it, the devices are like Apple's."""
+used = set()
+"""The devices on which a matrix product has run."""
+
+
+class Placed(torch.Tensor):
+    """Holds a CPU tensor, and claims to lie on a device."""
+
+    @staticmethod
+    def __new__(cls, held, device):
+        if held.dtype in refused_dtypes:
+            raise TypeError(f"Cannot convert a {NAME} tensor to {held.dtype}")
+        placed = torch.Tensor._make_wrapper_subclass(
+            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=device
+        )
+        placed.held = held
+        return placed
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
+        return _run(operation, args, kwargs or {})
+
+    def __repr__(self):
+        return f"Placed({self.held}, {self.device})"
+
+    def tolist(self):
+        return self.held.tolist()
+
+
+class _Mode(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        return _run(operation, args, kwargs or {})
+
+
+def _numbered(device):
+    return torch.device(NAME, device.index or 0) if device.type == NAME else device
+
+
+def _check(operation, args, kwargs):
+    """CUDA lets through a CPU scalar, CPU indices into a device's tensor, and copies."""
+    if operation in _COPIES:
+        return
+    if operation in _INDEXING:
+        args = (args[0], [index for index in args[1] if isinstance(index, Placed)], *args[2:])
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    written = args[0] if operation._schema.is_mutable else None
+    devices = {t.device for t in tensors if isinstance(t, Placed) or t.ndim or t is written}
+    if len(devices) > 1:
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but {operation} got {sorted(map(str, devices))}"
+        )
+
+
+def _run(operation, args, kwargs):
+    if operation is aten._has_compatible_shallow_copy_type.default:
+        return False
+    placed = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Placed)]
+    asked = kwargs.get("device")
+    if not placed and (asked is None or asked.type != NAME):
+        return operation(*args, **kwargs)
+    _check(operation, args, kwargs)
+    device = placed[0].device if asked is None else _numbered(asked)
+    if kwargs.get("generator") is not None and device.type == NAME:
+        raise RuntimeError(f"Expected a '{NAME}' device type for generator but found 'cpu'")
+    if operation in (aten.mm.default, aten.addmm.default, aten.bmm.default):
+        used.add(str(device))
+    bare_args, bare_kwargs = tree_map(lambda x: x.held if isinstance(x, Placed) else x, (args, kwargs))
+    if asked is not None and asked.type == NAME:
+        bare_kwargs["device"] = CPU
+    result = operation(*bare_args, **bare_kwargs)
+    if operation is aten.copy_.default:
+        return args[0]
+    if device.type != NAME:
+        return result
+    result = tree_map(lambda x: Placed(x, device) if isinstance(x, torch.Tensor) else x, result)
+    return (
+        return_and_correct_aliasing(operation, args, kwargs, result)
+        if placed and result is not None
+        else result
+    )
+
+
+class _Backend(backend_registration._DummyBackendModule):
+    def device_count(self):
+        return 2
+
+
+def install():
+    backend_registration._setup_privateuseone_for_python_backend(NAME, _Backend())
+    # `torch.tensor(..., device=...)` reaches the backend without passing the mode.
+    library = torch.library.Library("aten", "IMPL")
+
+    def empty(size, dtype=None, device=None, **_):
+        return Placed(torch.empty(size, dtype=dtype), _numbered(device))
+
+    def empty_strided(size, stride, dtype=None, device=None, **_):
+        return Placed(torch.empty_strided(size, stride, dtype=dtype), _numbered(device))
+
+    def copy_from(source, target, non_blocking=False):
+        getattr(target, "held", target).copy_(getattr(source, "held", source))
+        return target
+
+    for name, kernel in {
+        "empty.memory_format": empty,
+        "empty_strided": empty_strided,
+        "_copy_from": copy_from,
+    }.items():
+        library.impl(name, kernel, "PrivateUse1")
+    torch.__future__.set_overwrite_module_params_on_conversion(True)
+    torch.accelerator.empty_cache = lambda: None  # accelerate calls it, and the devices have no allocator
+    # A mode holds only in its own thread.
+    torch.autograd.set_multithreading_enabled(False)
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+    _kept.extend([library, _Mode().__enter__()])
