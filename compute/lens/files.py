@@ -5,36 +5,27 @@ import pickle
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import torch
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 from torch import Tensor
 
 from compute.lens.lens import Lens
+from compute.model import hub
 from store.disk.atomic import replacing
 from store.errors import TwinLensError
-from store.hashing import file_sha256
 
 CAPTURE_POINT = "block_output"
 
 
 def fetch_lens(repo: str, file: str, revision: str | None = None) -> Path:
     """A file of a hub repository, downloaded if need be. `load_lens` hashes it."""
-    try:
-        return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision))
-    except (OSError, EntryNotFoundError, HFValidationError) as error:
-        at = f" at revision {revision!r}" if revision else ""
-        raise TwinLensError(
-            f"Lens {file!r} of the repository {repo!r}{at} could not be fetched from the Hugging "
-            f"Face hub ({type(error).__name__}). Check the names, your connection and, if gated, HF_TOKEN."
-        ) from error
+    return hub.download("Lens", repo, file, revision)
 
 
 def load_lens(path: Path, sha256: str | None = None) -> Lens:
     """A lens or a fitting checkpoint, ours or another tool's. Its matrices stay in the file until used."""
     if not path.is_file():
         raise TwinLensError(f"Lens file {path} does not exist. Check the path, or run `twinlens lens fit`.")
-    found = file_sha256(path)
+    found = hub.content_sha256(path)
     if sha256 is not None and found != sha256.lower():
         raise TwinLensError(
             f"Lens {path.name} has SHA-256 {found}, not the expected {sha256}. "

@@ -1,18 +1,16 @@
 """A model's files, configuration and tokenizer: all that can be known without loading weights."""
 
 import json
-import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub.errors import HFValidationError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoTokenizer
 
+from compute.model import hub
 from store.errors import TwinLensError
-from store.hashing import file_sha256, stable_hash
+from store.hashing import stable_hash
 
 Ids = tuple[int, ...]
 
@@ -20,6 +18,15 @@ MAX_TOKENS = 2048
 """The longest sequence that is accepted, where the model's own context is longer."""
 
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
+_NEEDED_SETTINGS = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+]
+"""Without one of these that the repository has, the model might load and give other results."""
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in transformers' order of preference
 
 
@@ -29,7 +36,9 @@ class ModelSource:
     def __init__(self, location: str, revision: str | None = None) -> None:
         self.location = location
         self.is_local = Path(location).is_dir()
-        self.folder = Path(location) if self.is_local else self._download(_SETTINGS, revision)
+        self.folder = Path(location)
+        if not self.is_local:
+            self.folder = hub.snapshot("Model", location, revision, _SETTINGS, _NEEDED_SETTINGS)
         self.name = self.folder.resolve().name if self.is_local else location
         self.revision = None if self.is_local else self.folder.name
         try:
@@ -38,7 +47,7 @@ class ModelSource:
         except (OSError, ValueError) as error:
             raise TwinLensError(
                 f"Model {location!r} has no configuration and tokenizer that transformers can read "
-                f"({_first_line(error)}). Give a hub id, or a folder written by save_pretrained."
+                f"({hub.first_line(error)}). Give a hub id, or a folder written by save_pretrained."
             ) from error
         if type(self.full_config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
             raise TwinLensError(
@@ -52,25 +61,17 @@ class ModelSource:
         self.d_model: int = self.config.hidden_size
         self.max_tokens: int = min(getattr(self.config, "max_position_embeddings", MAX_TOKENS), MAX_TOKENS)
 
-    def _download(self, patterns: list[str], revision: str | None) -> Path:
-        try:
-            folder = huggingface_hub.snapshot_download(
-                self.location, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
-            )
-        except (OSError, HFValidationError) as error:
-            at = f" at revision {revision!r}" if revision else ""
-            raise TwinLensError(
-                f"Model {self.location!r}{at} is not a folder and could not be fetched from the Hugging Face "
-                f"hub ({_first_line(error)}). Check the name, your connection and, for a gated model, HF_TOKEN."
-            ) from error
-        return Path(folder)
+    @property
+    def has_weights_here(self) -> bool:
+        """Whether weights are in the folder or the cache, so that `identity` costs no long download."""
+        return any(any(self.folder.glob(pattern)) for pattern in _WEIGHTS)
 
     @cached_property
     def weight_files(self) -> list[Path]:
         """The checkpoint's files, downloaded if need be."""
         for pattern in _WEIGHTS:
             if not self.is_local:
-                self._download([pattern], self.revision)
+                hub.snapshot("Model", self.location, self.revision, [pattern])
             if files := sorted(self.folder.glob(pattern)):
                 return files
         raise TwinLensError(f"Model {self.location!r} has no weight files ({' or '.join(_WEIGHTS)}).")
@@ -83,7 +84,7 @@ class ModelSource:
             config.pop(key, None)
         tokenizer = sorted(self.tokenizer.get_vocab().items()), sorted(self.special_ids)
         return {
-            "weights": {file.name: _weights_sha256(file) for file in self.weight_files},
+            "weights": {file.name: hub.content_sha256(file) for file in self.weight_files},
             "config": stable_hash(json.dumps(config, sort_keys=True)),
             "tokenizer": stable_hash(tokenizer, self.stop_ids),
         }
@@ -147,15 +148,3 @@ class ModelSource:
             raise TwinLensError(
                 f"Layer {layer} is out of range: {self.name} has blocks 0 to {self.n_layers - 1}."
             )
-
-
-def _weights_sha256(file: Path) -> str:
-    """The hub cache names a large file's blob by its SHA-256, which spares reading it."""
-    blob = file.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
-        return blob.name
-    return file_sha256(file)
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]

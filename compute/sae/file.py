@@ -1,6 +1,5 @@
 """A dictionary on disk: what is known from its headers, and how to load it."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -9,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from compute.model.hub import content_sha256
 from compute.sae.dictionary import Dictionary, Encoding, Weights
 from compute.sae.tensors import read_shapes, read_tensors
 from store.errors import TwinLensError
-from store.hashing import file_sha256, stable_hash
+from store.hashing import stable_hash
 
 PLAIN_NAMES = {name: name for name in ("W_enc", "b_enc", "W_dec", "b_dec")}
 
@@ -98,9 +98,7 @@ class DictionaryFile:
 
     @cached_property
     def _sha256(self) -> str:
-        blob = self.path.resolve()  # the hub cache names a large file's blob by its SHA-256
-        named = blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name)
-        return blob.name if named else file_sha256(self.path)
+        return content_sha256(self.path)
 
     def _check_shapes(self) -> tuple[int, int]:
         """(width, d_model). An unknown tensor is refused, since leaving it out would change the codes."""

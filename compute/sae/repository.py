@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import huggingface_hub
-from huggingface_hub.errors import HFValidationError
 
+from compute.model import hub
 from store.errors import TwinLensError
 
 
@@ -39,24 +39,14 @@ class Repository:
         self._root = Path(location).resolve().as_posix() if self.is_local else location
 
     def _list_hub(self, revision: str | None) -> list[str]:
-        try:
-            # Asking for one tiny file settles the commit, from the cache if the hub is out of reach.
-            snapshot = huggingface_hub.snapshot_download(
-                self.location, revision=revision, allow_patterns=[".gitattributes"]
-            )
-        except (OSError, HFValidationError) as error:
-            at = f" at revision {revision!r}" if revision else ""
-            raise TwinLensError(
-                f"Dictionary source {self.location!r}{at} is not a folder and could not be fetched from the "
-                f"Hugging Face hub ({first_line(error)}). Check the name, your connection and, for a gated "
-                "repository, HF_TOKEN."
-            ) from error
-        self.revision = Path(snapshot).name
+        # Asking for one tiny file settles the commit, from the cache if the hub is out of reach.
+        snapshot = hub.snapshot("Dictionary source", self.location, revision, [".gitattributes"], needed=[])
+        self.revision = snapshot.name
         try:
             return sorted(huggingface_hub.list_repo_files(self.location, revision=self.revision))
         except Exception:  # the hub's HTTP library, and so the type of a failed connection, varies by version
             self.only_cached = True
-            return _list_folder(Path(snapshot))
+            return _list_folder(snapshot)
 
     def long_name(self, file: str) -> str:
         """The hub id or the whole folder, then the file. Some formats state a setting only in these names."""
@@ -67,13 +57,7 @@ class Repository:
             raise TwinLensError(f"{self.location!r} has no file {file}. Supply the whole dictionary.")
         if self.is_local:
             return Path(self.location, file)
-        try:
-            return Path(huggingface_hub.hf_hub_download(self.location, file, revision=self.revision))
-        except OSError as error:
-            raise TwinLensError(
-                f"{file} of {self.location!r} could not be fetched from the Hugging Face hub "
-                f"({first_line(error)}). Check your connection and, for a gated repository, HF_TOKEN."
-            ) from error
+        return hub.download("Dictionary file", self.location, file, self.revision)
 
     def read_config(self, file: str) -> Config:
         try:
@@ -93,7 +77,3 @@ def _list_folder(root: Path) -> list[str]:
             continue
         files += [f"{entry.name}/{file}" for file in _list_folder(entry)] if entry.is_dir() else [entry.name]
     return files
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
-from compute.sae.repository import first_line
+from compute.model.hub import first_line
 from store.errors import TwinLensError
 
 Shapes = dict[str, tuple[int, ...]]

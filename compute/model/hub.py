@@ -1,0 +1,115 @@
+"""Files from the Hugging Face hub: fetching them, saying why that failed, and knowing their hashes."""
+
+import errno
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+
+from store.errors import TwinLensError
+from store.hashing import file_sha256
+
+_LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
+_GATED = f"The repository is gated: accept the licence on its page, and {_LOG_IN}."
+_REMEDIES: dict[type[Exception], str] = {
+    errors.GatedRepoError: _GATED,
+    errors.RepositoryNotFoundError: f"There is no such repository, or it is private. Check the name, or {_LOG_IN}.",
+    errors.RevisionNotFoundError: "The repository has no such branch, tag or commit. Correct the revision.",
+    errors.RemoteEntryNotFoundError: "The repository has no such file. Check its path and the revision.",
+    errors.HFValidationError: "Give a folder that exists, or a hub id as owner/name.",
+}
+
+
+def snapshot(
+    what: str, repo: str, revision: str | None, wanted: list[str], needed: list[str] | None = None
+) -> Path:
+    """The cache's folder of one commit, with the top-level files that match `wanted`.
+
+    Out of the hub's reach, the files that match `needed` will do: other libraries cache only what they read.
+    """
+    with _fetching(f"{what} {repo!r}{_at(revision)} is not a folder and"):
+        try:
+            return _snapshot(repo, revision, wanted)
+        except (errors.LocalEntryNotFoundError, errors.GatedRepoError):
+            if needed is not None:
+                with suppress(errors.LocalEntryNotFoundError):
+                    return _snapshot(repo, revision, needed, local_files_only=True)
+            raise
+
+
+def download(what: str, repo: str, file: str, revision: str | None) -> Path:
+    """One file of a repository, in the cache."""
+    with _fetching(f"{what} {file!r} of {repo!r}{_at(revision)}"):
+        return Path(huggingface_hub.hf_hub_download(repo, file, revision=revision))
+
+
+def cached(repo: str, file: str, revision: str | None = None) -> Path | None:
+    """A file that the cache already holds. Sends no request."""
+    with suppress(errors.HFValidationError):
+        found = huggingface_hub.try_to_load_from_cache(repo, file, revision=revision)
+        return Path(found) if isinstance(found, str) else None
+    return None
+
+
+def content_sha256(file: Path) -> str:
+    """The hub cache names a large file's blob by its SHA-256, which spares reading it.
+
+    That blob may link on to one that repositories share, whose name is a hash of another kind.
+    """
+    step = file
+    while step.is_symlink() and step.exists():
+        step = step.parent / step.readlink()
+        if step.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", step.name):
+            return step.name
+    return file_sha256(file)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
+def _snapshot(repo: str, revision: str | None, patterns: list[str], **options: bool) -> Path:
+    folder = huggingface_hub.snapshot_download(  # type: ignore[call-overload]
+        repo, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"], **options
+    )
+    return Path(folder)
+
+
+def _at(revision: str | None) -> str:
+    return f" at revision {revision!r}" if revision else ""
+
+
+@contextmanager
+def _fetching(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a broken transfer raises the types of the hub's HTTP or Xet library
+        raise TwinLensError(
+            f"{subject} could not be fetched from the Hugging Face hub. {_remedy(error)}"
+        ) from error
+
+
+def _remedy(error: Exception) -> str:
+    for kind, remedy in _REMEDIES.items():
+        if isinstance(error, kind):
+            return remedy
+    # A token without the right to read gated repositories is reported as a failed connection.
+    if isinstance(cause := error.__cause__, errors.HfHubHTTPError) and cause.response.status_code == 403:
+        return (
+            f"Access was refused. If the repository is gated, accept the licence on its page, and {_LOG_IN}."
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+        return (
+            f"Its cache cannot be written ({first_line(error)}). Make room, or set HF_HOME to another place."
+        )
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        return (
+            "HF_HUB_OFFLINE is set, and the cache lacks some of it. Check the name, or unset that variable."
+        )
+    return (
+        f"The download failed ({type(error).__name__}: {first_line(error)}). Check the name and your connection, "
+        "and repeat the command: finished files are kept."
+    )
