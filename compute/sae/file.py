@@ -10,6 +10,7 @@ import torch
 
 from compute.model.hub import content_sha256
 from compute.sae.dictionary import Dictionary, Encoding, Weights
+from compute.sae.sites import Site
 from compute.sae.tensors import read_shapes, read_tensors
 from store.errors import TwinLensError
 from store.hashing import stable_hash
@@ -32,7 +33,10 @@ class Layout:
     ones: tuple[str, ...] = ()
     """Tensors that the file may also hold, provided that they are all ones."""
     facts: Mapping[str, Any] = field(default_factory=dict)
-    """What the files say about the training: `model`, `bos`."""
+    """What the files say about the training: `model`, `model_revision`, `model_hash`, `bos`. Under
+    `overridden`, the values that they state and the study replaces."""
+    stated: tuple[str, ...] = ()
+    """The fields of `encoding` that a study may replace although the files state them."""
 
 
 class Candidate(NamedTuple):
@@ -41,8 +45,7 @@ class Candidate(NamedTuple):
     folder: str
     """The name by which a user picks it."""
     weights: str
-    site: int | str | None
-    """The layer that it reads; or the name of a site outside the residual stream; None if unsaid."""
+    site: Site
     read: Callable[[], Layout]
 
 

@@ -8,6 +8,7 @@ import huggingface_hub
 
 from compute.model import hub
 from store.errors import TwinLensError
+from store.model_names import public_name
 
 
 class Config(NamedTuple):
@@ -25,6 +26,30 @@ class Config(NamedTuple):
                 f"with {name} = {' or '.join(map(repr, supported))}."
             )
         return value
+
+    def text(self, *names: str) -> str | None:
+        """The first of these settings that is stated."""
+        for name in names:
+            if isinstance(value := self.values.get(name), str):
+                if value.strip():
+                    return value.strip()
+            elif value is not None:
+                raise TwinLensError(f"{self.where} has {name} = {value!r}, which must be text. Repair it.")
+        return None
+
+    def facts(self) -> dict[str, Any]:
+        """What is stated of the training, under any format's names: `model`, `model_revision` and `bos`."""
+        if (bos := self.values.get("prepend_bos")) not in (None, True, False):
+            raise TwinLensError(
+                f"{self.where} has prepend_bos = {bos!r}. Write true or false, without quotes."
+            )
+        model = self.text("model_name", "base_model", "model")
+        facts = {
+            "model": model and public_name(model),
+            "model_revision": self.text("model_revision"),
+            "bos": None if bos is None else bool(bos),
+        }
+        return {name: value for name, value in facts.items() if value is not None}
 
 
 class Repository:
@@ -60,13 +85,21 @@ class Repository:
         return hub.download("Dictionary file", self.location, file, self.revision)
 
     def read_config(self, file: str) -> Config:
-        try:
-            config = json.loads(self.fetch(file).read_bytes())
-        except ValueError as error:
-            raise TwinLensError(f"{file} of {self.location!r} is not JSON ({error}). Repair it.") from error
-        if not isinstance(config, dict):
-            raise TwinLensError(f"{file} of {self.location!r} must hold one JSON object. Repair it.")
-        return Config(config, f"{file} of {self.location!r}")
+        return parse_config(self.fetch(file), f"{file} of {self.location!r}")
+
+    def optional_config(self, file: str) -> Config:
+        """Empty if there is no such file."""
+        return self.read_config(file) if file in self.files else Config({}, file)
+
+
+def parse_config(path: Path, where: str) -> Config:
+    try:
+        values = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise TwinLensError(f"{where} is not JSON ({error}). Repair it.") from error
+    if not isinstance(values, dict):
+        raise TwinLensError(f"{where} must hold one JSON object. Repair it.")
+    return Config(values, where)
 
 
 def _list_folder(root: Path) -> list[str]:

@@ -69,9 +69,13 @@ def _choose(found: list[Candidate], source: str, layer: int, folder: str | None)
 
 
 def _what_there_is(found: list[Candidate]) -> str:
+    sites = [c.site for c in found if isinstance(c.site, str)]
     if layers := sorted({c.site for c in found if isinstance(c.site, int)}):
-        return f"Choose from layers {_listed(layers)} (a layer is the output of that zero-based block)."
-    if sites := [c.site for c in found if c.site is not None]:
+        others = f" Others lie outside the residual stream, such as {sites[0]!r}." if sites else ""
+        return (
+            f"Choose from layers {_listed(layers)} (a layer is the output of that zero-based block).{others}"
+        )
+    if sites:
         return f"It reads {_listed(sites)}; only the residual stream between blocks is supported."
     return f"Its files name no layer: set folder to one of {_listed(c.folder for c in found)}."
 
@@ -84,11 +88,13 @@ def _listed(values: Iterable[object]) -> str:
 
 def _overridden(layout: Layout, source: str, k: int | None, centre: bool | None) -> Layout:
     encoding = layout.encoding
-    if k is not None and k != encoding.k:
-        if layout.format != qwen_scope.FORMAT:
-            stated = f"k = {encoding.k}" if encoding.k else f"a {encoding.architecture} encoder, with no k"
-            raise TwinLensError(
-                f"k = {k} was given, but the files of {source!r} state {stated}. Leave k out."
-            )
-        encoding = replace(encoding, k=k)
-    return replace(layout, encoding=encoding if centre is None else replace(encoding, centre=centre))
+    if k not in (None, encoding.k) and layout.format != qwen_scope.FORMAT:
+        stated = f"k = {encoding.k}" if encoding.k else f"a {encoding.architecture} encoder, with no k"
+        raise TwinLensError(f"k = {k} was given, but the files of {source!r} state {stated}. Leave k out.")
+    used = replace(
+        encoding, k=encoding.k if k is None else k, centre=encoding.centre if centre is None else centre
+    )
+    lost = {
+        name: value for name in layout.stated if (value := getattr(encoding, name)) != getattr(used, name)
+    }
+    return replace(layout, encoding=used, facts={**layout.facts, **({"overridden": lost} if lost else {})})

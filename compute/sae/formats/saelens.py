@@ -12,9 +12,10 @@ from safetensors.torch import save_file
 
 from compute.sae.dictionary import ARCHITECTURES, NORMALISATIONS, Encoding, Weights
 from compute.sae.file import PLAIN_NAMES, Candidate, Layout
-from compute.sae.formats.sparsify import module_site
 from compute.sae.repository import Config, Repository
+from compute.sae.sites import Site, site_of
 from store.errors import TwinLensError
+from store.hashing import stable_hash
 
 FORMAT = "saelens"
 CONFIG, WEIGHTS = "cfg.json", "sae_weights.safetensors"
@@ -47,18 +48,25 @@ def candidate(
 ) -> Candidate:
     """`overrides` replace settings of the file. `factor` is the scale for `expected_average_only_in`."""
     # On the hub, a folder named after its hook spares a download for each of the other layers.
-    site = _site(basename(folder))
+    name = basename(dirname(repository.long_name(join(folder, WEIGHTS))))
+    site = site_of(name) if re.search(r"\b(blocks|layers|h)\.\d", name) else None
     if repository.is_local or not isinstance(site, int):
-        site = _site(_read_config(repository, folder, overrides).values["hook_name"])
+        config = _read_config(repository, folder, overrides)
+        site = next(
+            (each for each in (site_of(_hook(config)), site, _block(config)) if each is not None), None
+        )
     read = partial(_read, repository, folder, site, overrides, factor)
     return Candidate(folder, join(folder, WEIGHTS), site, read)
 
 
-def _site(hook: str | None) -> int | str | None:
-    """The layer that a hook reads, or the hook's own name if that is not a block's input or output."""
-    if match := re.fullmatch(r"blocks\.(\d+)\.hook_resid_(pre|post)", str(hook)):
-        return int(match[1]) - (match[2] == "pre")
-    return None if hook is None else module_site(str(hook))
+def _hook(config: Config) -> str | None:
+    return config.text("hook_name", "hook_point", "hf_hook_name")
+
+
+def _block(config: Config) -> int | None:
+    """Legacy files also give the hook's block as a number."""
+    stated = (config.values.get(name) for name in ("hook_layer", "hook_point_layer"))
+    return next((block for block in stated if type(block) is int), None)
 
 
 def _hook_name(layer: int) -> str:
@@ -68,12 +76,12 @@ def _hook_name(layer: int) -> str:
 def _read(
     repository: Repository,
     folder: str,
-    site: int | str | None,
+    site: Site,
     overrides: Mapping[str, Any],
     factor: float | None,
 ) -> Layout:
     config = _read_config(repository, folder, overrides)
-    if _site(hook := config.values["hook_name"]) not in (site, None):
+    if site_of(hook := _hook(config)) not in (site, None):
         raise TwinLensError(
             f"{config.where} names the hook {hook!r}, which its folder's name contradicts. Download the "
             "folder and give it as the source to go by the file."
@@ -86,11 +94,21 @@ def _read(
         PLAIN_NAMES | _MORE_NAMES.get(encoding.architecture, {}),
         transposed="W_enc",
         ones=("scaling_factor", "finetuning_scaling_factor"),
-        facts={
-            "model": _without_path(config.values.get("model_name")),
-            "bos": config.values.get("prepend_bos"),
-        },
+        facts=_facts(config),
+        stated=("centre",) if "center_writing_weights" in _loading(config) else (),
     )
+
+
+def _loading(config: Config) -> dict[str, Any]:
+    return config.values.get("model_from_pretrained_kwargs") or {}
+
+
+def _facts(config: Config) -> dict[str, Any]:
+    """`sae train` keeps its own record of the model; SAELens keeps the arguments that loaded it."""
+    own = record if isinstance(record := config.values.get("twinlens"), dict) else {}
+    revision = own.get("model_revision") or _loading(config).get("revision")
+    facts = Config({"model_revision": revision} | config.values, config.where).facts()
+    return facts | ({"model_hash": stable_hash(own["model_identity"])} if own.get("model_identity") else {})
 
 
 def _encoding(config: Config, factor: float | None) -> Encoding:
@@ -105,12 +123,11 @@ def _encoding(config: Config, factor: float | None) -> Encoding:
             "files lack. Give its release name, if SAELens's registry has the factor, or fold the factor "
             "into the weights."
         )
-    loading = config.values.get("model_from_pretrained_kwargs") or {}
     return Encoding(
         architecture,
         k=config.values.get("k", _DEFAULT_K) if topk else None,
         subtract_b_dec=config.choice("apply_b_dec_to_input", True, (True, False)),
-        centre=bool(loading.get("center_writing_weights")),
+        centre=bool(_loading(config).get("center_writing_weights")),
         normalisation="none"
         if by_constant
         else config.choice("normalize_activations", "none", NORMALISATIONS),
@@ -126,7 +143,6 @@ def _read_config(repository: Repository, folder: str, overrides: Mapping[str, An
         if not isinstance(stored.get(name) or {}, dict):
             raise TwinLensError(f"{where} has {name} = {stored[name]!r}, which must be an object. Repair it.")
     values = stored | (stored.get("metadata") or {}) | dict(overrides)
-    values.setdefault("hook_name", values.get("hook_point"))
     if re.match(r"([6-9]|\d\d+)\.", str(values.get("sae_lens_version"))):
         return Config(values, where)
     values.setdefault("prepend_bos", True)
@@ -139,10 +155,6 @@ def _read_config(repository: Repository, folder: str, overrides: Mapping[str, An
     if isinstance(normalised := values.get("normalize_activations"), bool):
         values["normalize_activations"] = _BY_CONSTANT if normalised else "none"
     return Config(values, where)
-
-
-def _without_path(model: str | None) -> str | None:
-    return Path(model).name if model and Path(model).is_absolute() else model
 
 
 def write_topk(folder: Path, weights: Weights, k: int, layer: int, metadata: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Each format against its formula, written out here, and each variant that must be refused."""
 
+import json
 from fractions import Fraction
 
 import pytest
@@ -159,3 +160,109 @@ def test_cut_files_are_named(tmp_path, keep):
         file = tmp_path / name
         file.write_bytes(file.read_bytes()[: int(keep * file.stat().st_size)])
         refused(file.parent, file.name)
+
+
+def configured(folder, **values):
+    (folder / "config.json").write_text(json.dumps(values))
+    return folder
+
+
+def stated(source, *names, **options):
+    provenance = find_dictionary(str(source), 2, **options).provenance
+    return tuple(provenance.get(name) for name in names)
+
+
+@pytest.mark.parametrize("name", ["plain", "SAE-L0_5"])
+def test_qwen_scopes_configuration_gives_k_and_the_model(tmp_path, name):
+    config = {"model_type": "topk_sae", "base_model": "Qwen/Qwen3-8B-Base", "hook_point": "resid_post"}
+    folder = configured(files.write_qwen(tmp_path / name), k=7, **config)
+    check(folder, keep_top(PLAIN, 7))
+    assert stated(folder, "model", "overridden", k=7) == ("Qwen/Qwen3-8B-Base", None)
+    assert stated(folder, "k", "overridden", k=3) == (3, {"k": 7})
+
+
+def test_qwen_scopes_configuration_gives_the_site(tmp_path):
+    folder = configured(files.write_qwen(tmp_path, 3), k=7, hook_point="resid_pre")
+    check(folder, keep_top(PLAIN, 7), layer=2)
+    refused(folder, "layers 2", layer=3)
+    refused(configured(folder, k=7, hook_point="mlp_out"), "reads 'mlp_out'", layer=3)
+    refused(configured(folder, k="7"), "k = '7'", layer=3)
+
+
+def test_qwen_scopes_configuration_is_fetched_from_the_hub(hub):
+    configured(files.write_qwen(hub.root / "lab/sae"), k=7)
+    check("lab/sae", keep_top(PLAIN, 7))
+
+
+@pytest.mark.parametrize(
+    ("repository", "model"),
+    [
+        ("gemma-scope-2b-pt-res", "google/gemma-2-2b"),
+        ("gemma-scope-9b-it-res", "google/gemma-2-9b-it"),
+        ("gemma-scope-2-1b-pt", "google/gemma-3-1b-pt"),
+        ("gemma-scope-2-270m-pt", "google/gemma-3-270m"),
+        ("SAE-Res-Qwen3-1.7B-Base-W32K-L0_5", "Qwen/Qwen3-1.7B-Base"),
+    ],
+)
+def test_a_published_repositorys_name_gives_its_model(tmp_path, repository, model):
+    (files.write_qwen if "Qwen" in repository else files.write_gemma)(tmp_path / repository / "layer_2")
+    assert stated(tmp_path, "model") == (model,)
+
+
+@pytest.mark.parametrize("folder", ["resid_post/layer_2_width_16k", "renamed"])
+def test_gemma_scope_2_is_used_at_the_site_that_its_configuration_states(tmp_path, folder):
+    threshold = files.write_gemma(tmp_path / folder, 2)["threshold"]
+    for hook, layer in [("model.layers.3.output", 3), ("model.language_model.layers.2.input", 1)]:
+        configured(tmp_path / folder, hf_hook_point_in=hook, hf_hook_point_out=hook, type="sae")
+        check(tmp_path, PLAIN.relu() * (threshold < PLAIN), layer)
+        refused(tmp_path, f"layers {layer}")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"hf_hook_point_in": "model.layers.2.post_feedforward_layernorm.output"}, "post_feedforward"),
+        ({"hf_hook_point_in": "model.layers.2.self_attn.o_proj.input"}, "o_proj"),
+        ({"hf_hook_point_out": "model.layers.3.output"}, "hf_hook_point_out"),
+        ({"type": "transcoder"}, "transcoder"),
+        ({"hf_hook_point_in": "model.layers.3.output"}, "layers.3"),
+    ],
+)
+def test_gemma_scope_2_at_another_site_is_refused_in_a_folder_and_on_the_hub(hub, settings, message):
+    files.write_gemma(folder := hub.root / "lab/scope/resid_post/layer_2_width_16k", 2)
+    configured(folder, **{"hf_hook_point_in": "model.layers.2.output"} | settings)
+    refused(folder, message)
+    refused("lab/scope", message)
+
+
+def test_sparsify_with_several_seeds(tmp_path):
+    for seed, k in enumerate((3, 5)):
+        files.write_sparsify(tmp_path / f"layers.2/seed{seed}", k=k)
+    configured(tmp_path, model="EleutherAI/pythia-70m", revision="step1000", hookpoints=["layers.2"])
+    refused(tmp_path, "'layers.2/seed0', 'layers.2/seed1'")
+    for source, folder in [("", "seed1"), ("layers.2", "seed1"), ("layers.2/seed1", None)]:
+        check(tmp_path / source, keep_top(LESS_B_DEC, 5), folder=folder)
+        refused(tmp_path / source, "layers 2", layer=1, folder=folder)
+        facts = stated(tmp_path / source, "model", "model_revision", folder=folder)
+        assert facts == ("EleutherAI/pythia-70m", "step1000")
+    refused(files.write_sparsify(tmp_path / "layers.2.mlp/seed0"), "reads 'layers.2.mlp'")
+    refused(files.write_sparsify(tmp_path / "embed_tokens"), "reads 'embed_tokens'")
+
+
+def test_a_sparsify_folder_that_names_no_module_is_taken_at_the_users_word(tmp_path):
+    check(files.write_sparsify(tmp_path / "dictionaries"), keep_top(LESS_B_DEC, 3))
+
+
+@pytest.mark.parametrize(
+    ("folder", "settings", "message"),
+    [
+        ("a", {"hf_hook_name": "model.layers.3"}, "layers 3"),
+        ("a", {"hook_layer": 3}, "layers 3"),
+        ("blocks.3.hook_resid_post", {}, "layers 3"),
+        ("blocks.2.hook_mlp_out", {}, "hook_mlp_out"),
+        ("a", {"prepend_bos": "false"}, "prepend_bos = 'false'"),
+        ("a", {"model_name": 5}, "model_name = 5"),
+    ],
+)
+def test_what_saelens_files_state_beside_the_hook_counts(tmp_path, folder, settings, message):
+    refused(write_saelens(tmp_path / folder, hook=None, **settings), message)
