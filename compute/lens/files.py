@@ -2,10 +2,13 @@
 
 import os
 import pickle
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from torch import Tensor
 
 from compute.lens.lens import Lens
@@ -15,14 +18,28 @@ from store.errors import TwinLensError
 
 CAPTURE_POINT = "block_output"
 
+_SITES = {
+    "capture_point": (CAPTURE_POINT,),
+    "stream_reduce": ("none",),
+    "hook_convention": ("blocks.{layer}.hook_out", "blocks.{layer}.hook_resid_post"),
+}
+"""How tools state where a lens was fitted, and the values that mean the outputs of blocks."""
+_OUR_NAMES = {"model_name": "model_id", "skip_first_positions": "skip_first", "prepend_bos": "bos"}
+_LOOSE = ("target_layer", "skip_first", "model_id", "model_name", "model_revision")
+_NEAR_IDENTITY = 1e-2
+"""The largest |J[target] - I| that Neuronpedia's converter lets through."""
+
 
 def fetch_lens(repo: str, file: str, revision: str | None = None) -> Path:
     """A file of a hub repository, downloaded if need be. `load_lens` hashes it."""
     return hub.download("Lens", repo, file, revision)
 
 
-def load_lens(path: Path, sha256: str | None = None) -> Lens:
-    """A lens or a fitting checkpoint, ours or another tool's. Its matrices stay in the file until used."""
+def load_lens(path: Path, sha256: str | None = None, n_layers: int | None = None) -> Lens:
+    """A lens or a fitting checkpoint, ours or another tool's. Its matrices stay in the file until used.
+
+    `n_layers`, the model's, tells that a matrix for the last block is the target's where the file names none.
+    """
     if not path.is_file():
         raise TwinLensError(f"Lens file {path} does not exist. Check the path, or run `twinlens lens fit`.")
     found = hub.content_sha256(path)
@@ -42,7 +59,8 @@ def load_lens(path: Path, sha256: str | None = None) -> Lens:
     assert stored is not None
     provenance = _provenance(content, path)
     divisor = count if is_checkpoint else 1
-    lens = Lens(_without_target(stored, provenance, path), count, provenance, divisor, path.name, found)
+    sources = _without_target(stored, divisor, provenance, path, n_layers)
+    lens = Lens(sources, count, provenance, divisor, path.name, found)
     for key in ("d_model", "source_layers"):
         actual = lens.d_model if key == "d_model" else sorted(stored)
         if content.get(key, actual) not in (actual, getattr(lens, key)):
@@ -99,33 +117,67 @@ def _are_matrices(stored: Any) -> bool:
 
 
 def _provenance(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    """TransformerLens writes `metadata`, Neuronpedia and we `provenance`, and a checkpoint two loose keys."""
-    stated: dict[str, Any] = {key: content.get(key) for key in ("target_layer", "skip_first")}
-    for key in ("metadata", "provenance"):
-        if isinstance(content.get(key), dict):
-            stated |= content[key]
-    if stated.get("capture_point", CAPTURE_POINT) != CAPTURE_POINT:
-        raise TwinLensError(
-            f"Lens {path.name} was fitted at {stated['capture_point']!r}, but residuals are read at "
-            f"{CAPTURE_POINT!r}. Use a lens that was fitted on the outputs of blocks."
-        )
-    if not isinstance(target := stated["target_layer"], int) or target < 0:
+    """TransformerLens writes `metadata`, Neuronpedia and we `provenance`, and a checkpoint loose keys."""
+    stated: dict[str, Any] = {}
+    for part in (
+        {key: content.get(key) for key in _LOOSE},
+        content.get("metadata"),
+        content.get("provenance"),
+    ):
+        if isinstance(part, dict):
+            given = {key: value for key, value in part.items() if value is not None}
+            stated |= {ours: given[theirs] for theirs, ours in _OUR_NAMES.items() if theirs in given} | given
+    for key, readable in _SITES.items():
+        if stated.get(key, readable[0]) not in readable:
+            raise TwinLensError(
+                f"Lens {path.name} was fitted with {key} = {stated[key]!r}, but residuals are read with "
+                f"{readable[0]!r}. Use a lens that was fitted on the outputs of blocks."
+            )
+    stated.setdefault("model_id", _published_model(path))
+    if not isinstance(target := stated.setdefault("target_layer", None), int) or target < 0:
         del stated["target_layer"]  # counted from the end, it names no block without the model
     if "input_ids" in stated and "n_done" in content:
         stated["input_ids"] = stated["input_ids"][: content["n_done"]]
     return {key: value for key, value in stated.items() if value is not None}
 
 
-def _without_target(stored: dict[int, Tensor], provenance: dict[str, Any], path: Path) -> dict[int, Tensor]:
+def _published_model(path: Path) -> str | None:
+    """Neuronpedia's lenses name their model only in a `config.yaml` beside them, and in the file's name."""
+    with suppress(
+        OSError, yaml.YAMLError, LookupError, TypeError, AttributeError
+    ):  # any program may own the name
+        config = yaml.safe_load(path.with_name("config.yaml").read_bytes())
+        if (config.get("lens") or {}).get("file", path.name) == path.name and config["hf_model_name"]:
+            return str(config["hf_model_name"])
+    named = re.fullmatch(r"(.+)_jacobian_lens(_\w+)?\.pt", path.name)
+    is_model = named and (
+        path.parent.parent.name == "jlens" or re.search(r"(?i)^gpt2$|-e?[\d.]+[bm]\b", named[1])
+    )
+    return named[1] if named and is_model else None
+
+
+def _without_target(
+    stored: dict[int, Tensor], divisor: int, provenance: dict[str, Any], path: Path, n_layers: int | None
+) -> dict[int, Tensor]:
     """Some files hold J[target] = I. That block is read with no transport, and it names the target."""
     last = max(stored)
     sources = dict(stored)
-    if provenance.get("target_layer", last) == last and stored[last].equal(torch.eye(len(stored[last]))):
+    # A block that could be a source is taken for the target only if its matrix is exactly the identity.
+    allowed = _NEAR_IDENTITY if "target_layer" in provenance or last + 1 == n_layers else 0
+    if (
+        provenance.get("target_layer", last) == last
+        and _off_identity(stored[last].float() / divisor) <= allowed
+    ):
         provenance["target_layer"] = last
         del sources[last]
     if not sources or max(sources) >= provenance.get("target_layer", last + 1):
         raise TwinLensError(
             f"Lens {path.name} has target block {provenance['target_layer']} and matrices for blocks "
-            f"{sorted(stored)}. A lens needs source blocks, all before its target: fetch or fit it again."
+            f"{sorted(stored)}. A lens needs source blocks, all before its target, and a matrix for the "
+            f"target itself must be within {_NEAR_IDENTITY} of the identity: fetch or fit it again."
         )
     return sources
+
+
+def _off_identity(matrix: Tensor) -> float:
+    return float((matrix - torch.eye(len(matrix))).abs().max())

@@ -22,13 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def kept_lens(run: Run, name: str) -> Lens:
-    entry = lens_entries(run)[name]
+    entry, n_layers = lens_entries(run)[name], run.manifest().provenance["model"]["n_layers"]
     if "source" in entry:
         path = remote_lens(entry["source"], entry["file"], entry["revision"], entry["sha256"])
-        return load_lens(path, entry["sha256"])
+        return load_lens(path, entry["sha256"], n_layers)
     if (kept := lens_file(run, entry)) is None:
         raise TwinLensError(f"The lens {name!r} is not in this store. Fit it again, or run the study again.")
-    return load_lens(kept, entry.get("sha256"))
+    return load_lens(kept, entry.get("sha256"), n_layers)
 
 
 def refit(lm: LanguageModel, run: Run, name: str, progress: Progress = SILENT) -> Lens:

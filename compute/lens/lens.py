@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
+from store.model_names import public_name, same_model
 
 SETTINGS = ("model_identity", "target_layer", "skip_first", "bos")
 """What lenses must agree on before their mean is a lens."""
@@ -39,6 +41,11 @@ class Lens:
     @property
     def target_layer(self) -> int | None:
         return self.provenance.get("target_layer")
+
+    @property
+    def model_name(self) -> str | None:
+        stated = self.provenance.get("model_id")
+        return public_name(stated) or None if isinstance(stated, str) else None
 
     @property
     def reaches(self) -> int:
@@ -78,16 +85,30 @@ class Lens:
 def merge(lenses: Sequence[Lens]) -> Lens:
     """The mean of lenses, weighted by their numbers of prompts: the lens of all the prompts together."""
     traits = [_traits(lens) for lens in lenses]
-    for key in ("d_model", "source_layers", *SETTINGS, "model_id"):
-        if key == "model_id" and all("model_identity" in known for known in traits):
-            continue  # a folder's name may differ where the files do not
+    for pair in combinations(lenses, 2):
+        _refuse_other_model(*pair)
+    for key in ("d_model", "source_layers", *SETTINGS):
         _refuse_difference(key, [(a.name, b[key]) for a, b in zip(lenses, traits, strict=True) if key in b])
     first, total = lenses[0], sum(lens.n_prompts for lens in lenses)
     sums = {layer: torch.zeros(first.d_model, first.d_model) for layer in first.source_layers}
     for lens in lenses:
         for layer, matrix in sums.items():
             matrix.add_(lens.matrix(layer), alpha=lens.n_prompts)
-    return Lens(sums, total, _joint_provenance([lens.provenance for lens in lenses]), divisor=total)
+    provenance = _joint_provenance([lens.provenance for lens in lenses])
+    if named := next(filter(None, (lens.model_name for lens in lenses)), None):
+        provenance["model_id"] = named  # what is true of one part bars the mean from another model too
+    return Lens(sums, total, provenance, divisor=total)
+
+
+def _refuse_other_model(first: Lens, second: Lens) -> None:
+    """By name and revision, unless both have hashes: a folder's name may differ where the files do not."""
+    pair = first, second
+    if all("model_identity" in lens.provenance for lens in pair):
+        return
+    if first.model_name and second.model_name and not same_model(first.model_name, second.model_name):
+        _refuse_difference("model", [(lens.name, lens.model_name) for lens in pair])
+    revisions = [(lens.name, lens.provenance.get("model_revision")) for lens in pair]
+    _refuse_difference("model_revision", [each for each in revisions if each[1] not in (None, "main")])
 
 
 def _traits(lens: Lens) -> dict[str, Any]:

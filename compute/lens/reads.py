@@ -43,11 +43,10 @@ def lens_row(source: ModelSource, name: str, lens: Lens | None) -> Row:
         "skip_first": int,
         "fit_methods": list,
         "fit_seconds": float,
-        "model_id": str,
     }
     stated = {key: value for key, kind in kinds.items() if type(value := lens.provenance.get(key)) is kind}
     return row | {
-        "fitted_on": stated.pop("model_id", None),
+        "fitted_on": lens.model_name,
         **stated,
         "source_layers": lens.source_layers,
         "sha256": lens.sha256,

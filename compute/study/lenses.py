@@ -33,7 +33,7 @@ class GivenLens:
     def lens(self) -> Lens:
         given = self.section
         path = self.path or remote_lens(str(given.source), given.file, given.revision, given.sha256)
-        lens = load_lens(path, given.sha256)
+        lens = load_lens(path, given.sha256, self.model.n_layers)
         lens.check_fits(self.model)
         if not dequantising(self.model).items() <= lens.provenance.items() and lens.fitted_on(self.model):
             log.warning(
@@ -44,10 +44,14 @@ class GivenLens:
         return lens
 
     @property
+    def is_pinned_download(self) -> bool:
+        """Such a lens can be planned without being fetched."""
+        return bool(self.section.sha256) and not self.path
+
+    @property
     def key(self) -> str:
-        """The file's hash. A download that states it can be planned without being fetched."""
-        stated = self.section.sha256
-        return stated.lower() if stated and not self.path else str(self.lens.sha256)
+        """The file's hash."""
+        return str(self.section.sha256).lower() if self.is_pinned_download else str(self.lens.sha256)
 
     def entry(self) -> LensEntry:
         place = self.section.model_dump(include={"source", "file", "revision"})

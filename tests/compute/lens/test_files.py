@@ -137,3 +137,64 @@ def test_a_pinned_lens_comes_from_the_hub_cache(tmp_path, monkeypatch):
     assert load_lens(fetch_lens("lab/lenses", "fits/lens.pt", "a" * 40)).n_prompts == 5
     with pytest.raises(TwinLensError, match="could not be fetched"):
         fetch_lens("lab/lenses", "fits/lens.pt", "b" * 40)
+
+
+def near_identity(distance, **more):
+    target = torch.eye(32)
+    target[3, 4] = distance
+    return WITH_IDENTITY | {"J": J | {3: target}} | more
+
+
+def test_a_target_matrix_near_the_identity_is_no_source(saved):
+    stated = {"provenance": {"target_layer": 3}}
+    for content, n_layers in [(near_identity(0.009, **stated), None), (near_identity(0.009), 4)]:
+        lens = load_lens(saved(content), n_layers=n_layers)
+        assert (lens.source_layers, lens.target_layer) == ([0, 1, 2], 3)
+    assert load_lens(saved(near_identity(0.009)), n_layers=5).source_layers == [0, 1, 2, 3]
+    with pytest.raises(TwinLensError, match=r"within 0\.01 of the identity"):
+        load_lens(saved(near_identity(0.011, **stated)))
+
+
+@pytest.mark.parametrize(
+    "stated", [{"stream_reduce": "select"}, {"hook_convention": "blocks.{layer}.hook_in"}]
+)
+def test_a_lens_of_another_site_is_refused_however_that_is_stated(saved, stated):
+    with pytest.raises(TwinLensError, match=next(iter(stated))):
+        load_lens(saved(UPSTREAM | {"metadata": stated}))
+
+
+@pytest.mark.parametrize(
+    ("file", "more", "beside", "model"),
+    [
+        ("lens.pt", {"metadata": {"model_name": "lab/a", "model_id": None}}, None, "lab/a"),
+        ("lens.pt", {"model_name": "/home/me/a/"}, None, "a"),
+        ("Qwen3-1.7B_jacobian_lens_n1000.pt", {}, None, "Qwen3-1.7B"),
+        ("Qwen3-1.7B_jacobian_lens.pt", {"provenance": {"model_id": "lab/a"}}, None, "lab/a"),
+        ("lens.pt", {}, '# A comment\nhf_model_name: "lab/a"', "lab/a"),
+        ("lens.pt", {}, "hf_model_name: lab/a\nlens:\n  file: other.pt", None),
+        ("lens.pt", {}, "- another program's {", None),
+        ("run2_jacobian_lens.pt", {"metadata": {"model_name": 5}}, None, None),
+    ],
+)
+def test_the_model_is_found_wherever_a_tool_states_it(tmp_path, file, more, beside, model):
+    torch.save(UPSTREAM | more, tmp_path / file)
+    if beside:
+        (tmp_path / "config.yaml").write_text(beside)
+    assert load_lens(tmp_path / file).model_name == model
+
+
+def test_other_tools_lenses_are_merged_by_what_they_state(tmp_path):
+    def lens(**metadata):
+        torch.save(
+            UPSTREAM | {"metadata": metadata}, path := tmp_path / f"{len(list(tmp_path.iterdir()))}.pt"
+        )
+        return load_lens(path)
+
+    ours = lens(model_id="openai-community/gpt2", model_identity={}, model_revision="a1", skip_first=16)
+    assert (
+        merge([lens(), lens(model_name="GPT2-small", skip_first_positions=16), ours]).model_name
+        == "GPT2-small"
+    )
+    for stated in ({"model_name": "gpt2-it"}, {"model_revision": "b2"}, {"skip_first_positions": 4}):
+        with pytest.raises(TwinLensError, match="differ in"):
+            merge([lens(), ours, lens(**stated)])
