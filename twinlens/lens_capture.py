@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from store.errors import TwinLensError
+from store.model_names import same_model
 from twinlens.console import DEFAULT_STORE, StoreOption, show_progress
 
 KEY_VARIABLE = "NEURONPEDIA_API_KEY"
@@ -29,6 +30,7 @@ def capture(
         str, typer.Option(metavar="URL", help="Where the API is served.")
     ] = "https://www.neuronpedia.org",
     store: StoreOption = DEFAULT_STORE,
+    bos: Annotated[bool, typer.Option(help="Begin each prompt with the BOS token.")] = False,
 ) -> None:
     """Read items through Neuronpedia's hosted lens, and save the responses.
 
@@ -49,13 +51,19 @@ def capture(
     from compute.model.source import ModelSource  # slow to import, so the files are checked first
 
     source = ModelSource(model)
-    encode = partial(source.encode, bos=False)
+    encode = partial(source.encode, bos=bos)
     requests = [
-        hosted.Request(each, hosted_model)
+        hosted.Request(each, hosted_model, source.adds_bos(bos))
         for item in records
         for each in variants(item, encode, source.decode)
     ]
     notice = partial(print, file=sys.stderr)
+    if unsuited := source.bos_notice(bos):
+        notice(unsuited)
+    if not same_model(model, hosted_model):
+        notice(
+            f"By their names, {source.name} and {hosted_model} are two models. Check that they share a tokenizer."
+        )
     if dry_run:
         missing = hosted.unsaved(requests, out)
         for request in missing:

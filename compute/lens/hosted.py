@@ -34,6 +34,8 @@ _WAITS_AFTER_429 = (300,) * 13  # no Retry-After is sent; together these outlast
 class Request:
     variant: Variant
     hosted_model: str
+    bos: bool = False
+    """Whether a BOS was put before the prompt."""
 
     def __post_init__(self) -> None:
         if len(self.variant.ids) > MAX_TOKENS:
@@ -74,6 +76,7 @@ class Request:
             "prompt": variant.prompt,
             "input_ids": list(variant.ids),
             "position": variant.position,
+            **({"bos": True} if self.bos else {}),
         }
         return {"_item": item, "_request": self.body}
 
@@ -116,9 +119,29 @@ def unsaved(requests: Sequence[Request], folder: Path) -> list[Request]:
         if any(saved.get(key) != value for key, value in request.notes.items()):
             raise TwinLensError(
                 f"{path} is damaged, or was captured for another prompt, tokenizer or hosted model than "
-                f"{request.variant.item.where} now has. Delete it, or capture into another folder."
+                f"{request.variant.item.where} now has, or with another --bos. Delete it, or capture into "
+                "another folder."
             )
+    if missing:
+        _refuse_strangers(requests, folder)
     return missing
+
+
+def _refuse_strangers(requests: Sequence[Request], folder: Path) -> None:
+    """A folder is imported as one run, so other items' captures must be of the same model, read in the same way."""
+    own, (first, *_) = {request.file_name for request in requests}, requests
+    for path in sorted(path for path in folder.glob("[!.]*.json") if path.name not in own):
+        saved = _json_object(path.read_bytes())
+        if not (
+            isinstance(body := saved.get("_request"), dict) and isinstance(item := saved.get("_item"), dict)
+        ):
+            continue
+        model, bos = body.get("modelId"), bool(item.get("bos"))
+        if (model, bos) != (first.hosted_model, first.bos):
+            raise TwinLensError(
+                f"{path} was captured from {model} {'with' if bos else 'without'} a BOS, and could not be scored "
+                "with the captures that are asked for now. Capture into another folder."
+            )
 
 
 def capture(
@@ -209,6 +232,15 @@ class _Client:
         )
         if status == 429:
             raise _Failure(problem, _WAITS_AFTER_429)
+        if "no server host found" in problem.lower():  # HTTP 500, and it will not pass
+            raise _Failure(problem, (), "Nothing serves a model of this id: check the hosted model's id")
+        if status == 404:  # passed on from a host that is down
+            remedy = (
+                "The model's host seems to be down"
+                if reply.get("error")
+                else "The host is down, or the base URL is wrong"
+            )
+            raise _Failure(problem, _WAITS_AFTER_FAULT, f"{remedy}. Try again later")
         if status == 200 or status >= 500:
             raise _Failure(problem, _WAITS_AFTER_FAULT)
         raise _Failure(
@@ -227,13 +259,13 @@ def _checked(reply: dict[str, Any], request: Request) -> dict[str, Any]:
     try:
         parts = {name: reply[name] for name in ("meta", "tokens", "done")}
         ids = tuple(token["id"] for token in reply["tokens"])
-        n_layers = len(reply["meta"]["layers_by_type"][_LENS])
+        layers = reply["meta"]["layers_by_type"][_LENS]
         reads = [
             {each["type"]: each["top_tokens"] for each in token["results"]}[_LENS]
             for token in reply["tokens"]
         ]
-        whole = reply["done"]["kind"] == "done" and n_layers > 0
-        whole = whole and all(list(map(len, read)) == [_TOP] * n_layers for read in reads)
+        whole = reply["done"]["kind"] == "done" and len(layers) > 1 and layers == sorted(set(layers))
+        whole = whole and all(list(map(len, read)) == [_TOP] * len(layers) for read in reads)
     except (KeyError, TypeError):
         whole = False
     if not whole:

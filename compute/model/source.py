@@ -111,6 +111,17 @@ class ModelSource:
             return False
         return self.tokenizer.encode("a")[0] == bos if wanted is None else wanted
 
+    def bos_notice(self, wanted: bool) -> str | None:
+        """What a command says when its --bos, which is off by default, does not suit the tokenizer."""
+        if wanted and not self.adds_bos(True):
+            return f"{self.name} has no BOS token, so none is added."
+        if not wanted and self.adds_bos(None):
+            return (
+                f"No BOS is added, but the tokenizer of {self.name} adds one, and so does a study by default. "
+                "Pass --bos to match them."
+            )
+        return None
+
     def encode(self, text: str, bos: bool | None) -> Ids:
         """A prompt's ids, with no chat template. One that already begins with the BOS gets no second."""
         ids = self.encode_target(text)

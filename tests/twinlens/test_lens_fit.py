@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from compute.lens.files import load_lens
 from store.errors import TwinLensError
+from tests.compute.model.bos import adding_bos
 from twinlens.cli import app
 
 LINES = [" The cat sat on the mat and the dog ran ", "no", "one two three four five six seven eight"]
@@ -55,3 +56,10 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(tiny_folder, tmp_path, ar
     shown = fit(model, tmp_path, "lens.pt", LINES, "--dry-run").stdout
     assert method in shown and "blocks 0-2 to block 3" in shown and "6.1 kB for the lens" in shown
     assert {path.name for path in tmp_path.iterdir()} == {"m", "lens.pt.txt"}
+
+
+def test_a_fit_without_the_bos_that_the_tokenizer_adds_says_so(tiny_folder, tmp_path):
+    model = adding_bos(tiny_folder(), tmp_path / "model")
+    assert "Pass --bos" in fit(model, tmp_path, "a.pt", LINES, "--dry-run").stderr
+    assert "BOS" not in fit(model, tmp_path, "a.pt", LINES, "--dry-run", "--bos").stderr
+    assert "BOS" not in fit(tiny_folder(), tmp_path, "a.pt", LINES, "--dry-run").stderr

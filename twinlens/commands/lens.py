@@ -118,8 +118,8 @@ def _notify_of_plan(plan: "FitPlan", bos: bool, done: int) -> None:
         _notify(
             f"Prompts left out, with under {plan.skip_first + 2} tokens: {len(short)} (number {numbers})."
         )
-    if bos and not plan.bos:
-        _notify(f"{plan.source.name} has no BOS token, so none is added.")
+    if notice := plan.source.bos_notice(bos):
+        _notify(notice)
     if done:
         _notify(f"The checkpoint holds {done} of the {len(plan.prompts)} prompts.")
 

@@ -1,5 +1,6 @@
 """`twinlens sae train`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -38,8 +39,11 @@ def train(
     from compute.sae.train import Recipe, train_dictionaries
 
     recipe = Recipe(text=text, tokens=tokens, width=width, k=k, seed=seed, bos=bos, dtype=dtype)
+    source = ModelSource(model)
+    if notice := source.bos_notice(bos):
+        print(notice, file=sys.stderr)
     with show_progress() as progress:
-        results = train_dictionaries(ModelSource(model), numbers, out, recipe, device, progress)
+        results = train_dictionaries(source, numbers, out, recipe, device, progress)
     for layer, folder, features, quality, reused in results:
         share = quality.variance_explained
         explained = "undefined" if share is None else f"{share:.1%}"

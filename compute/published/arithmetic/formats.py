@@ -68,6 +68,7 @@ class Continuation(Subject):
 class Submitted(Subject):
     input_ids: list[Index] = Field(min_length=1)
     position: Index | None = None
+    bos: bool = False
 
 
 class Described(Submitted):
@@ -133,8 +134,13 @@ class Capture(BaseModel):
         return len(self.ids) - 1 if self.subject.position is None else self.subject.position
 
     @property
+    def layers(self) -> list[int]:
+        """The blocks that were read. The hosted API reads the lens's source blocks, and the model's last."""
+        return self.meta.layers_by_type.get(_LENS, [])
+
+    @property
     def n_layers(self) -> int:
-        return len(self.meta.layers_by_type.get(_LENS, ()))
+        return max(self.layers, default=-1) + 1
 
     @property
     def is_auxiliary(self) -> bool:
@@ -150,8 +156,11 @@ class Capture(BaseModel):
     def _whole(self) -> Self:
         if self.is_auxiliary:
             return self
-        if self.n_layers < 2 or self.meta.layers_by_type[_LENS] != list(range(self.n_layers)):
-            raise ValueError(f"meta.layers_by_type must list every block from 0 for {_LENS}")
+        if len(self.layers) < 2 or self.layers != sorted(set(self.layers)):
+            raise ValueError(
+                f"meta.layers_by_type must list every block from 0 for {_LENS}, or the lens's source blocks and "
+                "the last, in rising order"
+            )
         if self.position >= len(self.ids) or (
             self.position not in self.prompt_tokens and (self.tokens or self.rank_exact is None)
         ):
@@ -160,9 +169,9 @@ class Capture(BaseModel):
             if self.ids[position : position + 1] != [token.id]:
                 raise ValueError(f"The token at position {position} is not the one that was submitted")
             cells = token.by_layer()
-            if len(cells) != self.n_layers or any(len(cell.tokens) < LISTED for cell in cells):
+            if len(cells) != len(self.layers) or any(len(cell.tokens) < LISTED for cell in cells):
                 raise ValueError(
-                    f"Position {position} needs {LISTED} tokens at each of {self.n_layers} blocks"
+                    f"Position {position} needs {LISTED} tokens at each of {len(self.layers)} blocks"
                 )
         return self
 
@@ -210,6 +219,8 @@ class LocalCapture(Capture):
 
     @model_validator(mode="after")
     def _ranked_at_every_block(self) -> Self:
+        if len(self.layers) < self.n_layers:
+            raise ValueError(f"meta.layers_by_type must list every block from 0 for {_LENS}")
         for sought in self.rank_exact.concepts():
             for ranks in (sought.min_rank_by_layer, *(candidate.ranks for candidate in sought.ids)):
                 if ranks is not None and len(ranks) != self.n_layers:

@@ -13,6 +13,7 @@ from compute.progress import Progress
 from compute.published.arithmetic.formats import Capture, Continuation, LocalCapture, Subject, Submitted
 from compute.published.records import place, read_document
 from store.errors import TwinLensError
+from store.model_names import same_model
 from store.tables.schema import tables
 
 _ENDINGS = ("_space.json", "_nospace.json", "_as_given.json")
@@ -57,7 +58,11 @@ def read_folder(folder: Path, lens: str, source: str, progress: Progress) -> tup
             readings.append(_reading(place(path), capture, Read(lens, source, *capture.subject.key)))
         progress.advance()
     require_distinct((reading.where, reading.subject) for reading in readings)
-    require_alike(readings, "model or lens", lambda reading: (reading.model, reading.lens))
+    first = (readings[0].model or "") if readings else ""
+    require_alike(
+        readings, "model or lens", lambda reading: (same_model(reading.model or "", first), reading.lens)
+    )
+    require_alike(readings, "BOS", lambda reading: reading.subject.bos)
     return readings, auxiliary
 
 
@@ -85,6 +90,10 @@ def _reading(where: str, capture: Capture, read: Read) -> Reading:
         "lens_grid": [row for position, tops in lists.items() for row in grid_rows(read, position, tops)],
     }
     lens: dict[str, Any] = {"lens": read.lens, "source": read.source, "n_layers": capture.n_layers}
+    if len(capture.layers) < capture.n_layers:
+        lens["source_layers"] = capture.layers[:-1]
+        for row in (*rows["lens_reads"], *rows["lens_grid"]):  # numbered by their place in the lists so far
+            row["layer"] = capture.layers[row["layer"]]
     local = capture if isinstance(capture, LocalCapture) else None
     if local:
         rows["lens_exact"] = _exact(local, read)

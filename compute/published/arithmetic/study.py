@@ -206,4 +206,10 @@ def _gaps(
         yield f"{n} of {len(present)} items have no sampled texts, so their gate is unknown, not failed."
     if any(reading.read.source == "api" for reading in readings):
         yield _HOSTED_LACKS
+    if one := next((r for r in readings if r.read.source == "api" and "source_layers" in r.lens), None):
+        unread = sorted(set(range(one.lens["n_layers"] - 1)) - set(one.lens["source_layers"]))
+        yield (
+            f"The hosted API did not read block(s) {', '.join(map(str, unread))}, which its lens does not transport. "
+            "Best ranks are over the other blocks; a local read would count these too."
+        )
     yield _LACKS

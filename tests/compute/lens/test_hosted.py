@@ -8,12 +8,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import filelock
 import pytest
 import typer
+from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 from compute.inputs.items import Item
 from compute.inputs.variants import Variant
 from compute.lens import hosted
 from store.errors import TwinLensError
+from tests.compute.model.bos import adding_bos
 from twinlens import lens_capture
 
 KEY = "made-up-key-123"
@@ -138,6 +140,7 @@ def test_pace_holds_across_restarts_and_counts_failures(mock):
     [
         (429, {"error": "limit", "limitPerWindow": 240}),
         (503, b"<html>"),
+        (404, {"error": "Not Found"}),
         (200, {"error": "out of memory"}),
         (200, b'{"meta": {'),
         (200, reply_to([5, 6]) | {"done": None}),
@@ -158,6 +161,8 @@ def test_passing_faults_are_retried(mock, fault):
         ((400, {"error": "invalid", "details": ["modelId"]}), 1, "HTTP 400: invalid.*modelId"),
         ((401, {"error": f"unknown key {KEY}"}), 1, "Check the API key"),
         ((200, {"error": f"broken run for {KEY}"}), 4, "HTTP 200: broken run"),
+        ((500, {"error": "No server host found"}), 1, "check the hosted model's id"),
+        ((404, {"error": "Not Found"}), 4, "host seems to be down. Try again later"),
         ((429, {"error": "limit"}), 14, "HTTP 429"),
         ((200, reply_to([1, 5, 6])), 1, "other token ids"),
     ],
@@ -173,7 +178,9 @@ def test_lasting_fault_stops_keeps_what_is_done_and_resumes(mock, fault, attempt
     assert len(mock.seen) == attempts + 2
 
 
-@pytest.mark.parametrize("changed", [request(ids=(5, 7)), request(model="other")])
+@pytest.mark.parametrize(
+    "changed", [request(ids=(5, 7)), request(model="other"), replace(request(), bos=True)]
+)
 def test_a_capture_of_another_request_is_neither_reused_nor_replaced(mock, changed):
     mock.capture([request()])
     with pytest.raises(TwinLensError, match="another prompt, tokenizer or hosted model"):
@@ -241,3 +248,26 @@ def test_command_dry_run_capture_and_resume(mock, tiny_folder, tmp_path):
     assert [(seen["key"], seen["body"]) for seen in mock.seen] == [(KEY, each["body"]) for each in planned]
     assert "3 were already there" in run()
     assert run("--dry-run") == ""
+
+
+@pytest.mark.parametrize("changed", [request("b", model="other"), replace(request("b"), bos=True)])
+def test_a_folder_takes_no_captures_that_could_not_be_scored_with_its_own(mock, changed):
+    mock.capture([request()])
+    with pytest.raises(TwinLensError, match="from m without a BOS"):
+        mock.capture([changed])
+    assert len(mock.seen) == mock.capture([request("b")]) == 1
+
+
+def test_a_bos_is_sent_on_request_and_its_lack_is_mentioned(mock, cli, tiny_folder, tmp_path):
+    model = adding_bos(tiny_folder(), tmp_path / "Gemma-3-1B-pt")
+    (tmp_path / "typos.csv").write_text("prompt,intermediate\nthe gardan,garden")
+    command = ["lens", "capture", "--items", tmp_path / "typos.csv", "--model", model, "--base-url", mock.url]
+    code, _, plain = cli(*command, "--hosted-model", "gemma-3-1b-it", "--out", tmp_path / "plain")
+    assert code == 0 and "Pass --bos" in plain and "two models" in plain
+    code, _, said = cli(*command, "--hosted-model", "gemma-3-1b", "--out", mock.folder, "--bos")
+    assert code == 0 and "--bos" not in said and "two models" not in said
+    ids = AutoTokenizer.from_pretrained(model).encode("the gardan")
+    assert ids[0] == 0 and [seen["body"]["inputTokenIds"] for seen in mock.seen] == [ids[1:], ids]
+    assert (
+        json.loads((mock.folder / "typos_0_as_given.json").read_text())["_item"]["position"] == len(ids) - 1
+    )

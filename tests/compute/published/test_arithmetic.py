@@ -176,6 +176,8 @@ def test_fresh_captures_are_scored_at_their_own_position(captures, tmp_path):
             lambda r: r["tokens"][-1]["results"][0]["top_tokens"][1].pop(),
             "needs 8 tokens at each of 4 blocks",
         ),
+        (lambda r: r["meta"].update(model="made/up-instruct"), "differ in their model or lens"),
+        (lambda r: r["_item"].update(bos=True), "differ in their BOS"),
         (lambda r: r["meta"].update(model="other"), "differ in their model or lens"),
         (lambda r: r["meta"]["layers_by_type"]["JACOBIAN_LENS"].reverse(), "every block from 0"),
         (lambda r: r["_item"].update(prompt="1 + 1 = "), "does not fit item 'a'"),
@@ -237,3 +239,18 @@ def test_the_published_samples_give_the_published_ranks(published, tmp_path, wit
     assert reader.query(gate).rows() == [(0.6, True, False)]
     sql = "SELECT DISTINCT topic, agrees FROM source_checks WHERE topic IN ('flags', 'results') ORDER BY ALL"
     assert reader.query(sql).rows() == [("flags", True), ("results", True)]
+
+
+@pytest.mark.slow
+def test_captures_of_a_lens_that_skips_blocks_keep_their_block_numbers(tmp_path, open_page):
+    """The API lists a lens's source blocks and the last. The intermediate is 2nd at block 3, and 1st in the output."""
+    for item, model in zip(ITEMS, ("made/up", "Made/Up", "up"), strict=True):
+        answer = item["intermediates"][0]
+        record = capture(item, "space", {2: ["x", answer], 3: [answer]}, "mine")
+        record["meta"] = {"model": model, "layers_by_type": {"JACOBIAN_LENS": [1, 2, 3, 6]}}
+        write_json(tmp_path / f"out/mine_{item['name']}_space.json", record)
+    reader = imported(tmp_path / "out", tmp_path / "store", write_json(tmp_path / "mine.json", ITEMS))
+    assert ranks(reader, "api", "top8", "rank, layer, rank_output", "hosted") == [(2, 3, 1)] * 3
+    assert reader.query("SELECT DISTINCT layer FROM lens_grid ORDER BY 1")["layer"].to_list() == [1, 2, 3, 6]
+    assert "did not read block(s) 0, 4, 5" in " ".join(reader.runs()[0].manifest().left_out)
+    assert not any(open_page(tmp_path / "store", page).error for page in ("lens_explorer", "lens_results"))
