@@ -9,6 +9,7 @@ from compute.running.steps import STEPS
 from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
 from compute.study.sections import DEFAULT_CONTROLS
+from compute.study.statements import conflict_warnings
 
 _WORKING_BYTES = 1.5e9
 """The libraries, and one pass's activations and logits, as measured on the example."""
@@ -34,6 +35,7 @@ def preview(study: Study) -> Iterator[str]:
     yield from _work(planned)
     yield _memory(prepared)
     yield from _few_controls(study)
+    yield from (f"Warning: {text}" for text in conflict_warnings(prepared))
     yield f"The study {study.name} is valid."
 
 

@@ -21,6 +21,7 @@ from compute.running.kept_weights import keep_weights, kept_names
 from compute.running.steps import STEPS
 from compute.study.file import Study
 from compute.study.prepared import PreparedStudy
+from compute.study.statements import announced_statements
 from store.disk.runs import Manifest, Run
 from store.disk.writer import Writer, waiting_units, writing
 from store.errors import TwinLensError
@@ -46,7 +47,7 @@ def run_study(
     chosen = planned if only is None else planning.only(planned, only)
     units = planning.name_units(planned, prepared)
     wanted = {name for names in units.values() for name in names}
-    manifest = _manifest(run, prepared, planned, units)
+    manifest = _manifest(run, prepared, planned, units, announced_statements(prepared, run))
     changes.announce(run, manifest, units)
     with _executor(prepared, run, progress, ray, wanted) as executor:
         done = {unit.name for unit in [*run.units(), *waiting_units(run)]}
@@ -125,13 +126,17 @@ def _run_stage(
 
 
 def _manifest(
-    run: Run, prepared: PreparedStudy, planned: Sequence[planning.PlannedStep], units: dict[str, list[str]]
+    run: Run,
+    prepared: PreparedStudy,
+    planned: Sequence[planning.PlannedStep],
+    units: dict[str, list[str]],
+    stated: dict[str, Any],
 ) -> Manifest:
     return Manifest(
         created=run.manifest().created if run.exists() else datetime.now(UTC).isoformat(timespec="seconds"),
         seed=prepared.study.seed,
         study=prepared.study.public_settings(),
-        provenance=_provenance(prepared),
+        provenance=_provenance(prepared) | stated,
         stages={stage: len(set(names)) for stage, names in units.items()},
         methods={entry.step.name: entry.step.method for entry in planned},
         weights=kept_names(run, prepared),

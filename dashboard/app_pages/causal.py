@@ -7,6 +7,7 @@ from dashboard.components.notices import warn
 from dashboard.components.recompute import show_recomputable
 from dashboard.components.widgets import choose, show
 from dashboard.figures.causal import ALL_COMPARISONS, BY_CONCEPT, EACH_EDIT
+from store.findings import conflicts
 from store.findings.feature_warnings import effects_within_drift, silent_features, unlikely_targets
 from store.findings.words import NULL_WORDS, POLICY_WORDS
 
@@ -17,7 +18,7 @@ st.markdown(
     "Each concept's selected feature is removed (ablated) or doubled at one token of a task's prompt. The effect "
     "is the change in the target's log probability. Controls are other directions of the same length."
 )
-warn(silent_features, unlikely_targets, effects_within_drift)
+warn(conflicts.of_dictionaries, silent_features, unlikely_targets, effects_within_drift)
 finished = query("SELECT null_kind FROM causal_summary")["null_kind"]
 nulls = [kind for kind in NULL_WORDS if kind == "isotropic" or kind in finished]
 left, middle, right = st.columns(3)

@@ -5,6 +5,7 @@ import streamlit as st
 from dashboard.components.notices import warn
 from dashboard.components.widgets import choose, show
 from dashboard.figures.concepts import CATALOGUE, PARAPHRASES, PREDICTION, RECONSTRUCTION
+from store.findings import conflicts
 from store.findings.feature_warnings import poor_dictionaries
 
 POOLINGS = {"profile": "Maximum over tokens", "final_token": "Final token"}
@@ -14,7 +15,7 @@ st.markdown(
     "For each concept, the feature that best tells its prompts from the others' is selected on training prompts, "
     "and scored on held-out ones."
 )
-warn(poor_dictionaries)
+warn(conflicts.of_dictionaries, poor_dictionaries)
 selected = show(PREDICTION)
 if concept := choose("Concept", selected["concept"].to_list(), "concept"):
     show(CATALOGUE, concept=concept)

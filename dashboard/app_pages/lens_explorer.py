@@ -4,12 +4,15 @@ import streamlit as st
 
 from dashboard.components.context import current_reader, query
 from dashboard.components.lens_grid import show_read
+from dashboard.components.notices import warn
 from dashboard.components.widgets import choose, say_why_empty, show
 from dashboard.figures.lens_item import CONTINUATIONS
 from dashboard.figures.lens_parts import NO_READS, VARIANT_WORDS
 from dashboard.figures.marks import escaped, visible_edges
+from store.findings import conflicts
 
 st.title("Lens explorer")
+warn(conflicts.of_lenses)
 prompts = query(
     """SELECT item_set, item, variant, p.prompt, intermediates, target
        FROM lens_prompts p JOIN lens_items USING (item_set, item)

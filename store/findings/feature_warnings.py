@@ -1,5 +1,6 @@
 """What to check before concluding anything from a run's features."""
 
+from store.findings import conflicts
 from store.findings.words import listed
 from store.query.reader import Reader
 
@@ -10,7 +11,13 @@ _EDITS = "FROM effects WHERE experiment = 'causal' AND own_target"
 
 
 def warnings(reader: Reader) -> list[str]:
-    checks = (poor_dictionaries, silent_features, unlikely_targets, effects_within_drift)
+    checks = (
+        conflicts.of_dictionaries,
+        poor_dictionaries,
+        silent_features,
+        unlikely_targets,
+        effects_within_drift,
+    )
     return [text for check in checks for text in check(reader)]
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from store.findings import conflicts
 from store.findings.words import p_text
 from store.query.reader import Reader
 from store.tables.lens import LOGIT_LENS
@@ -59,7 +60,7 @@ def sentences(reader: Reader) -> list[str]:
 
 
 def warnings(reader: Reader) -> list[str]:
-    checks = (_foreign_lenses, _unanswered, _unreachable, _shortfalls, _untransported)
+    checks = (conflicts.of_lenses, _unanswered, _unreachable, _shortfalls, _untransported)
     return [text for check in checks for text in check(reader)]
 
 
@@ -74,21 +75,6 @@ def _sentence(row: dict[str, Any]) -> str:
         f"intermediate with pass@1 {row['pass1']:.2f}{f' ({levels})' if levels else ''}."
         + (f" By rank it is {verdicts}." if verdicts else "")
     )
-
-
-def _foreign_lenses(reader: Reader) -> list[str]:
-    """A file that records no hashes is judged by the name of the model that it states."""
-    [model] = [run.manifest().model_name for run in reader.runs()]
-
-    def short(name: str) -> str:
-        return name.rpartition("/")[2].lower()
-
-    return [
-        f"The lens {row['lens']} was fitted on {row['fitted_on'] or 'another model'}, whose files are not this "
-        f"run's {model}. Its reads may mean nothing here."
-        for row in reader.records("FROM lenses WHERE same_model IS NOT true ORDER BY lens")
-        if row["same_model"] is False or (row["fitted_on"] and short(row["fitted_on"]) != short(model))
-    ]
 
 
 def _untransported(reader: Reader) -> list[str]:
