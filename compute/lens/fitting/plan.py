@@ -1,12 +1,13 @@
 """What a fit will do: its calibration prompts and settings, checked before any weights load."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compute.inputs.files import check_json_shape, read_text, text_lines
+from compute.inputs.files import check_json_shape, check_rows, read_text, text_lines
 from compute.model.language_model import dtype_named
 from compute.model.quantised import check_differentiable
 from compute.model.source import Ids, ModelSource
@@ -14,6 +15,8 @@ from store.errors import TwinLensError
 
 Prompt = str | Ids
 """Text, or exact token ids."""
+
+_NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
@@ -99,26 +102,44 @@ def read_calibration(path: Path) -> list[Prompt]:
             f"{path} is a table, whose header and other columns would be fitted on. "
             "Save the prompts as .txt with one on each line, or as .json or .jsonl."
         )
-    if kind in (".jsonl", ".ndjson"):
-        lines = {f"{path}, line {n}": line for n, line in text_lines(path).items()}
-        return [_prompt(_parse(path, line, place), place) for place, line in lines.items()]
-    if kind != ".json":
+    if kind not in (".json", ".jsonl", ".ndjson"):
         return list(text_lines(path).values())
-    content = _parse(path, read_text(path), str(path))
+    # Data sets give either ending to either form, so the content tells which it is.
+    values = list(_json_values(path))
+    if len(values) != 1 or _is_one_prompt(content := values[0][1]):
+        return [_prompt(value, f"{path}, line {line}") for line, value in values]
     records = content.get("prompts") if isinstance(content, dict) else content
     if not isinstance(records, list):
-        raise TwinLensError(f'{path} has no list of prompts. Write a list, or {{"prompts": [...]}}.')
+        raise TwinLensError(
+            f'{path} has no list of prompts. Write a list, {{"prompts": [...]}}, or on each line an object with '
+            "`text` or `input_ids`."
+        )
     return [_prompt(record, f"{path}, prompt {n}") for n, record in enumerate(records, 1)]
 
 
-def _parse(path: Path, text: str, place: str) -> Any:
+def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each value at the top level, with the line on which it begins."""
+    text, decoder = read_text(path), json.JSONDecoder()
     check_json_shape(path, text)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise TwinLensError(
-            f"{place} is not valid JSON ({error}). A .json file holds one value, and .jsonl one on each line."
-        ) from error
+    line, start, end, count = 1, 0, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start, count = line + text.count("\n", start, found.start()), found.start(), count + 1
+        check_rows(path, count)
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise TwinLensError(
+                f"{path}, line {line} is not valid JSON ({error}). Write one list, or one value on each line."
+            ) from error
+        yield line, value
+
+
+def _is_one_prompt(value: Any) -> bool:
+    """Whether a file's only value is its only prompt, and not what holds its prompts."""
+    if isinstance(value, dict):
+        names = {key.strip().lower() for key in value}
+        return not isinstance(value.get("prompts"), list) and bool(names & {"text", "input_ids"})
+    return isinstance(value, str) or (isinstance(value, list) and set(map(type, value)) == {int})
 
 
 def _prompt(record: Any, place: str) -> Prompt:

@@ -170,6 +170,10 @@ def test_bad_settings_are_refused(lm, settings, named):
         ("a.JSON", '{"rule": "", "prompts": [{"doc_index": 0, "input_ids": [1, 2]}]}', [(1, 2)]),
         ("a.json", '["a\\nb ", [3, 4]]', ["a\nb ", (3, 4)]),
         ("a.jsonl", '{"Text": " a"}\n\n{"text": "b", "input_ids": [5]}\n', [" a", (5,)]),
+        ("a.json", '{"text": " a"}\r\n{"input_ids": [5]}\r\n', [" a", (5,)]),
+        ("a.json", '{"text": " a"}', [" a"]),
+        ("a.jsonl", '[\n {"text": " a"},\n [5]\n]', [" a", (5,)]),
+        ("a.jsonl", "[3, 4]\n", [(3, 4)]),
     ],
 )
 def test_calibration_files(tmp_path, name, content, expected):
