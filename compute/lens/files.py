@@ -1,9 +1,9 @@
 """Lens files in the format of anthropics/jacobian-lens, from a folder or the Hugging Face hub."""
 
+import logging
 import os
 import pickle
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ from compute.lens.lens import Lens
 from compute.model import hub
 from store.disk.atomic import replacing
 from store.errors import TwinLensError
+
+log = logging.getLogger(__name__)
 
 CAPTURE_POINT = "block_output"
 
@@ -133,7 +135,7 @@ def _provenance(content: dict[str, Any], path: Path) -> dict[str, Any]:
                 f"Lens {path.name} was fitted with {key} = {stated[key]!r}, but residuals are read with "
                 f"{readable[0]!r}. Use a lens that was fitted on the outputs of blocks."
             )
-    stated.setdefault("model_id", _published_model(path))
+    stated["model_id"] = stated.get("model_id") or _model_beside(path) or _model_in_name(path)
     if not isinstance(target := stated.setdefault("target_layer", None), int) or target < 0:
         del stated["target_layer"]  # counted from the end, it names no block without the model
     if "input_ids" in stated and "n_done" in content:
@@ -141,19 +143,31 @@ def _provenance(content: dict[str, Any], path: Path) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if value is not None}
 
 
-def _published_model(path: Path) -> str | None:
-    """Neuronpedia's lenses name their model only in a `config.yaml` beside them, and in the file's name."""
-    with suppress(
-        OSError, yaml.YAMLError, LookupError, TypeError, AttributeError
-    ):  # any program may own the name
-        config = yaml.safe_load(path.with_name("config.yaml").read_bytes())
-        if (config.get("lens") or {}).get("file", path.name) == path.name and config["hf_model_name"]:
-            return str(config["hf_model_name"])
-    named = re.fullmatch(r"(.+)_jacobian_lens(_\w+)?\.pt", path.name)
-    is_model = named and (
-        path.parent.parent.name == "jlens" or re.search(r"(?i)^gpt2$|-e?[\d.]+[bm]\b", named[1])
-    )
-    return named[1] if named and is_model else None
+def _model_beside(path: Path) -> str | None:
+    """Neuronpedia's own lenses name their model only in a `config.yaml` beside them, and in the file's name."""
+    file = path.with_name("config.yaml")
+    if not file.is_file() or b"hf_model_name" not in (text := file.read_bytes()):
+        return None  # any program may own the name
+    try:
+        config = yaml.safe_load(text)
+        described, model = (config.get("lens") or {}).get("file"), config["hf_model_name"]
+    except (yaml.YAMLError, KeyError, AttributeError):
+        log.warning(
+            "%s is not valid YAML with hf_model_name at its top level, so the model that it names for the lens "
+            "%s is not compared. Repair it.",
+            file,
+            path.name,
+        )
+        return None
+    return str(model) if model and described in (None, "", path.name) else None
+
+
+def _model_in_name(path: Path) -> str | None:
+    """Outside the published folders, only what looks like a model's name is taken for one."""
+    if not (named := re.fullmatch(r"(.+)_jacobian_lens(_\w+)?\.pt", path.name)):
+        return None
+    is_model = path.parent.parent.name == "jlens" or re.search(r"(?i)^gpt2$|-e?[\d.]+[bm]\b", named[1])
+    return named[1] if is_model else None
 
 
 def _without_target(

@@ -172,6 +172,7 @@ def test_a_lens_of_another_site_is_refused_however_that_is_stated(saved, stated)
         ("Qwen3-1.7B_jacobian_lens.pt", {"provenance": {"model_id": "lab/a"}}, None, "lab/a"),
         ("lens.pt", {}, '# A comment\nhf_model_name: "lab/a"', "lab/a"),
         ("lens.pt", {}, "hf_model_name: lab/a\nlens:\n  file: other.pt", None),
+        ("lens.pt", {}, "hf_model_name: lab/a\nlens:\n  file:", "lab/a"),
         ("lens.pt", {}, "- another program's {", None),
         ("run2_jacobian_lens.pt", {"metadata": {"model_name": 5}}, None, None),
     ],
@@ -181,6 +182,14 @@ def test_the_model_is_found_wherever_a_tool_states_it(tmp_path, file, more, besi
     if beside:
         (tmp_path / "config.yaml").write_text(beside)
     assert load_lens(tmp_path / file).model_name == model
+
+
+@pytest.mark.parametrize("text", ["hf_model_name: lab/a\nlens:\n\tfile: lens.pt", "hf_model_name:\xa0lab/a"])
+def test_a_damaged_description_is_not_passed_over_in_silence(tmp_path, caplog, text):
+    torch.save(UPSTREAM, tmp_path / "lens.pt")
+    (tmp_path / "config.yaml").write_bytes(text.encode())
+    assert load_lens(tmp_path / "lens.pt").model_name is None
+    assert "config.yaml is not valid YAML" in caplog.text
 
 
 def test_other_tools_lenses_are_merged_by_what_they_state(tmp_path):
