@@ -188,6 +188,7 @@ class _Job:
             "text": recipe.text.name if recipe.text else None,
             "seed": recipe.seed,
             "model_revision": source.revision,
+            "model_identity": source.identity,
             "model_dtype": recipe.dtype,
         }
         metadata = {

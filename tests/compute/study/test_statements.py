@@ -97,6 +97,21 @@ def test_hashes_decide_over_names(study, tiny_model, tiny_folder, hub):
     assert warned(study(lens=stated)) and "model.safetensors" not in hub.fetched
 
 
+@pytest.mark.slow
+def test_a_trained_dictionary_knows_its_model_by_the_weights(cli, tmp_path):
+    model, file = save_model(tmp_path / "a/model"), tmp_path / "study/study.toml"
+    options = ["--layers", "0,2", "--tokens", 1500, "--width", 48, "--k", 4]
+    assert cli("sae", "train", "--model", model, "--out", tmp_path / "trained", *options)[0] == 0
+
+    def warnings(folder):
+        sae = {"source": str(tmp_path / "trained"), "layers": [0, 2], "k": 4}
+        return warned(write_study(file.parent, folder, sae=sae))
+
+    assert warnings(shutil.copytree(model, tmp_path / "renamed")) == []
+    [text] = warnings(save_model(tmp_path / "b/model", seed=1))
+    assert "whose files are not this run's" in text
+
+
 def test_another_revision_is_a_conflict(study, hub):
     assert warned(study(lens={"model_name": MODEL, "model_revision": hub.commit})) == []
     [text] = warned(study(lens={"model_name": MODEL, "model_revision": "step1000"}))
