@@ -3,11 +3,13 @@
 import streamlit as st
 
 from dashboard.components.context import query
+from dashboard.components.notices import warn
 from dashboard.components.task_choice import choose_searched_task
 from dashboard.components.widgets import choose, say_why_empty, show
 from dashboard.figures.association import ASSOCIATION, CORRELATIONS
 from dashboard.figures.concordance import AGREEMENT, CONTROLLED_SCREEN, PATTERNS, RANK_SHIFT
 from dashboard.figures.shortlists import CONCEPT_SHORTLIST, MODES, SELECTION_STABILITY, TASK_SHORTLIST
+from store.findings import conflicts
 
 
 def whole_study() -> None:
@@ -46,6 +48,7 @@ def one_concept() -> None:
 VIEWS = {"Whole study": whole_study, "One task": one_task, "One concept": one_concept}
 
 st.title("Concordance")
+warn(conflicts.of_dictionaries)
 view = st.radio(
     "Show", list(VIEWS), horizontal=True, key="view", bind="query-params", label_visibility="collapsed"
 )

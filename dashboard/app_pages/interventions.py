@@ -3,12 +3,14 @@
 import streamlit as st
 
 from dashboard.components.context import query
+from dashboard.components.notices import warn
 from dashboard.components.recompute import show_recomputable
 from dashboard.components.widgets import choose, show
 from dashboard.figures.display import displays
 from dashboard.figures.edit_parts import BY_TASK
 from dashboard.figures.figure import with_visible_spaces
 from dashboard.figures.sets import TOP_SETS
+from store.findings import conflicts
 
 TASKS = f"""
 SELECT task, concept, prompt, target FROM effects
@@ -17,6 +19,7 @@ GROUP BY task, concept, prompt, target
 ORDER BY {BY_TASK}"""
 
 st.title("Interventions")
+warn(conflicts.of_dictionaries)
 tabs = {each.tab.label: (each.tab, each) for each in displays() if each.tab}
 experiments = [tab.experiment or display.request.kind for tab, display in tabs.values()]
 tasks = with_visible_spaces(query(TASKS, experiments=experiments))

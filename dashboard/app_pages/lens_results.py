@@ -79,8 +79,9 @@ def show_items(item_set: str | None, variant: str, rank_kind: str) -> None:
 
 
 st.title("Lens results")
-if not show(BY_SET).is_empty():
-    warn(warnings)
+by_set = show(BY_SET)
+warn(warnings)
+if not by_set.is_empty():
     st.divider()
     group = choose_group()
     show(BY_K, **group)

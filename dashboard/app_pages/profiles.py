@@ -2,11 +2,14 @@
 
 import streamlit as st
 
+from dashboard.components.notices import warn
 from dashboard.components.task_choice import choose_searched_task
 from dashboard.components.widgets import show
 from dashboard.figures.profiles import ALL_PROFILES, HEAT_MAP, PAIRWISE_SHIFTS, TASK_PROFILES
+from store.findings import conflicts
 
 st.title("Cross-target profiles")
+warn(conflicts.of_dictionaries)
 if (task := choose_searched_task()) is not None:
     if not show(HEAT_MAP, task=task).is_empty():
         show(TASK_PROFILES, task=task)

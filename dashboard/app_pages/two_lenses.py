@@ -2,10 +2,13 @@
 
 import streamlit as st
 
+from dashboard.components.notices import warn
 from dashboard.components.widgets import choose, show
 from dashboard.figures.two_lenses import LENS_AGREEMENT, LENS_EDITS, LENS_VERDICTS, PREDICTED_AGAINST_MEASURED
+from store.findings import conflicts
 
 st.title("The two lenses")
+warn(conflicts.of_dictionaries, conflicts.of_lenses)
 if len(agreement := show(LENS_AGREEMENT)):
     left, right = st.columns(2)
     with left:

@@ -4,12 +4,14 @@ import streamlit as st
 
 from dashboard.components import live
 from dashboard.components.context import current_run
+from dashboard.components.notices import warn
 from dashboard.figures.marks import escaped
 from dashboard.workbench import choices
 from dashboard.workbench.experiments import choose_settings, offer_experiments
 from dashboard.workbench.lens import offer_lens
 from dashboard.workbench.results import offer_next_steps, show_result
 from dashboard.workbench.selectors import choose_features, choose_token
+from store.findings import conflicts
 from store.jobs.job import Job
 from store.jobs.requests.firing import Read
 
@@ -35,6 +37,7 @@ def show_controls(job: Job) -> None:
 
 
 st.title("Workbench")
+warn(conflicts.of_dictionaries, conflicts.of_lenses)
 job, obstacle = live.job_in_url(), live.obstacle()
 choices.restore(job)
 with st.form("read", border=False):

@@ -7,9 +7,9 @@ import shutil
 import huggingface_hub
 import pytest
 import torch
-from compute.study.builtin import DATA
 
 import twinlens
+from compute.builtin import DATA
 from compute.lens.kept import kept_lens
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
@@ -164,8 +164,13 @@ def test_check_run_and_the_pages_show_the_same_conflicts(study, cli, open_page, 
         code, out, _ = cli(*command, file, "--store", store)
         assert code == 0 and all(f"Warning: {text}" in out for text in expected)
     assert set(expected) <= set(caplog.messages)
-    pages = dict.fromkeys(["concepts", "causal", "evidence", "features"], expected[:2])
-    for page, texts in (pages | {"overview": expected, "lens_explorer": expected[2:]}).items():
+    of_features = ["concepts", "causal", "evidence", "features", "interventions", "concordance", "profiles"]
+    pages = (
+        dict.fromkeys(of_features, expected[:2])
+        | dict.fromkeys(["lens_explorer", "lens_results"], expected[2:])
+        | dict.fromkeys(["overview", "two_lenses", "workbench"], expected)
+    )
+    for page, texts in pages.items():
         assert set(map(escaped, texts)) <= {box.value for box in open_page(store, page).warning}, page
     sql = "SELECT fitted_on, skip_first, source_layers, target_layer FROM lenses WHERE lens = 'theirs'"
     assert Reader(store, "tiny").query(sql).rows() == [("lab/other", 3, [0], 3)]
