@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from dashboard.figures.display import displays
 from dashboard.figures.figure import Figure
 from store.query.catalog import names_in, with_sources
+from store.views.view import views
 from tools.references import pages
 
 ROOT = Path(__file__).parents[1]
@@ -27,8 +29,13 @@ def read_by(title):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("dashboard.figures")
         for each in node.names
     ]
+    if any(each is displays for each in imported):
+        tabs = [display for display in displays() if display.tab]
+        imported += [f for d in tabs for f in (*d.figures, *d.if_asked.values(), d.tab.overall)]
     queries = [each.sql for each in imported if isinstance(each, Figure)]
-    return with_sources(name for sql in [*queries, *re.findall(r"FROM \w+", text)] for name in names_in(sql))
+    written_in = [name for name, view in views().items() if any(view.sql in sql for sql in queries)]
+    named = [name for sql in [*queries, *re.findall(r"FROM \w+", text)] for name in names_in(sql)]
+    return with_sources([*named, *written_in])
 
 
 def test_the_references_are_those_of_the_code():
@@ -45,6 +52,6 @@ def test_every_row_of_measures_is_checked():
     )
 
 
-@pytest.mark.parametrize(("measure", "views", "page"), MEASURES, ids=[row[0] for row in MEASURES])
-def test_a_measures_page_reads_its_views(measure, views, page):
-    assert set(re.findall(r"`(\w+)`", views)) <= set(read_by(page))
+@pytest.mark.parametrize(("measure", "named", "page"), MEASURES, ids=[row[0] for row in MEASURES])
+def test_a_measures_page_reads_its_views(measure, named, page):
+    assert set(re.findall(r"`(\w+)`", named)) <= set(read_by(page))

@@ -37,6 +37,8 @@ _SETTINGS: dict[str, Any] = {
     "enable_external_file_cache": False,  # the operating system has one, and gives its memory back
 }
 _OF_THE_TEXT = (duckdb.ParserException, duckdb.CatalogException, duckdb.BinderException)
+_OF_THE_INPUT = (duckdb.IOException, duckdb.InvalidInputException)
+"""Users' programs catch these as `TwinLensError`, and all others under DuckDB's own types."""
 
 
 @dataclass(frozen=True)
@@ -102,17 +104,19 @@ class Reader:
                     return connection.sql(sql, params=parameters).pl()
             except duckdb.Error as error:
                 if self.version(sql) == version:  # else a writer retired a unit meanwhile: read again
-                    raise self._explained(error, sql) from error
+                    self._blame_damage(error, sql)
+                    if isinstance(error, _OF_THE_INPUT):
+                        raise TwinLensError(f"The query failed: {error}") from error
+                    raise
 
-    def _explained(self, error: duckdb.Error, sql: str) -> TwinLensError:
+    def _blame_damage(self, error: duckdb.Error, sql: str) -> None:
         """The store is blamed only if one of the files behind the query is not as it was written."""
         names = with_sources(live_views().get(name, name) for name in names_in(sql))
         if not isinstance(error, _OF_THE_TEXT) and any(damage(run, names) for run in self.runs()):
-            return TwinLensError(
+            raise TwinLensError(
                 f"A file of the store cannot be read ({error}). `twinlens verify` lists the damage, "
                 "and running the study again mends it."
-            )
-        return TwinLensError(f"The query failed: {error}")
+            ) from error
 
     def records(self, sql: str, parameters: Parameters = None) -> list[dict[str, Any]]:
         return self.query(sql, parameters).to_dicts()

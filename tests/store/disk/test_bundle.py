@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 from store.disk.bundle import INDEX, export_bundle, import_bundle, is_bundle
 from store.disk.integrity import problems
-from store.disk.job_records import ended_jobs
+from store.disk.job_records import JobRecord, ended_jobs
 from store.disk.runs import Run, list_runs
 from store.errors import TwinLensError
 from store.jobs.queue import Queue
@@ -70,7 +70,7 @@ def test_weights_and_live_rows_leave_only_on_request(run, bundle, tmp_path):
 
     copy = import_bundle(bundle, run.root, "007")
     assert (copy.weights / "lenses" / "a.pt").read_bytes() == b"weights"
-    assert [(job.run, job.state) for job in ended_jobs(copy)] == [("007", "done")]
+    assert [(job.run, job.state) for job in ended_jobs(copy, JobRecord)] == [("007", "done")]
     live = Reader(run.root).query("SELECT run, effect, stale FROM live_effects ORDER BY run")
     assert live.rows() == [("007", 2.0, False), ("hand", 2.0, False)]
     assert_glob_equals_views(run.root)

@@ -105,7 +105,7 @@ def test_a_retired_unit_leaves_the_tables_and_can_come_back(run):
 
 @pytest.mark.parametrize("moves", [0, 1, 3])
 def test_a_kill_while_publishing_shows_no_rows_and_loses_no_work(run, monkeypatch, moves):
-    real, left = writer_module._move, [moves]
+    real, left = writer_module.move, [moves]
 
     def move_then_die(*paths):
         if left[0]:
@@ -116,7 +116,7 @@ def test_a_kill_while_publishing_shows_no_rows_and_loses_no_work(run, monkeypatc
 
     more = {"effects": edit_rows(9.0, task="1"), "activations": [row | {"feature": 5} for row in CODES]}
     with writing(run) as writer, monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(writer_module, "_move", move_then_die)
+        patch.setattr(writer_module, "move", move_then_die)
         writer.add("second", "second", more)
     with run.ledger_file.open("a") as ledger:
         ledger.write('{"name": "second", "sta')

@@ -2,6 +2,7 @@
 
 import shutil
 
+import duckdb
 import pytest
 
 import twinlens
@@ -21,7 +22,6 @@ def results(tmp_path):
     [
         ("FROM effects WHERE task = ?", "Values were not provided"),
         ("FROM effects WHERE regexp_matches(prompt, '(')", "missing \\)"),
-        ("SELECT prompt::INTEGER FROM effects", "Could not convert"),
         ("SELECT error('mine') FROM effects", "mine"),
         ("FROM read_parquet('no such file')", "no such file"),
     ],
@@ -30,6 +30,19 @@ def test_a_fault_of_the_query_gets_duckdbs_own_message(results, sql, words):
     with pytest.raises(twinlens.TwinLensError, match=words) as refusal:
         results.sql(sql)
     assert "file of the store" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("sql", "kind"),
+    [
+        ("SELECT prompt::INTEGER FROM effects", duckdb.ConversionException),
+        ("SELECT nothing FROM effects", duckdb.BinderException),
+        ("SELEKT", duckdb.ParserException),
+    ],
+)
+def test_other_faults_keep_duckdbs_own_type(results, sql, kind):
+    with pytest.raises(kind):
+        results.sql(sql)
 
 
 def test_a_damaged_file_is_blamed_on_the_store(results, tmp_path):
@@ -42,7 +55,7 @@ def test_a_damaged_file_is_blamed_on_the_store(results, tmp_path):
 def test_a_private_view_serves_the_pages_and_no_user(tiny_store, tmp_path, cli, name):
     store = shutil.copytree(tiny_store, tmp_path / "store")
     assert len(Reader(store, "tiny").query(f"FROM {name}")) and name not in views()
-    with pytest.raises(twinlens.TwinLensError, match=name):
+    with pytest.raises(duckdb.CatalogException, match=name):
         twinlens.open(store).sql(f"FROM {name}")
     with pytest.raises(twinlens.TwinLensError, match=name):
         twinlens.open(store).view(name)

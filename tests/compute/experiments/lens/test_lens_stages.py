@@ -160,9 +160,10 @@ def test_changes_recompute_only_what_they_touch_and_a_lost_lens_never_mixes(copy
     run(readout=fewer)
     redone = {unit.stage for unit in copy.units() if unit.name not in before}
     assert redone == {"lens_items", "lens_flags", "lens_scores", "lens_edits", "lens_edits_signs"}
-    shutil.rmtree(copy.weights)
     assert run(readout=fewer) == 0
-    assert reads() < both and not copy.weights.exists()
+    shutil.rmtree(copy.weights)
+    assert run(readout=fewer) > 0
+    assert reads() < both and copy.weights.exists()
     assert reader.query("SELECT DISTINCT gated FROM lens_gate").rows() == [(None,)]
     run()
     assert (
