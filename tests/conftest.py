@@ -16,6 +16,15 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run tests/acceptance on the real model and in full")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A real model, a browser and the acceptance tests are slow wherever they are used."""
+    for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if marks & {"real_model", "browser"} or item.path.parent.name == "acceptance":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def full(request):
     return request.config.getoption("--full")

@@ -31,7 +31,12 @@ ONLY_PARSED = re.compile(r"fetch|import ~|--ray|worker|lens capture(?!.*--dry-ru
 
 def blocks():
     for page in PAGES:
-        yield from re.findall(r"(?ms)^```(sh|python|sql|toml)\n(.*?)^```", page.read_text(encoding="utf-8"))
+        if (
+            page.name != "architecture.md"
+        ):  # its blocks are new source files, which test_new_experiment builds
+            yield from re.findall(
+                r"(?ms)^```(sh|python|sql|toml)\n(.*?)^```", page.read_text(encoding="utf-8")
+            )
 
 
 def write_the_readers_files():

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted(page.stem for page in (ROOT / "dashboard" / "app_pages").glob("[a-z]*.py"))
 
 
+@pytest.mark.slow
 def test_every_page_and_every_summary_works_without_torch(tiny_store, tmp_path):
     store = shutil.copytree(tiny_store, tmp_path / "store")
     done = subprocess.run(

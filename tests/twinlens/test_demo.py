@@ -20,6 +20,7 @@ def demo(tmp_path_factory):
     return Run(root, "demo")
 
 
+@pytest.mark.slow
 def test_what_ships_is_small_whole_and_supported_by_its_raw_rows(demo, cli):
     assert BUNDLE.stat().st_size <= MAX_BYTES
     assert sum(file.stat().st_size for file in DATA.glob("example/dictionaries/*/*")) <= 16 * 10**6
@@ -34,6 +35,7 @@ def test_each_worked_query_has_an_answer_on_the_demo(demo, sql):
     assert not cut and rows.is_empty() == (LIVE_PREFIX in sql)
 
 
+@pytest.mark.slow
 def test_trimming_keeps_every_effect_and_rank(both_store, tmp_path):
     write_trimmed(Run(both_store, "tiny"), tmp_path / "results.zip")
     import_bundle(tmp_path / "results.zip", tmp_path / "store")

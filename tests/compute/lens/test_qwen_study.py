@@ -52,6 +52,7 @@ def served_here(text, url):
     ("name", "targets"),
     [("qwen3.6-27b", {"hosted_n1000": 63, "pile5": 62}), ("qwen3.6-27b-refit", {"refit": 62, "pile5": 62})],
 )
+@pytest.mark.slow
 def test_the_study_runs_end_to_end(hub, tmp_path, monkeypatch, name, targets):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     kinds = (["linear_attention"] * 3 + ["full_attention"]) * (BLOCKS // 4)

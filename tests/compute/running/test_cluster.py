@@ -19,6 +19,7 @@ QUIET = {
 }
 
 
+@pytest.mark.slow
 def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tmp_path):
     pytest.importorskip("ray")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:

@@ -13,6 +13,7 @@ MODEL, DICTIONARIES = "Qwen/Qwen3-1.7B-Base", "Qwen/SAE-Res-Qwen3-1.7B-Base-W32K
 D_MODEL, BLOCKS = 16, 28
 
 
+@pytest.mark.slow
 def test_the_study_runs_end_to_end(hub, tmp_path):
     small = {
         "hidden_size": D_MODEL,

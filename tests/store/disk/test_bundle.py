@@ -49,6 +49,7 @@ def contents(folder):
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.suffix != ".lock"}
 
 
+@pytest.mark.slow
 def test_export_then_import_gives_equal_views(tiny_store, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_swordfish")
     assert cli("export", "tiny", tmp_path / "t.zip", "--with-weights", "--store", tiny_store)[0] == 0

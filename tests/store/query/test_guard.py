@@ -127,6 +127,7 @@ def test_a_mistake_is_explained(reader, sql, message):
         ask(reader, sql, Limits(10**6, 50))
 
 
+@pytest.mark.slow
 def test_every_view_is_listed_and_gives_the_readers_rows(tiny_store):
     reader = Reader(tiny_store)
     with reader.connect() as connection:

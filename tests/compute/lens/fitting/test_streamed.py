@@ -25,8 +25,9 @@ def jacobian(lm):
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "gemma2", "qwen3_5_text"])
 def test_a_streamed_fit_equals_the_one_in_memory_and_holds_at_most_two_blocks(
-    tiny_model, tmp_path, architecture
+    tiny_model, tmp_path, architecture, monkeypatch
 ):
+    monkeypatch.setattr("compute.model.products._ONEDNN", None)  # a streamed pass rounds as torch's own does
     lm = tiny_model(architecture)
     lm.hf.save_pretrained(tmp_path, max_shard_size="30KB")
     lm.source.tokenizer.save_pretrained(tmp_path)
