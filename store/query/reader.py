@@ -101,7 +101,7 @@ class Reader:
             try:
                 database = _shared(self, version) if shared else _Database(self)
                 with database.with_views(names_in(sql)) as connection:
-                    return connection.execute(sql, parameters).pl()  # unlike `sql`, Ctrl-C stops it
+                    return connection.sql(sql, params=parameters).pl()
             except duckdb.Error as error:
                 if self.version(sql) == version:  # else a writer retired a unit meanwhile: read again
                     self._blame_damage(error, sql)

@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 
+import duckdb
 import pytest
 from playwright.sync_api import expect
 
@@ -16,7 +17,7 @@ from store.findings.summary import answer
 from store.query.reader import Reader
 from tests.acceptance.processes import command, started
 from tests.browser import TWINLENS, serving, settle
-from tests.stores import analysed, assert_same_rows, edit_rows, make_run
+from tests.stores import analysed, assert_same_rows, edit_rows
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
 
@@ -82,12 +83,11 @@ def test_ctrl_c(cli, study, tiny_store, tmp_path):
     assert_resumes(cli, study, store, tiny_store)
 
 
-def test_ctrl_c_during_a_query(cli, monkeypatch, tmp_path):
-    make_run(tmp_path, {})
-
+def test_ctrl_c_during_a_query(cli, monkeypatch):
     def interrupted(_):
-        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
-        Reader(tmp_path, "hand").query("SELECT sum(hash(range)) FROM range(300000000000)")
+        connection = duckdb.connect()
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT]).start()
+        connection.sql("SELECT sum(hash(range)) FROM range(2000000000)").pl()  # it may finish before it stops
 
     monkeypatch.setattr("store.disk.runs.list_runs", interrupted)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
