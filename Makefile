@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run demo test test-all lint test-saelens bench bench-scale acceptance shipped-results references
+.PHONY: run demo test test-all lint test-saelens bench bench-scale bench-methods acceptance shipped-results references
 
 # The dashboard opens once the causal test is done, and the other stages run on behind it.
 run: $(VENV)/.compute
@@ -48,6 +48,7 @@ test-saelens: $(VENV)/.dev
 bench: $(VENV)/.compute $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.edits --controls 8
 	$(BIN)/python -m benchmarks.edits --controls 128
+	$(BIN)/python -m benchmarks.hypothesis
 	$(BIN)/python -m benchmarks.lens_fit --tokens 64
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
@@ -57,6 +58,11 @@ bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.streamed_fit
 	$(BIN)/python -m benchmarks.big_store
+
+# How far the screen and the grades can be trusted, on the example's model.
+bench-methods: $(VENV)/.compute
+	$(BIN)/python -m benchmarks.screen
+	$(BIN)/python -m benchmarks.null_rates
 
 # The documented commands on the real models, whole installs, and a hundred kills.
 acceptance: $(VENV)/.dev

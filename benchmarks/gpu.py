@@ -68,7 +68,7 @@ def main() -> None:
         print(f"Edits with {controls} controls: {machine(lm)}")
         prompts = [(tokens(16), tokens(2), (4, 14, 26)[task % 3]) for task in range(28)]
         batches = [
-            Batch(
+            Batch.at_token(
                 ids,
                 layer,
                 position,

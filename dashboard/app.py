@@ -9,6 +9,7 @@ from store.errors import TwinLensError
 SECTIONS = {
     "Results": {
         "overview": "Overview",
+        "tests": "Tests",
         "concepts": "Concepts",
         "causal": "Causal tests",
         "evidence": "Evidence",

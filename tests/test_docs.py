@@ -31,7 +31,9 @@ def read_by(title):
     ]
     if any(each is displays for each in imported):
         tabs = [display for display in displays() if display.tab]
-        imported += [f for d in tabs for f in (*d.figures, *d.if_asked.values(), d.tab.overall)]
+        imported += [
+            f for d in tabs for f in (*d.figures, *d.if_asked.values(), d.tab.overall, d.tab.preferred)
+        ]
     queries = [each.sql for each in imported if isinstance(each, Figure)]
     written_in = [name for name, view in views().items() if any(view.sql in sql for sql in queries)]
     named = [name for sql in [*queries, *re.findall(r"FROM \w+", text)] for name in names_in(sql)]

@@ -23,6 +23,7 @@ _NOTICE = "<!-- Written from the code by `make references`. -->"
 _TYPES = {
     "string": "text",
     "integer": "whole number",
+    "number": "number",
     "boolean": "true or false",
     "array": "list",
     "object": "table",

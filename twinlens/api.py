@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from compute.live.worker import Worker
     from store.query.reader import Reader
     from twinlens.results import Results
+    from twinlens.session import Session
 
 
 def open(store: str | Path | None = None) -> "Results":
@@ -44,6 +45,49 @@ def run(
     root = _store(store)
     name, _ = bring_up_to_date(study, root, only, analysis_only, ray)
     return Results(root, name)
+
+
+def load(
+    source: str | Path | None = None,
+    store: str | Path | None = None,
+    *,
+    model: str | Path | None = None,
+    chat: bool = False,
+) -> "Session":
+    """A session for your own questions, on a run of the store, a study file, a built-in study, or a `model` alone.
+
+    `model` is a hub id or a folder, and `chat` puts its prompts under its chat template. No stage is run. Results
+    are kept under the run, which is made if the store lacks it.
+    """
+    from store.disk.runs import list_runs
+
+    if (source is None) == (model is None):
+        raise TwinLensError(
+            'Give one thing to load: a run or a study file, or model="openai-community/gpt2".'
+        )
+    if chat and model is None:
+        raise TwinLensError("chat goes with model. A study says chat = true in its [model] section.")
+    with naming_missing_extras():
+        from compute.live.session import OpenRun
+        from compute.live.stored_study import StoredStudy
+        from compute.running.opening import open_model, open_study
+        from compute.study.file import NoSuchStudyError
+        from twinlens.session import Session
+
+    root = _store(store).absolute()
+    if source is None:
+        return Session(
+            OpenRun(*open_model(str(model) if isinstance(model, Path) else model or "", chat, root))
+        )
+    runs = {known.name: known for known in list_runs(root)}
+    if isinstance(source, str) and source in runs:
+        return Session(OpenRun(runs[source], StoredStudy(runs[source], runs[source].manifest())))
+    try:
+        return Session(OpenRun(*open_study(source, root)))
+    except NoSuchStudyError as error:
+        raise TwinLensError(
+            f"{error} Nor is it a run of {root}, which has {', '.join(runs) or 'none'}. For a model, write model=."
+        ) from None
 
 
 def probe(

@@ -21,7 +21,7 @@ StoreOption = Annotated[
     Path, typer.Option("--store", envvar=STORE_VARIABLE, metavar="DIR", help="The folder that holds results.")
 ]
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES, _SECONDS_BEFORE_FIRST_LINE = 10, 2
 
 
 class _Bars(Progress):
@@ -38,10 +38,16 @@ class _Bars(Progress):
 class _Lines(Progress):
     """For a log file, where a bar cannot be redrawn."""
 
+    def __init__(self, if_long: bool) -> None:
+        self._if_long = if_long
+
     def start(self, label: str, total: int) -> None:
         self._label, self._total, self._done = label, total, 0
         self._began = self._printed = time.monotonic()
-        print(f"{label}: 0/{total}", file=sys.stderr)
+        if self._if_long:
+            self._printed -= _SECONDS_BETWEEN_LINES - _SECONDS_BEFORE_FIRST_LINE
+        else:
+            print(f"{label}: 0/{total}", file=sys.stderr)
 
     def advance(self, steps: int = 1) -> None:
         self._done += steps
@@ -53,9 +59,10 @@ class _Lines(Progress):
 
 
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(if_long: bool = False) -> Iterator[Progress]:
+    """With `if_long`, quick work leaves nothing on the screen."""
     if not sys.stderr.isatty():
-        yield _Lines()
+        yield _Lines(if_long)
         return
     from rich import console, progress
 
@@ -66,5 +73,6 @@ def show_progress() -> Iterator[Progress]:
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         console=console.Console(stderr=True),
         speed_estimate_period=3600,
+        transient=if_long,
     ) as bars:
         yield _Bars(bars)

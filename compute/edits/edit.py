@@ -53,7 +53,7 @@ class Edit:
 
     def with_isotropic(self, n: int, seed: int) -> "Edit":
         """Add `n` Gaussian controls. They are drawn on the CPU, so they are the same on every device."""
-        directions = _gaussians(stable_seed(seed, self.subject), n, len(self.delta))
+        directions = gaussians(stable_seed(seed, self.subject), n, len(self.delta))
         return replace(self, controls={**self.controls, "isotropic": directions})
 
     def deltas(self) -> Tensor:
@@ -65,7 +65,7 @@ class Edit:
 
 
 @lru_cache(maxsize=16)
-def _gaussians(seed: int, n: int, width: int) -> Tensor:
+def gaussians(seed: int, n: int, width: int) -> Tensor:
     rows = [np.random.default_rng([seed, j]).standard_normal(width, dtype=np.float32) for j in range(n)]
     return torch.from_numpy(np.array(rows, dtype=np.float32).reshape(n, width))
 
@@ -131,7 +131,9 @@ def by_site(edits: Sequence[Edit]) -> list[tuple[Batch, dict[Edit, list[int]]]]:
         # Two policies often pick the same token, and so list the same deltas.
         distinct, place = torch.cat(deltas).unique(dim=0, return_inverse=True)
         places = (own.tolist() for own in (1 + place).split([len(part) for part in deltas]))
-        sites.append((Batch(ids, layer, position, distinct, targets), dict(zip(group, places, strict=True))))
+        sites.append(
+            (Batch.at_token(ids, layer, position, distinct, targets), dict(zip(group, places, strict=True)))
+        )
     return sites
 
 

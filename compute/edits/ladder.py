@@ -4,14 +4,15 @@ import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from compute.edits.edit import Edit
-from compute.model.capture import capture, sink_mask
+from compute.model.capture import capture_at, sink_mask
+from compute.model.chat import content_positions, opening
+from compute.model.places import Place
 from compute.model.source import Ids
 from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
@@ -23,8 +24,6 @@ from store.tables.schema import Rows
 
 POOL_PROMPTS, POOL_TOKENS = 64, 64
 """Covariance controls are drawn from the first tokens of at most this many prompts."""
-
-_pools: WeakKeyDictionary[UnitContext, dict[tuple[tuple[Ids, ...], int], Tensor]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Ladder:
 
         others = sorted(ids for ids in set(prompts) if not overlaps(ids))
         drawn = random.Random(stable_seed(seed, "pool")).sample(others, min(len(others), POOL_PROMPTS))
-        return cls(tuple(ids[:POOL_TOKENS] for ids in drawn), controls, seed)
+        return cls(tuple(opening(ids, POOL_TOKENS) for ids in drawn), controls, seed)
 
     @classmethod
     def for_tasks(cls, prepared: PreparedStudy) -> "Ladder":
@@ -88,12 +87,12 @@ class Ladder:
         }
         return replace(edit, controls={**edit.controls, **{k: d for k, d in harder.items() if len(d)}})
 
-    def pool(self, context: UnitContext, layer: int) -> Tensor:
-        """The distinct non-sink residuals of the ladder's prompts at a layer: [tokens, d_model], on the CPU."""
-        known = _pools.setdefault(context, {})
-        if (self.prompts, layer) not in known:
-            known[self.prompts, layer] = _distinct_residuals(context, self.prompts, layer)
-        return known[self.prompts, layer]
+    def pool(self, context: UnitContext, layer: int, site: str = "resid") -> Tensor:
+        """The distinct values there of the prompts' content, without sinks: [tokens, d_model], on the CPU."""
+        place = Place(layer, site)
+        return context.remembered(
+            ("pool", self.prompts, place), lambda: _distinct_values(context, self.prompts, place)
+        )
 
 
 def _begins(start: Ids, ids: Ids) -> bool:
@@ -109,15 +108,16 @@ def covariance_directions(pool: Tensor, n: int, seed: int) -> Tensor:
     return pool[first] - pool[second]
 
 
-def _distinct_residuals(context: UnitContext, prompts: Sequence[Ids], layer: int) -> Tensor:
-    """Two equal residuals would give a control of no length, which any edit beats."""
+def _distinct_values(context: UnitContext, prompts: Sequence[Ids], place: Place) -> Tensor:
+    """Two equal values would give a control of no length, which any edit beats."""
     by_context: dict[Ids, Tensor] = {}
-    for ids, residuals in zip(prompts, capture(context.lm, prompts, [layer]), strict=True):
-        residual = residuals[layer].cpu()
-        for position in (
-            (~sink_mask(ids, residual, context.prepared.source.special_ids)).nonzero()[:, 0].tolist()
-        ):
-            by_context.setdefault(ids[: position + 1], residual[position])
+    output = Place(place.layer)
+    for ids, values in zip(prompts, capture_at(context.lm, prompts, [place, output]), strict=True):
+        value = values[place].cpu()
+        sinks = sink_mask(ids, values[output].cpu(), context.prepared.source.special_ids)
+        for position in content_positions(ids):
+            if not sinks[position]:
+                by_context.setdefault(ids[: position + 1], value[position])
     # Before the first block, a token has the same residual in every context.
     distinct = {row.numpy().tobytes(): row for row in by_context.values()}
     return torch.stack(list(distinct.values())) if distinct else torch.empty(0, context.lm.d_model)

@@ -24,9 +24,9 @@ class Site:
         return cls(case, layer, len(case.ids) - 1, FINAL_TOKEN)
 
     @classmethod
-    def peak(cls, context: UnitContext, case: Case, layer: int, feature: int) -> Self:
-        """Where a feature is strongest, or the final token if it never fires. No outcome enters the choice."""
-        position = context.read(case.ids)[layer].peak(feature)
+    def peak(cls, context: UnitContext, case: Case, layer: int, *features: int) -> Self:
+        """Where features are strongest together, or the final token if none fires. No outcome enters the choice."""
+        position = context.read(case.ids)[layer].peak(*features)
         return cls(case, layer, len(case.ids) - 1 if position is None else position, MAX_ACTIVATION)
 
     def codes(self, context: UnitContext) -> dict[int, float]:

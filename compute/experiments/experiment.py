@@ -16,10 +16,12 @@ from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
+from store.jobs.on_tasks import OnTasks
 from store.jobs.request import Controlled, Request
-from store.tables.schema import Rows
+from store.tables.schema import Rows, as_frame
 
 R = TypeVar("R", bound=Request)
+S = TypeVar("S", bound=OnTasks)
 
 Changes = Iterable[dict[str, Any]]
 
@@ -113,3 +115,24 @@ class Experiment(Generic[R]):
         if (causal := prepared.study.causal) is None:
             return None
         return {"controls": causal.screen_controls} if issubclass(self.request, Controlled) else {}
+
+
+@dataclass(frozen=True)
+class TasksExperiment(Generic[S]):
+    """One whose request brings its own tasks. A live job or a notebook does the units that a batch would."""
+
+    request: type[S]
+    units: Callable[[PreparedStudy, S], list[PlannedUnit]]
+    summarise: Callable[[Callable[[str], pl.DataFrame], int], Rows]
+    """(the units' rows by table, the seed) -> the rows that an analysis gives a batch."""
+
+    def answer(self, context: UnitContext, units: Sequence[PlannedUnit]) -> Rows:
+        found: dict[str, list[Any]] = defaultdict(list)
+        context.progress.start(self.request.kind, len(units))
+        with context.reading_only(self.request.live_reads()):
+            for unit in units:
+                for table, records in unit.run(context).items():
+                    found[table] += records
+                context.progress.advance()
+        frames = {name: as_frame(name, records) for name, records in found.items()}
+        return {**frames, **self.summarise(frames.__getitem__, context.study.seed)}

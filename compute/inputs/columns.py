@@ -12,7 +12,7 @@ from store.errors import TwinLensError
 _ALSO_CALLED = {
     "text": ("text", "sentence", "statement", "prompt", "content", "document", "review", "question", "input"),
     "concept": ("concept", "label", "class", "category", "topic", "sentiment", "case", "type"),
-    "prompt": ("prompt", "prefix", "question", "text", "sentence", "context", "input", "clean"),
+    "prompt": ("prompt", "prefix", "question", "text", "sentence", "context", "input", "clean", "messages"),
     "target": ("target", "answer", "completion", "continuation", "correct", "output"),
     "intermediate": ("intermediate", "bridge", "hop", "entity", "concept"),
 }
@@ -40,6 +40,7 @@ class Fields:
 
 PROMPT_FIELDS = Fields(("text", "concept"), ("pair_id",))
 TASK_FIELDS = Fields(("prompt", "target", "concept"), ("id",), "alternative")
+TEST_FIELDS = Fields(("prompt", "target"), ("foil", "id"))
 CORPUS_FIELDS = Fields(("text",))
 ITEM_FIELDS = Fields(
     ("prompt",), ("name", "target", "operation", "decoy", "position_rule"), "intermediate", needs_several=True
@@ -57,6 +58,8 @@ class TableSettings:
     key: str = "columns"
     notes: list[str] = field(default_factory=list)
     """How the file was understood, for `check`."""
+    chat: bool = False
+    """Whether a prompt may be a list of messages."""
 
     def column(self, name: str) -> str:
         return column_name(self.columns.get(name, name))

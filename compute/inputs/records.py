@@ -8,6 +8,7 @@ from pathlib import Path
 from compute.inputs.columns import CORPUS_FIELDS, Fields, MissingColumnError, TableSettings
 from compute.inputs.files import listed
 from compute.inputs.lists import with_lists
+from compute.inputs.messages import with_messages
 from compute.inputs.row import Row, Unsaved
 from compute.inputs.shifted import check_shifts
 from compute.inputs.table import is_json, read_table
@@ -42,6 +43,7 @@ def read_fields(path: Path, fields: Fields, settings: TableSettings) -> list[Row
         raise TwinLensError(f"{path.name} has no records. Add rows with {', '.join(required)}.")
     if fields is not CORPUS_FIELDS:  # in text from the web they belong
         _warn_of_no_break_spaces(named)
+        named = [with_messages(row, fields.required[0], settings.chat) for row in named]
     return with_lists(named, fields, is_json(path))
 
 

@@ -37,7 +37,9 @@ def check_shifts(rows: Sequence[Row], columns: Mapping[str, str]) -> None:
             # A label or an id may have a space before it as layout, but then most rows have one.
             if to_spare and 2 * len(cut) <= len(lines):
                 raise TwinLensError(_doubt(row, line, at))
-        elif following[-1].startswith("alternative") and "".join(line.cells[at + 2 : at + 3]).strip():
+        elif (
+            following[-1].startswith(("alternative", "foil")) and "".join(line.cells[at + 2 : at + 3]).strip()
+        ):
             longer_by = len(line.cells[at + 1].split()) - len(line.cells[at + 2].split())
             if longer_by > 0 and (to_spare or _quoted_for_its_space(line, at + 2)):
                 raise TwinLensError(_doubt(row, line, at))

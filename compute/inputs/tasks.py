@@ -1,15 +1,19 @@
 """Causal tasks: a prompt, and the continuation whose probability an edit may move."""
 
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compute.inputs.columns import TASK_FIELDS, TableSettings
+from compute.inputs.columns import TASK_FIELDS, TEST_FIELDS, TableSettings
 from compute.inputs.files import shown
 from compute.inputs.records import read_fields
-from compute.inputs.repeats import composed, counted_once
+from compute.inputs.repeats import composed, counted_once, plain
 from compute.inputs.row import Row
 from compute.inputs.table import check_unique
 from store.errors import TwinLensError
+
+log = logging.getLogger(__name__)
 
 MAX_ALTERNATIVES = 4
 
@@ -24,6 +28,9 @@ class Task:
     alternatives: tuple[str, ...]
     """Other continuations, to be compared with the target."""
     where: str
+
+    def with_foil_as_target(self) -> "Task":
+        return replace(self, target=self.alternatives[0])
 
 
 def read_tasks(path: Path, settings: TableSettings | None = None, keep_repeats: bool = False) -> list[Task]:
@@ -59,3 +66,38 @@ def _task(row: Row) -> Task:
             f"{row.where}: {shown(twice[0])} stands twice among the target and its alternatives. Delete one."
         )
     return Task(row.label("id"), prompt, target, row.required_label("concept"), alternatives, row.where)
+
+
+def read_test_tasks(path: Path, settings: TableSettings) -> list[Task]:
+    """Columns: prompt, target and optionally foil and id. The foil is a task's one alternative."""
+    groups = counted_once(
+        map(_test_task, read_fields(path, TEST_FIELDS, settings)),
+        lambda task: tuple(map(composed, (task.prompt, task.target, *task.alternatives))),
+    )
+    tasks = [replace(task, id=task.id or str(number)) for number, (task, *_) in enumerate(groups)]
+    check_unique(tasks, "id", [task.id for task in tasks])
+    return tasks
+
+
+def _test_task(row: Row) -> Task:
+    foil = tuple(filter(None, [row.text("foil")]))
+    return Task(
+        row.label("id"), row.required_words("prompt"), row.required_text("target"), "", foil, row.where
+    )
+
+
+def warn_of_near_copies(tasks: Iterable[Task]) -> None:
+    """Spaces are data, so such tasks are both run. Whether they are two pieces of evidence, their author knows."""
+    first: dict[tuple[str, str], Task] = {}
+    pairs = (
+        (task, first.setdefault((task.concept, plain(f"{task.prompt} {task.target}")), task))
+        for task in tasks
+    )
+    if copies := [(task, other) for task, other in pairs if other is not task]:
+        log.warning(
+            "%s differs from %s only in spaces, letter case or Unicode form (%d such in all). Tests over tasks "
+            "count them as two, so delete one unless that difference is what you study.",
+            copies[0][0].where,
+            copies[0][1].where,
+            len(copies),
+        )

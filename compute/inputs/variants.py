@@ -24,10 +24,14 @@ class Variant:
     """Zero-based, in `ids`."""
 
 
-def variants(item: Item, encode: Encode, decode: Decode) -> list[Variant]:
+def wordings(item: Item) -> dict[str, str]:
+    """Each variant's name and prompt."""
     bare = item.prompt.rstrip(" ")
-    prompts = {"space": f"{bare} ", "nospace": bare} if item.arithmetic else {"as_given": item.prompt}
-    return [_variant(item, name, prompt, encode, decode) for name, prompt in prompts.items()]
+    return {"space": f"{bare} ", "nospace": bare} if item.arithmetic else {"as_given": item.prompt}
+
+
+def variants(item: Item, encode: Encode, decode: Decode) -> list[Variant]:
+    return [_variant(item, name, prompt, encode, decode) for name, prompt in wordings(item).items()]
 
 
 def _variant(item: Item, name: str, prompt: str, encode: Encode, decode: Decode) -> Variant:

@@ -13,6 +13,7 @@ from compute.lens.lens import Lens
 from compute.lens.rows import Read, Row
 from compute.lens.vocabulary import spelling_ids
 from compute.model.capture import capture
+from compute.model.chat import template_rows
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids, ModelSource
 from store.jobs.request import LIVE_TASK
@@ -55,10 +56,13 @@ def lens_row(source: ModelSource, name: str, lens: Lens | None) -> Row:
     }
 
 
-def variant_rows(source: ModelSource, variants: Sequence[Variant]) -> list[Row]:
-    return [
+def variant_rows(source: ModelSource, variants: Sequence[Variant]) -> dict[str, list[Row]]:
+    """`lens_prompts`, and in a chat `template_tokens`."""
+    prompts = [
         rows.prompt_row(v.item, v.name, v.prompt, v.ids, source.tokens(v.ids), v.position) for v in variants
     ]
+    named = ((f"{v.item.item_set}/{v.item.name}/{v.name}", v.ids) for v in variants)
+    return {"lens_prompts": prompts, **template_rows("lens", named)}
 
 
 def read_variants(
@@ -113,6 +117,6 @@ def read_prompt(
     return {
         **described,
         **read_variants(lm, lenses, [variant], sought_spellings(described["lens_concepts"])),
-        "lens_prompts": variant_rows(lm.source, [variant]),
+        **variant_rows(lm.source, [variant]),
         "lenses": [lens_row(lm.source, name, lens) for name, lens in {**lenses, LOGIT_LENS: None}.items()],
     }

@@ -1,18 +1,20 @@
 """A job's request in the model's terms, put to its experiment."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from compute.edits.site import Site
-from compute.experiments.experiment import Experiment
+from compute.experiments.experiment import Experiment, TasksExperiment
 from compute.experiments.features.activations import text_rows
 from compute.experiments.features.texts import task_row
+from compute.model.chat import template_rows
 from compute.pipeline.context import UnitContext
 from compute.study.cases import Case, Target
 from store.declared import declared_in
 from store.errors import TwinLensError
-from store.jobs.limits import MAX_TOKENS
-from store.jobs.request import LIVE_TASK, Request
+from store.jobs.limits import MAX_TASK_ROWS, MAX_TOKENS
+from store.jobs.request import LIVE_TASK, AnyRequest, Request
 from store.tables.schema import Rows
 
 _WHERE = "This job"
@@ -20,21 +22,42 @@ _NO_TARGET = Target("", ())
 
 
 @cache
-def experiments() -> dict[type[Request], Experiment[Any]]:
-    return {each.request: each for each in declared_in("compute.experiments", Experiment)}
+def experiments() -> dict[type[AnyRequest], Any]:
+    declared: Iterator[Any] = (
+        each for kind in (Experiment, TasksExperiment) for each in declared_in("compute.experiments", kind)
+    )
+    return {each.request: each for each in declared}
 
 
-def rows_for(context: UnitContext, request: Request) -> Rows:
-    """A job on features also stores its prompt's codes, so that an inactive one can be told where it fires."""
+def rows_for(context: UnitContext, request: AnyRequest) -> Rows:
     if type(request) not in experiments():
         raise TwinLensError(
             "This worker does not know the job's experiment. Give it the dashboard's TwinLens."
         )
+    return _on_a_prompt(context, request) if isinstance(request, Request) else _on_tasks(context, request)
+
+
+def _on_tasks(context: UnitContext, request: AnyRequest) -> Rows:
+    request.check()
+    experiment = experiments()[type(request)]
+    units = experiment.units(context.prepared, request)
+    if (rows := sum(unit.sequences for unit in units)) > MAX_TASK_ROWS:
+        raise TwinLensError(
+            f"This job would score {rows:,} rows, and the limit for a page is {MAX_TASK_ROWS:,}. Use fewer tasks or "
+            "controls, or run it from a study or from Python."
+        )
+    return experiment.answer(context, units)
+
+
+def _on_a_prompt(context: UnitContext, request: Request) -> Rows:
+    """A job on features also stores its prompt's codes, so that an inactive one can be told where it fires."""
     cases = [_case(context, request, task, prompt) for task, prompt in request.prompts.items()]
     site = _site(context, request, cases[0] if cases else Case(LIVE_TASK, None, "", (), _NO_TARGET))
     with context.reading_only(request.live_reads()):
         own = experiments()[type(request)].answer(context, [(site, request)])
     rows = {"tasks": [task_row(context.prepared, case) for case in cases], **own}
+    marks = template_rows("task", ((case.task, case.ids) for case in cases))
+    rows |= {name: [*rows.get(name, ()), *records] for name, records in marks.items()}
     if not (request.on_features and context.dictionaries):
         return rows
     return {**rows, **text_rows(context, "task", [(case.task, context.read(case.ids)) for case in cases])}

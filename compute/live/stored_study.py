@@ -2,14 +2,17 @@
 
 from functools import cached_property
 
-from compute.model.source import ModelSource
+from compute.model.chat import template_hash
+from compute.model.source import Ids, ModelSource
 from compute.sae.file import DictionaryFile
 from compute.sae.source import find_dictionary
 from compute.study.file import Study
+from compute.study.passages import Passage
 from compute.study.prepared import PreparedStudy
 from store.disk.runs import Manifest, Run
 from store.disk.weights import kept_dictionaries, local_model, missing_weights
 from store.errors import TwinLensError
+from store.query.reader import Reader
 
 
 class StoredStudy(PreparedStudy):
@@ -26,11 +29,23 @@ class StoredStudy(PreparedStudy):
         super().__init__(Study.model_validate(manifest.study | {"model": model, "lens": [], "readout": None}))
 
     @cached_property
+    def labelled(self) -> list[tuple[str, Ids]]:
+        stored = Reader(self._run.root, self._run.name).query("SELECT concept, prompt FROM prompts").rows()
+        return [(concept, self.ids_of(prompt)) for concept, prompt in stored]
+
+    @cached_property
+    def corpus(self) -> list[Passage]:
+        sql = "SELECT passage, document, token_ids FROM corpus_passages ORDER BY passage"
+        stored = Reader(self._run.root, self._run.name).query(sql).rows()
+        return [Passage(passage, document, tuple(ids)) for passage, document, ids in stored]
+
+    @cached_property
     def source(self) -> ModelSource:
         recorded = self._provenance["model"]
         local = local_model(self._run) if recorded["revision"] is None else None
         source = ModelSource(str(local.folder) if local else recorded["name"], recorded["revision"])
-        if changed := [part for part, found in source.identity.items() if found != recorded[part]]:
+        parts = source.identity | ({"chat_template": template_hash(source)} if self.study.model.chat else {})
+        if changed := [part for part, found in parts.items() if found != recorded[part]]:
             raise TwinLensError(
                 f"The model {source.name} differs from the run's in its {' and '.join(changed)}. "
                 "Restore its files, or run the study again."

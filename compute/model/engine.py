@@ -1,7 +1,7 @@
 """The one engine: every causal experiment lists edits and targets, and this scores them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from torch import Tensor
 from compute.model import packed, plain
 from compute.model.language_model import LanguageModel
 from compute.model.memory import halving
-from compute.model.plain import Branch
 from compute.model.source import Ids
+from compute.model.writes import Branch, Write
 from store.errors import TwinLensError
 
 log = logging.getLogger(__name__)
@@ -28,13 +28,27 @@ _AGREEMENT = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 @dataclass(frozen=True)
 class Batch:
-    """Edits at one token of one prompt: each row of `deltas` [rows, d_model] is scored on each target."""
+    """Rows of edits to one prompt. Each row makes the writes in its own way, and is scored on each target."""
 
     prompt: Ids
-    layer: int
-    position: int
-    deltas: Tensor
+    writes: tuple[Write, ...]
+    changes: Sequence[bool]
+    """For each row, False if it is known to add nothing. It is then the reference, and its effect is exactly zero."""
     targets: tuple[Ids, ...]
+
+    @classmethod
+    def at_token(
+        cls, prompt: Ids, layer: int, position: int, deltas: Tensor, targets: tuple[Ids, ...]
+    ) -> "Batch":
+        """Each row of `deltas` [rows, d_model] is added to one token's residual."""
+        return cls(prompt, (Write.adding(layer, position, deltas),), deltas.any(-1).tolist(), targets)
+
+
+class Totals(NamedTuple):
+    """Each [targets, 1 + rows], summed over a target's tokens. Entry 0 is the reference."""
+
+    logprob: np.ndarray
+    effect: np.ndarray
 
 
 class Scores(NamedTuple):
@@ -70,7 +84,10 @@ class _Piece(NamedTuple):
     branch: Branch
     batch: int
     targets: list[int]
-    rows: list[int]
+
+
+_Measure = Callable[[Branch, Tensor, list[Ids]], Tensor]
+"""A branch, its logits [rows, scored, vocab] and its targets -> [targets, fields, rows]."""
 
 
 class Engine:
@@ -85,45 +102,50 @@ class Engine:
 
     def score(self, batches: Sequence[Batch]) -> list[list[Scores]]:
         """For each batch, the scores of each of its targets."""
-        scores, self.pass_tokens = halving(partial(self._score, batches), self.pass_tokens)
-        return scores
+
+        def measure(branch: Branch, logits: Tensor, targets: list[Ids]) -> Tensor:
+            return _measure(logits, self.unbatched(branch.ids, branch.n_scored), targets)
+
+        tables = self._run(batches, measure, len(Scores._fields))
+        return [[Scores(*values) for values in table] for table in tables]
+
+    def totals(self, batches: Sequence[Batch]) -> list[Totals]:
+        """As `score`, for those who need only log probabilities. It spares the pass that measures drift."""
+        tables = self._run(batches, lambda _, logits, targets: _total(logits, targets), len(Totals._fields))
+        return [Totals(*table.swapaxes(0, 1)) for table in tables]
+
+    def _run(self, batches: Sequence[Batch], measure: _Measure, n_fields: int) -> list[np.ndarray]:
+        tables, self.pass_tokens = halving(partial(self._score, batches, measure, n_fields), self.pass_tokens)
+        return tables
 
     @torch.no_grad()
-    def _score(self, batches: Sequence[Batch], tokens: int) -> list[list[Scores]]:
+    def _score(
+        self, batches: Sequence[Batch], measure: _Measure, n_fields: int, tokens: int
+    ) -> list[np.ndarray]:
+        """For each batch, [targets, fields, 1 + rows]."""
         pieces = [piece for index, batch in enumerate(batches) for piece in self._cut(index, batch, tokens)]
         measured = {}
         for index, logits in self._path.logits(self.lm, [piece.branch for piece in pieces], tokens):
-            branch, batch, targets, _ = pieces[index]
-            unbatched = self.unbatched(branch.ids, branch.n_scored)
-            measured[index] = _measure(logits, unbatched, [batches[batch].targets[t] for t in targets])
+            branch, batch, targets = pieces[index]
+            measured[index] = measure(branch, logits, [batches[batch].targets[t] for t in targets])
         # Nothing is read back until every pass is queued, so a GPU does not wait for the host.
-        tables = [np.zeros((len(b.targets), len(Scores._fields), 1 + len(b.deltas))) for b in batches]
+        tables = [np.zeros((len(b.targets), n_fields, 1 + len(b.changes))) for b in batches]
         for index, piece in enumerate(pieces):
             for target, values in zip(piece.targets, _finite(measured[index]), strict=True):
-                tables[piece.batch][target][:, piece.rows] = values[:, 1:]
-                tables[piece.batch][target][:, 0] = values[:, 0]
+                tables[piece.batch][target][:, [0, *(1 + row for row in piece.branch.rows)]] = values
         for batch, table in zip(batches, tables, strict=True):
-            table[..., 1:][..., ~batch.deltas.any(-1).cpu().numpy()] = table[..., :1]
-        return [[Scores(*values) for values in table] for table in tables]
+            table[..., 1:][..., ~np.array(batch.changes, dtype=bool)] = table[..., :1]
+        return tables
 
     def _cut(self, index: int, batch: Batch, tokens: int) -> list[_Piece]:
-        """Split a batch into passes that fit in memory. Each keeps a zero row: batching shifts logits.
-
-        A delta of zero is the reference itself, so it is not run again and its effect is exactly zero.
-        """
-        deltas = batch.deltas.cpu()
-        rows = deltas.any(-1).nonzero()[:, 0].tolist()
-        zero = deltas.new_zeros(1, self.lm.d_model)
+        """Split a batch into passes that fit in memory. Each keeps a row with no edit: batching shifts logits."""
+        rows = [row for row, changes in enumerate(batch.changes) if changes]
         pieces = []
         for continuation, targets in _continuations(batch.targets).items():
-            branch = Branch(
-                batch.prompt + continuation, len(continuation) + 1, batch.layer, batch.position, zero
-            )
+            branch = Branch(batch.prompt + continuation, len(continuation) + 1, batch.writes)
             step = max(self._path.max_rows(self.lm, branch, tokens) - 1, 1)
             for start in range(0, max(len(rows), 1), step):
-                part = rows[start : start + step]
-                filled = replace(branch, deltas=self.lm.send(torch.cat([zero, deltas[part]])))
-                pieces.append(_Piece(filled, index, targets, [1 + row for row in part]))
+                pieces.append(_Piece(replace(branch, rows=rows[start : start + step]), index, targets))
         return pieces
 
     def _run_unbatched(self, ids: Ids, n_scored: int) -> Tensor:
@@ -156,6 +178,13 @@ def _measure(logits: Tensor, unbatched: Tensor, targets: list[Ids]) -> Tensor:
         fields = mean, mean - mean[0], head, head - head[0], rank, js, top != top[0], drift, drift_js
         measured.append(torch.stack([field.double().expand_as(mean) for field in fields]))
     return torch.stack(measured)
+
+
+def _total(logits: Tensor, targets: list[Ids]) -> Tensor:
+    step = max(1, _CACHED_LOGITS // logits.shape[-1]) if logits.is_cpu else len(logits)
+    parts = (part.log_softmax(-1) for part in logits.split(step))
+    sums = torch.cat([torch.stack([_forced(p, target).sum(-1) for target in targets]) for p in parts], dim=1)
+    return torch.stack([sums, sums - sums[:, :1]], dim=1)
 
 
 def _read_rows(logits: Tensor, reference: Tensor, targets: list[Ids]) -> list[Tensor]:
@@ -191,8 +220,9 @@ def _fast_path_holds(lm: LanguageModel) -> bool:
         log.warning("Edits on a model of type %r run on full passes, which is exact but slower.", kind)
         return False
     ids = lm.source.encode("The two paths must give the same answer.", None)[:8]
-    deltas = torch.randn(2, lm.d_model, generator=torch.Generator().manual_seed(0)).to(lm.device)
-    branch = Branch(ids, 2, lm.n_layers // 3, len(ids) // 2, deltas)
+    deltas = torch.randn(2, lm.d_model, generator=torch.Generator().manual_seed(0))
+    sites = (lm.n_layers // 3, len(ids) // 2), (2 * lm.n_layers // 3, len(ids) - 1)
+    branch = Branch(ids, 2, tuple(Write.adding(*site, deltas) for site in sites), range(len(deltas)))
     ((_, expected),) = plain.logits(lm, [branch], lm.pass_tokens())
     try:
         ((_, found),) = packed.logits(lm, [branch], lm.pass_tokens())

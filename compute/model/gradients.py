@@ -1,6 +1,7 @@
 """The gradient of a target's log probability with respect to the residual stream."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -30,3 +31,24 @@ def target_gradients(lm: LanguageModel, prompt: Ids, target: Ids, layers: Sequen
 
 def _added(nudge: Tensor, residual: Tensor) -> Tensor:
     return residual + nudge.to(residual.device)
+
+
+@torch.enable_grad()
+def shifted_gradients(
+    lm: LanguageModel, prompt: Ids, weighted: Mapping[Ids, float], layer: int, shifts: Tensor
+) -> Tensor:
+    """∂(Σ weight · log p(target))/∂h at h + each row of `shifts`: both fp32 [rows, prompt tokens, d_model]."""
+    check_differentiable(lm.source)
+    nudge, total = shifts.to(lm.device).requires_grad_(), torch.zeros_like(shifts, device=lm.device)
+    by_ids: dict[Ids, list[Ids]] = defaultdict(list)
+    for target in weighted:
+        by_ids[prompt + target[:-1]].append(target)
+    for ids, targets in by_ids.items():
+        forced = len(ids) - len(prompt)
+        shifted = torch.nn.functional.pad(nudge, (0, 0, 0, forced)).to(lm.dtype)
+        with lm.as_made(), lm.tap(layer, partial(_added, shifted)):
+            output = lm.hf(input_ids=torch.tensor([ids] * len(shifts), device=lm.device), use_cache=False)
+        logprobs = output.logits[:, -1 - forced :].float().log_softmax(-1)
+        score = sum(weighted[t] * logprobs[:, list(range(len(t))), list(t)].sum() for t in targets)
+        total += torch.autograd.grad(torch.as_tensor(score), nudge)[0]
+    return total

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 from compute.model.head import Scaling, find_scaling
 from compute.model.memory import free_bytes, keep_freed_memory, weight_bytes
 from compute.model.out_of_memory import is_out_of_memory
-from compute.model.patches import replaced
+from compute.model.patches import Visit, on_input, on_output, replaced
 from compute.model.quantised import check_readable, loading_config, quantisation
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
@@ -168,27 +168,10 @@ class LanguageModel:
         return self.patched(self._displaced)
 
     @contextmanager
-    def tap(self, layer: int, visit: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
+    def tap(self, layer: int, visit: Visit) -> Iterator[None]:
         """Show `visit` the residual [batch, tokens, d_model] of a layer. What it returns replaces it."""
-
-        def after(_: nn.Module, __: Any, output: Any) -> Any:
-            if not isinstance(output, tuple | list):
-                return visit(output)
-            new = visit(output[0])
-            return None if new is None else (new, *output[1:])
-
-        def before(_: nn.Module, args: tuple[Any, ...]) -> Any:
-            new = visit(args[0])
-            return None if new is None else (new, *args[1:])
-
-        if layer == -1:
-            handle = self.blocks[0].register_forward_pre_hook(before)
-        else:
-            handle = self.blocks[layer].register_forward_hook(after)
-        try:
+        with on_input(self.blocks[0], visit) if layer == -1 else on_output(self.blocks[layer], visit):
             yield
-        finally:
-            handle.remove()
 
 
 def no_head(source: ModelSource) -> TwinLensError:

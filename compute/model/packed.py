@@ -1,7 +1,7 @@
 """The fast path for edits.
 
-An edit at layer L and position p changes no earlier block and no earlier token. So each sequence is run
-clean once, and its edited rows run only the blocks after L on the tokens from p on, against the clean
+An edit changes nothing before its first written block L and its first written token p. So each sequence is run
+clean once, and its edited rows run only from L on the tokens from p on, against the clean
 keys and values of the tokens before p. Only scored positions are unembedded.
 
 The rows of many branches are laid end to end as one long sequence, without padding, and sent through the
@@ -21,9 +21,11 @@ from transformers import AttentionInterface
 
 from compute.model.language_model import LanguageModel
 from compute.model.patches import replaced
-from compute.model.plain import LOGITS_PER_TOKEN, Branch
+from compute.model.places import Place, tap
+from compute.model.plain import LOGITS_PER_TOKEN
 from compute.model.products import ReusingHead, quick_linears
 from compute.model.source import Ids
+from compute.model.writes import Branch, places_of
 
 MODEL_TYPES = frozenset(
     {"gemma2", "gemma3_text", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3", "qwen3_5_text"}
@@ -92,7 +94,7 @@ def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterat
     """
 
     def share_of_pass(i: int) -> float:
-        return len(branches[i].deltas) / max(max_rows(lm, branches[i], tokens), 1)
+        return branches[i].size / max(max_rows(lm, branches[i], tokens), 1)
 
     head = ReusingHead(lm)
     layers = {branch.layer for branch in branches}
@@ -103,7 +105,7 @@ def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterat
         for _, same_layer in groupby(ready, key=lambda pair: pair[0]):
             for pack in _fill([i for _, i in same_layer], share_of_pass):
                 own = [branches[i] for i in pack]
-                pieces = head(_run_edited(lm, own, cleans)).split([len(b.deltas) * b.n_scored for b in own])
+                pieces = head(_run_edited(lm, own, cleans)).split([b.size * b.n_scored for b in own])
                 for i, piece in zip(pack, pieces, strict=True):
                     yield i, piece.unflatten(0, (-1, branches[i].n_scored))
 
@@ -139,25 +141,37 @@ def _run_clean(lm: LanguageModel, sequences: list[Ids], layers: set[int]) -> dic
 def _run_edited(lm: LanguageModel, branches: list[Branch], cleans: dict[Ids, _Clean]) -> Tensor:
     """The scored tokens of all rows after the final norm: [tokens, d_model]."""
     layer = branches[0].layer
-    spans = [_Span(len(b.deltas), b.position, len(b.ids), cleans[b.ids]) for b in branches]
-    starts = []
-    for branch, span in zip(branches, spans, strict=True):
-        rows = span.clean.residuals[layer][span.start :].repeat(span.rows, 1, 1)
-        rows[:, 0] += branch.deltas.to(rows.device)
-        starts.append(rows.flatten(0, 1))
+    spans = [_Span(b.size, b.position, len(b.ids), cleans[b.ids]) for b in branches]
+    starts = [span.clean.residuals[layer][span.start :].repeat(span.rows, 1) for span in spans]
     residual = torch.cat(starts)[None].to(lm.device)
+    written = places_of(write for branch in branches for write in branch.writes)
 
     places = torch.arange(residual.shape[1]).split([span.size for span in spans])
-    wanted = [own.view(len(b.deltas), -1)[:, -b.n_scored :] for b, own in zip(branches, places, strict=True)]
+    wanted = [own.view(b.size, -1)[:, -b.n_scored :] for b, own in zip(branches, places, strict=True)]
     scored = lm.send(torch.cat([own.flatten() for own in wanted]))
 
     with quick_linears(lm), ExitStack() as stack:
         for block in lm.blocks[: layer + 1]:
             stack.enter_context(replaced(block, lambda hidden, *_, **__: hidden))
         stack.enter_context(lm.tap(layer, lambda _: residual))
-        last_mlp: Any = lm.blocks[-1].mlp
-        stack.enter_context(replaced(last_mlp, partial(_only_at, scored, last_mlp.forward)))
+        for place in written:
+            stack.enter_context(tap(lm, place, partial(_write, place, branches, spans)))
+        if written[-1].order < Place(lm.n_layers - 1, "mlp").order:  # else a write is to see all its output
+            last_mlp: Any = lm.blocks[-1].mlp
+            stack.enter_context(replaced(last_mlp, partial(_only_at, scored, last_mlp.forward)))
         return _run(lm, spans, inputs_embeds=residual)[0].to(lm.device)[scored]
+
+
+def _write(place: Place, branches: list[Branch], spans: list[_Span], value: Tensor) -> Tensor:
+    """Make the writes at one place, on packed rows [1, tokens, width]. Each branch's first row gets none."""
+    value = value.clone()
+    for branch, span, part in zip(branches, spans, value[0].split([s.size for s in spans]), strict=True):
+        rows = part.unflatten(0, (span.rows, -1))[1:]
+        for write in branch.writes if branch.rows else ():
+            if write.place == place:
+                at = write.index(span.start)
+                rows[:, at] += write.added(rows[:, at], branch.rows)
+    return value
 
 
 def _only_at(tokens: Tensor, forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:

@@ -1,29 +1,18 @@
-"""Edits by full batched passes with a hook. Serves any architecture, and is the fast path's oracle."""
+"""Edits by full batched passes with hooks. Serves any architecture, and is the fast path's oracle."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from compute.model.language_model import LanguageModel
-from compute.model.source import Ids
+from compute.model.places import tap
+from compute.model.writes import Branch, Write
 
 LOGITS_PER_TOKEN = 2**15
 """A pass of n tokens may hold n times as many logits."""
-
-
-@dataclass(frozen=True)
-class Branch:
-    """One token sequence, run once for each row of `deltas` [rows, d_model] added at (layer, position)."""
-
-    ids: Ids
-    n_scored: int
-    """How many of the last positions' logits are wanted."""
-    layer: int
-    position: int
-    deltas: Tensor
 
 
 def edited(lm: LanguageModel, layer: int, position: int, deltas: Tensor) -> AbstractContextManager[None]:
@@ -44,7 +33,15 @@ def max_rows(lm: LanguageModel, branch: Branch, tokens: int) -> int:
 def logits(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> Iterator[tuple[int, Tensor]]:
     """Yield each branch's index and its fp32 logits [rows, n_scored, vocab]."""
     for index, branch in enumerate(branches):
-        ids = lm.send(torch.tensor([branch.ids] * len(branch.deltas)))
-        with lm.as_made(), edited(lm, branch.layer, branch.position, branch.deltas):
+        ids = lm.send(torch.tensor([branch.ids] * branch.size))
+        with lm.as_made(), ExitStack() as hooks:
+            for write in branch.writes if branch.rows else ():
+                hooks.enter_context(tap(lm, write.place, partial(_written, write, branch.rows)))
             output = lm.hf(input_ids=ids, use_cache=False).logits
         yield index, output[:, -branch.n_scored :].float()
+
+
+def _written(write: Write, rows: Sequence[int], value: Tensor) -> Tensor:
+    value, at = value.clone(), list(write.positions)
+    value[1:, at] += write.added(value[1:, at], rows)
+    return value

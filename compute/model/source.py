@@ -17,7 +17,7 @@ Ids = tuple[int, ...]
 MAX_TOKENS = 2048
 """The longest sequence that is accepted, where the model's own context is longer."""
 
-_SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken"]
+_SETTINGS = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja"]
 _NEEDED_SETTINGS = [
     "config.json",
     "generation_config.json",
@@ -142,8 +142,10 @@ class ModelSource:
         return [self.decode([i]) for i in ids]
 
     def spelled_out(self, ids: Sequence[int]) -> str:
-        """Each token's text beside its id, for a person to check: `"The"=504 " cat"=2644`."""
-        return " ".join(f"{json.dumps(self.decode([i]), ensure_ascii=False)}={i}" for i in ids)
+        """Each token's text beside its id, for a person to check: `"The"=504 " cat"=2644`. A template's are in ⟨ ⟩."""
+        template = getattr(ids, "template", ())
+        pairs = (f"{json.dumps(self.decode([i]), ensure_ascii=False)}={i}" for i in ids)
+        return " ".join(f"⟨{pair}⟩" if position in template else pair for position, pair in enumerate(pairs))
 
     def _decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)

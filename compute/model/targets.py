@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 
+from compute.model.chat import ChatIds
 from compute.model.source import Ids, ModelSource
 
 _CONTEXT_TOKENS = 16
@@ -31,6 +32,8 @@ def spells(source: ModelSource, prompt_ids: Ids, ids: Ids, text: str) -> bool:
 
 def left_out(source: ModelSource, prompt: str, prompt_ids: Ids) -> str:
     """The end of a prompt that its ids do not hold, and that a target's must: mostly a trailing space."""
+    if isinstance(prompt_ids, ChatIds):
+        return prompt_ids.left_out
     held = source.decode(prompt_ids)
     whole = source.decode(source.encode(prompt, bos=prompt_ids[:1] == (source.tokenizer.bos_token_id,)))
     dropped = prompt[-1:].isspace() and not whole[-1:].isspace()

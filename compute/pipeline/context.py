@@ -1,10 +1,11 @@
 """What a unit works with: the model, the engine, the dictionaries and the run's finished rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from importlib.metadata import version
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from compute.lens.files import load_lens
 from compute.lens.fitting.jacobian import Jacobians
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals, capture, sink_mask
+from compute.model.chat import template_positions
 from compute.model.engine import Engine
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
@@ -25,6 +27,8 @@ from store.disk.weights import weights_file
 from store.errors import TwinLensError
 from store.query.reader import Reader
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -35,25 +39,43 @@ class Reading:
     codes: Codes
     """At every token, the masked ones too."""
     sink: Tensor
-    masked: Tensor
+    muted: Tensor
     """[tokens]: the sinks, or none of them if the study does not mask sinks."""
+    template: Tensor
+    """[tokens]: a chat template's. They can be edited, and are neither pooled over nor chosen as a peak."""
+
+    @property
+    def masked(self) -> Tensor:
+        return self.muted | self.template
+
+    @property
+    def final(self) -> int:
+        """The last token that the user wrote."""
+        return int((~self.template).nonzero()[-1])
 
     @cached_property
     def unmasked(self) -> Codes:
         """The codes that count. At a masked token every feature is taken as inactive."""
-        keep = ~self.masked[self.codes.token]
+        return self._without(self.masked)
+
+    @cached_property
+    def unmuted(self) -> Codes:
+        return self._without(self.muted)
+
+    def _without(self, tokens: Tensor) -> Codes:
+        keep = ~tokens[self.codes.token]
         return Codes(*(part[keep].cpu() for part in self.codes))
 
     def at(self, position: int) -> dict[int, float]:
         """The active features at a token, with their codes."""
-        token, feature, value = self.unmasked
+        token, feature, value = self.unmuted
         return dict(zip(feature[token == position].tolist(), value[token == position].tolist(), strict=True))
 
-    def peak(self, feature: int) -> int | None:
-        """The first token at which a feature is strongest; None if it never fires."""
-        token, features, value = self.unmasked
-        own = features == feature
-        return int(token[own][value[own].argmax()]) if own.any() else None
+    def peak(self, *features: int) -> int | None:
+        """The first token at which these features' codes have their largest sum; None if none fires."""
+        token, feature, value = self.unmasked
+        own = torch.isin(feature, torch.tensor(features))
+        return int(torch.bincount(token[own], value[own]).argmax()) if own.any() else None
 
 
 class UnitContext:
@@ -65,6 +87,13 @@ class UnitContext:
         self.reader = reader
         self.progress = progress
         self.read = lru_cache(maxsize=32)(self._read)
+        self._remembered: dict[Hashable, Any] = {}
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something small that several units need, made once while the model stays loaded."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return self._remembered[key]
 
     @cached_property
     def lm(self) -> LanguageModel:
@@ -106,8 +135,11 @@ class UnitContext:
             if not residual.isfinite().all():  # it would otherwise pass for a token with no active feature
                 raise TwinLensError(f'The residual at layer {layer} is not finite. Use dtype = "float32".')
             sink = sink_mask(ids, residual, self.prepared.source.special_ids)
-            masked = sink & self.study.model.mask_sinks
-            found[layer] = Reading(residual, self.dictionaries[layer].encode(residual), sink, masked)
+            template = torch.tensor(
+                [p in template_positions(ids) for p in range(len(ids))], device=sink.device
+            )
+            codes = self.dictionaries[layer].encode(residual)
+            found[layer] = Reading(residual, codes, sink, sink & self.study.model.mask_sinks, template)
         return found
 
     def _read(self, ids: Ids) -> dict[int, Reading]:

@@ -21,6 +21,10 @@ class PlannedStep:
     step: Stage | Analysis
     units: Sequence[PlannedUnit]
 
+    @property
+    def needs(self) -> set[str]:
+        return set(self.step.needs).union(*(unit.needs for unit in self.units))
+
 
 def checked(steps: Iterable[S]) -> list[S]:
     """These steps, unless one names a stage or view that does not exist."""
@@ -29,7 +33,7 @@ def checked(steps: Iterable[S]) -> list[S]:
     for step in steps:
         if names.count(step.name) > 1:
             raise ValueError(f"two stages have the name {step.name!r}")
-        if unknown := [name for name in (*step.needs, *step.goes_with) if name not in names]:
+        if unknown := [name for name in (*step.needs, *step.may_need, *step.goes_with) if name not in names]:
             raise ValueError(f"the stage {step.name!r} names {unknown[0]!r}, and there is no such stage")
         if unknown := [name for name in step.reads if not find_view(name)]:
             raise ValueError(f"the stage {step.name!r} reads {unknown[0]!r}, and there is no such view")
@@ -39,7 +43,9 @@ def checked(steps: Iterable[S]) -> list[S]:
 def in_order(steps: Iterable[S]) -> list[S]:
     """Each after what it needs. Of those that are ready, analyses come first: results should show early."""
     by_name = {step.name: step for step in steps}
-    graph = TopologicalSorter({name: by_name.keys() & step.needs for name, step in by_name.items()})
+    graph = TopologicalSorter(
+        {name: by_name.keys() & {*step.needs, *step.may_need} for name, step in by_name.items()}
+    )
     graph.prepare()
     ready: list[str] = []
     ordered = []
@@ -52,6 +58,16 @@ def in_order(steps: Iterable[S]) -> list[S]:
 
 
 def plan(steps: Iterable[Stage | Analysis], prepared: "PreparedStudy") -> list[PlannedStep]:
+    """As `switched_on`, and refuses a study with nothing to run."""
+    if not (planned := switched_on(steps, prepared)):
+        raise TwinLensError(
+            f"The study {prepared.study.name!r} switches no stage on. Add a [[test]]. Or features need [sae] and "
+            "[concepts], causal tests need [causal] as well, and lenses need [[lens]] or [readout]."
+        )
+    return planned
+
+
+def switched_on(steps: Iterable[Stage | Analysis], prepared: "PreparedStudy") -> list[PlannedStep]:
     """The stages that the study switches on, in running order. Reads and checks every input."""
     planned: dict[str, PlannedStep] = {}
     for step in in_order(steps):
@@ -61,11 +77,6 @@ def plan(steps: Iterable[Stage | Analysis], prepared: "PreparedStudy") -> list[P
             )
             if units:
                 planned[step.name] = PlannedStep(step, units)
-    if not planned:
-        raise TwinLensError(
-            f"The study {prepared.study.name!r} switches no stage on. Features need [sae] and [concepts], "
-            "causal tests need [causal] as well, and lenses need [[lens]] or [readout]."
-        )
     return list(planned.values())
 
 
@@ -73,9 +84,11 @@ def _summarising(analysis: Analysis, seed: int) -> PlannedUnit:
     return PlannedUnit(seed, lambda context: analysis.rows(context.reader, seed))
 
 
-def unit_name(step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model: Any = None) -> str:
+def unit_name(
+    step: Step, inputs: Any, units: Mapping[str, Iterable[str]], model: Any = None, also: Sequence[str] = ()
+) -> str:
     """A hash of all that affects a unit's rows. `units` gives the unit names of each stage."""
-    needed, revisions = [sorted(units[name]) for name in step.needs], step.method.revisions
+    needed, revisions = [sorted(units[name]) for name in (*step.needs, *also)], step.method.revisions
     return stable_hash(step.name, step.version, inputs, model, needed, *[revisions] * bool(revisions))[:24]
 
 
@@ -85,7 +98,9 @@ def name_units(planned: Sequence[PlannedStep], prepared: "PreparedStudy") -> dic
     units: dict[str, list[str]] = {}
     for entry in planned:
         used = model if entry.step.uses_model else None
-        units[entry.step.name] = [unit_name(entry.step, unit.inputs, units, used) for unit in entry.units]
+        units[entry.step.name] = [
+            unit_name(entry.step, unit.inputs, units, used, unit.needs) for unit in entry.units
+        ]
     return units
 
 
@@ -93,7 +108,7 @@ def dependants(planned: Sequence[PlannedStep], name: str) -> set[str]:
     """The stages that build on this one, directly or not."""
     found = {name}
     for entry in planned:
-        if found.intersection(entry.step.needs):
+        if found & entry.needs:
             found.add(entry.step.name)
     return found - {name}
 
@@ -105,7 +120,7 @@ def only(planned: Sequence[PlannedStep], name: str) -> list[PlannedStep]:
     wanted = {name}
     for entry in reversed(planned):
         if entry.step.name in wanted:
-            wanted.update(entry.step.needs)
+            wanted.update(entry.needs)
     wanted.update(*(entry.step.goes_with for entry in planned if entry.step.name in wanted))
     for entry in planned:
         if isinstance(entry.step, Analysis) and wanted >= set(entry.step.needs):

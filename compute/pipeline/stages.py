@@ -26,6 +26,8 @@ class PlannedUnit:
     """At most how many sequences go through the model. For `check` only."""
     lost: Callable[["UnitContext"], bool] | None = None
     """Whether a file that the unit makes for later stages is absent. Made again, it would differ."""
+    needs: tuple[str, ...] = ()
+    """Those of its stage's `may_need` whose rows it reads."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class Step:
     """Raise it when the method changes, so that stored rows are recomputed."""
     needs: tuple[str, ...] = ()
     """The stages whose rows it reads. It is off unless all of them are on."""
+    may_need: tuple[str, ...] = ()
+    """Stages that only some of its units read. It runs after them, and is on without them."""
     goes_with: tuple[str, ...] = ()
     """Stages that `--only` runs beside it: they do not affect its rows, but the views join the two."""
     reads: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ from store.errors import TwinLensError
 from store.query.reader import Reader
 
 BUNDLE = DATA / "example" / "results.zip"
-MAX_BYTES = 10 * 10**6
+MAX_BYTES = 15 * 10**6
 GRIDS = 10
 
 _TRIMMED = {

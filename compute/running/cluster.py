@@ -137,7 +137,9 @@ class RayExecutor(LocalExecutor):
     def do(self, step: Step, units: Mapping[str, PlannedUnit]) -> Iterator[str]:
         if not isinstance(step, Stage) or not step.uses_model or step.shares_its_own_work:
             return super().do(step, units)
-        finished = [unit.name for unit in self.context.run.units() if unit.stage in step.needs]
+        finished = [
+            unit.name for unit in self.context.run.units() if unit.stage in (*step.needs, *step.may_need)
+        ]
         pool = ActorPool(list(self.context.actors))
         return pool.map_unordered(lambda actor, name: actor.do.remote(name, finished), list(units))
 

@@ -26,7 +26,9 @@ def preview(study: Study) -> Iterator[str]:
     if prepared.notes:
         yield from (*dict.fromkeys(prepared.notes), "")
     source = prepared.source
-    bos = "with" if source.adds_bos(study.model.bos) else "without"
+    bos = "with" if prepared.prompts_have_bos else "without"
+    if study.model.chat:
+        yield "Prompts are put under the chat template. Its tokens are shown in ⟨ ⟩."
     yield f"Model: {source.name}, {source.n_layers} blocks of width {source.d_model}, {study.model.dtype}, {bos} a BOS."
     for layer, file in prepared.dictionaries.items():
         facts = file.provenance

@@ -25,6 +25,7 @@ from compute.study.statements import announced_statements
 from store.disk.runs import Manifest, Run
 from store.disk.writer import Writer, waiting_units, writing
 from store.errors import TwinLensError
+from store.jobs.job import weights_of
 from store.query.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,25 @@ def run_study(
             computed = sum(_run_stage(entry, units[entry.step.name], executor, writer) for entry in chosen)
             writer.compact()
             return computed
+
+
+def register(prepared: PreparedStudy, root: Path) -> Run:
+    """The run under which a study's live results are kept. If the store lacks it, it is made with no stage done."""
+    run = Run(root.absolute(), prepared.study.name)
+    resolve_device(prepared.study.model.device)
+    planned = planning.switched_on(STEPS, prepared)
+    units = planning.name_units(planned, prepared)
+    manifest = _manifest(run, prepared, planned, units, announced_statements(prepared, run))
+    if not run.exists():
+        with writing(run) as writer:
+            writer.set_manifest(manifest)
+            keep_weights(run, prepared)
+    elif weights_of(run.manifest()) != weights_of(manifest):
+        raise TwinLensError(
+            f"Run {run.name!r} in {root} was made with another model, dictionary or lens than this study has. "
+            "Run the study, or give it another name."
+        )
+    return run
 
 
 def _executor(
@@ -152,11 +172,12 @@ def _provenance(prepared: PreparedStudy) -> dict[str, Any]:
             "n_layers": source.n_layers,
             "d_model": source.d_model,
             "dtype": model.dtype,
-            "bos": source.adds_bos(model.bos),
+            "bos": prepared.prompts_have_bos,
             "mask_sinks": model.mask_sinks,
             **source.identity,
             **dequantising(source),
             **unusual_head(source),
+            **prepared.chat_key,
         },
         "dictionaries": [
             {"layer": layer, "id": file.id, "width": file.width, **file.provenance}

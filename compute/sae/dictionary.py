@@ -82,6 +82,11 @@ class Dictionary:
             parts.append((token + index * step, feature, z[token, feature]))
         return Codes(*map(torch.cat, zip(*parts, strict=True)))
 
+    def codes_of(self, h: Tensor, features: Sequence[int]) -> Tensor:
+        """Raw residuals [tokens, d_model] -> dense z [tokens, features]."""
+        chunks = h.split(max(1, CHUNK_ENTRIES // self.width))
+        return torch.cat([self._activations(self._input(chunk).x)[:, list(features)] for chunk in chunks])
+
     def decode(self, codes: Codes, h: Tensor) -> Tensor:
         """scale * (Σ z_i * direction_i + b_dec) + shift, comparable with the raw h: [tokens, d_model]."""
         _, scale, shift = self._input(h)

@@ -17,6 +17,14 @@ class Case:
     ids: tuple[int, ...]
     target: Target
     alternatives: tuple[Target, ...] = ()
+    foil: Target | None = None
+
+    @property
+    def weighted(self) -> dict[tuple[int, ...], float]:
+        """Its score, as weights on summed log probabilities: the target's mean, or the target's less the foil's."""
+        if self.foil is None:
+            return {self.target.ids: 1 / len(self.target.ids)}
+        return {self.target.ids: 1.0, self.foil.ids: -1.0}
 
     @property
     def key(self) -> tuple[object, ...]:

@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -26,9 +26,12 @@ from compute.study.sections import (
 )
 from store.disk.runs import check_name
 from store.errors import TwinLensError
+from store.jobs.on_tasks import OnTasks
 from store.jobs.request import Request, kinds
 
 _STARTER = "starter"
+
+S = TypeVar("S", bound=OnTasks)
 
 
 def _named_once(lenses: list[LensSection]) -> list[LensSection]:
@@ -49,7 +52,11 @@ class _Study(Section):
     lens: Annotated[list[LensSection], AfterValidator(_named_once)] = Field(default=[])
     readout: ReadoutSection | None = None
 
-    _folder: Path = PrivateAttr()
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+
+    def listed(self, kind: type[S]) -> list[S]:
+        """Its sections `[[kind]]`."""
+        return getattr(self, kind.kind)
 
     def path(self, written: str) -> Path:
         """A path as the study file means it: relative to that file."""
@@ -73,15 +80,31 @@ def _only_settings(section: Request) -> Request:
     return section
 
 
+def _told_apart(sections: list[OnTasks]) -> list[OnTasks]:
+    labels = [section.label for section in sections]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise ValueError(f"two are named {twice[0]!r}. Give each a name of its own")
+    return sections
+
+
 if TYPE_CHECKING:
     Study = _Study
 else:  # with a section for each request that asks for one
     _SECTIONS = {
         name: (Annotated[kind, AfterValidator(_only_settings)] | None, None)
         for name, kind in kinds().items()
-        if kind.in_study
+        if issubclass(kind, Request) and kind.in_study
     }
-    Study = create_model("Study", __base__=_Study, __module__=__name__, **_SECTIONS)
+    _LISTS = {
+        name: (Annotated[list[kind], AfterValidator(_told_apart)], Field([], exclude_if=lambda own: not own))
+        for name, kind in kinds().items()
+        if issubclass(kind, OnTasks)
+    }
+    Study = create_model("Study", __base__=_Study, __module__=__name__, **_SECTIONS, **_LISTS)
+
+
+class NoSuchStudyError(TwinLensError):
+    pass
 
 
 def builtin_studies() -> dict[str, Path]:
@@ -97,7 +120,7 @@ def load_study(name_or_file: str | Path) -> Study:
         file /= "study.toml"
     elif not file.is_file():
         if str(name_or_file) not in builtin_studies():
-            raise TwinLensError(
+            raise NoSuchStudyError(
                 f"{str(name_or_file)!r} is neither a study file nor a built-in study "
                 f"({', '.join(builtin_studies())}). `twinlens init DIR` writes a file to start from."
             )
@@ -128,8 +151,10 @@ def _explain(error: ValidationError) -> str:
         close = difflib.get_close_matches(str(fault["loc"][-1]).lower(), known, n=1)
         hint = f"Did you mean {close[0]}?" if close else f"The fields here are {', '.join(known)}."
         return f"unknown field {field}. {hint}"
-    if fault["loc"] == ("lens",) and isinstance(fault["input"], dict):
-        return "a study may have several lenses, so each section is written [[lens]], with two brackets."
+    if fault["type"] == "list_type" and len(fault["loc"]) == 1 and isinstance(fault["input"], dict):
+        return (
+            f"a study may have several of these sections, so each is written [[{field}]], with two brackets."
+        )
     return f"{field} = {fault['input']!r:.80} is not allowed: {fault['msg'].removeprefix('Value error, ')}."
 
 

@@ -1,21 +1,26 @@
 """What every part of a study is read with: its files, and its model's tokenizer."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from compute.inputs.columns import TableSettings
 from compute.inputs.files import shown
 from compute.inputs.items import Item
+from compute.inputs.messages import messages_of
 from compute.inputs.remote import fetched, is_url
 from compute.inputs.tasks import Task
+from compute.model.chat import chat_ids, content_positions, is_prefill, template_hash
 from compute.model.source import Ids, ModelSource
 from compute.model.targets import left_out, target_ids
 from compute.study.cases import Target
 from compute.study.file import Study
 from store.errors import TwinLensError
 from store.hashing import file_sha256
+from store.jobs.on_tasks import Attached
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +37,7 @@ class StudyInputs:
     def table_settings(
         self, columns: Mapping[str, str] | None, place: str, key: str = "columns"
     ) -> TableSettings:
-        return TableSettings(columns or {}, place, key, self.notes)
+        return TableSettings(columns or {}, place, key, self.notes, self.study.model.chat)
 
     def input_file(self, written: str, sha256: str | None = None) -> Path:
         """The path of a file that the study names, downloaded if need be. Its hash goes into the provenance."""
@@ -52,13 +57,45 @@ class StudyInputs:
         self.input_hashes[path.name if Path(written).is_absolute() else written] = found
         return path
 
+    @contextmanager
+    def opened(self, file: str | Attached) -> Iterator[Path]:
+        """A file that a study names, or that came with a job, where a reader can open it."""
+        if isinstance(file, str):
+            yield self.input_file(file)
+            return
+        with TemporaryDirectory() as folder:
+            (path := Path(folder) / file.name).write_bytes(file.data)
+            yield path
+
     @cached_property
     def source(self) -> ModelSource:
         return ModelSource(self.study.location(self.study.model.id), self.study.model.revision)
 
+    @property
+    def bos(self) -> bool | None:
+        """For text outside a chat template, such as a corpus."""
+        return None if self.study.model.chat else self.study.model.bos
+
+    @property
+    def prompts_have_bos(self) -> bool:
+        if self.study.model.chat:
+            return self.ids_of("a")[0] == self.source.tokenizer.bos_token_id
+        return self.source.adds_bos(self.bos)
+
+    @property
+    def chat_key(self) -> dict[str, str]:
+        """What a run records and hashes of the template. Nothing outside a chat."""
+        return {"chat_template": template_hash(self.source)} if self.study.model.chat else {}
+
+    def ids_of(self, prompt: str, where: str = "The prompt") -> Ids:
+        """Under the chat template, or else the study's BOS policy."""
+        if self.study.model.chat:
+            return chat_ids(self.source, messages_of(prompt, where), where)
+        return self.source.encode(prompt, self.bos)
+
     def encode(self, text: str, where: str, reserve: int = 0) -> Ids:
-        """A prompt's ids under the study's BOS policy, with room for `reserve` more. It is never cut."""
-        ids = self.source.encode(text, self.study.model.bos)
+        """As `ids_of`, with room for `reserve` more. A prompt is never cut."""
+        ids = self.ids_of(text, where)
         if len(ids) + reserve > self.source.max_tokens:
             target = f", and its target {reserve}" if reserve else ""
             raise TwinLensError(
@@ -70,7 +107,8 @@ class StudyInputs:
     def encode_for_features(self, text: str, where: str, reserve: int = 0) -> Ids:
         """As `encode`, and refuses a prompt in which masking sinks would leave nothing to read."""
         ids = self.encode(text, where, reserve)
-        if not ids or (self.study.model.mask_sinks and self.source.special_ids.issuperset(ids[1:])):
+        written = [ids[position] for position in content_positions(ids) if position]
+        if not ids or (self.study.model.mask_sinks and self.source.special_ids.issuperset(written)):
             raise TwinLensError(
                 f"{where}: the prompt {shown(text)} has no token but attention sinks (position 0 and special "
                 "tokens), which are masked. Lengthen it, or set bos = true or mask_sinks = false."
@@ -108,9 +146,10 @@ class StudyInputs:
             (each.where, target)
             for each in given
             if (target := each.target)
-            and not (each.prompt[-1].isspace() or each.prompt.endswith(_TAKES_NO_SPACE))
+            and (before := self._continued(each.prompt, each.where))
+            and not (before[-1].isspace() or before.endswith(_TAKES_NO_SPACE))
             and target[0].isalnum()
-            and is_a_word(each.prompt, target)
+            and is_a_word(before, target)
         ]
         if glued:
             where, target = glued[0]
@@ -122,3 +161,10 @@ class StudyInputs:
                 len(glued),
                 shown(" " + target),
             )
+
+    def _continued(self, prompt: str, where: str) -> str:
+        """The text that a target continues. An assistant's turn begins with none."""
+        if not self.study.model.chat:
+            return prompt
+        messages = messages_of(prompt, where)
+        return messages[-1]["content"] if is_prefill(messages) else ""

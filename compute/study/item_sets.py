@@ -2,13 +2,13 @@
 
 import logging
 from dataclasses import dataclass
-from functools import partial
 
 from compute.inputs.arithmetic import GeneratedItems, generate_items
 from compute.inputs.items import Item, read_items
 from compute.inputs.spellings import spellings
-from compute.inputs.variants import Variant, variants
+from compute.inputs.variants import Variant, variants, wordings
 from compute.lens.vocabulary import spelling_ids
+from compute.model.chat import content_positions
 from compute.model.source import Ids, ModelSource
 from compute.model.targets import left_out, spells
 from compute.study.cases import Target
@@ -64,8 +64,10 @@ def read_item_sets(inputs: StudyInputs, readout: ReadoutSection) -> ItemSets:
 
 
 def in_running_text(inputs: StudyInputs, variant: Variant) -> Ids:
-    """The tokens of prompt + target that follow the submitted ones; none if one spans the boundary."""
-    joint = inputs.source.encode(f"{variant.prompt}{variant.item.target}", inputs.study.model.bos)
+    """The tokens of prompt + target that follow the submitted ones; none in a chat, or if one spans the boundary."""
+    if inputs.study.model.chat:
+        return ()
+    joint = inputs.source.encode(f"{variant.prompt}{variant.item.target}", inputs.bos)
     return joint[len(variant.ids) :] if joint[: len(variant.ids)] == variant.ids else ()
 
 
@@ -91,7 +93,18 @@ def _generate(source: ModelSource, seed: int, given: list[Item]) -> GeneratedIte
 def _variants(inputs: StudyInputs, item: Item, readout: ReadoutSection) -> list[Variant]:
     source = inputs.source
     written = SAMPLE_TOKENS if item.arithmetic and readout.gate else greedy_tokens(source, item)
-    found = variants(item, partial(source.encode, bos=inputs.study.model.bos), source.decode)
+    if inputs.study.model.chat:
+        found = [_in_chat(inputs, item, name, prompt) for name, prompt in wordings(item).items()]
+    else:
+        found = variants(item, inputs.ids_of, source.decode)
     for variant in found:
         inputs.encode(variant.prompt, item.where, written if item.target else 0)
     return found
+
+
+def _in_chat(inputs: StudyInputs, item: Item, name: str, prompt: str) -> Variant:
+    """The template's ids are kept whole, and read at their end or at the last line break that the user wrote."""
+    ids = inputs.ids_of(prompt, item.where)
+    breaks = [p for p in content_positions(ids) if "\n" in inputs.source.decode([ids[p]])]
+    position = breaks[-1] if breaks and item.position_rule == "last_newline" else len(ids) - 1
+    return Variant(item, name, prompt, ids, position)

@@ -105,7 +105,7 @@ def _plan(inputs: StudyInputs, section: LensSection) -> FitPlan:
             f"Lens {section.name!r} needs {section.n_prompts or 1} prompts of at least {section.min_tokens} "
             f"tokens, and {section.prompts} has {len(long_enough)}. Add prompts, or lower n_prompts or min_tokens."
         )
-    settings = section.target_layer, section.skip_first, section.max_tokens, source.adds_bos(model.bos)
+    settings = section.target_layer, section.skip_first, section.max_tokens, source.adds_bos(inputs.bos)
     plan = plan_fit(source, long_enough[: section.n_prompts], *settings, model.dtype)
     if plan.too_short:
         log.warning(

@@ -1,29 +1,29 @@
 """A study with its inputs read, tokenised and checked: all that planning needs, and no model weights."""
 
-import logging
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from compute.inputs.files import shown
 from compute.inputs.prompts import Prompt, read_prompts
-from compute.inputs.repeats import counted_once, plain
-from compute.inputs.tasks import Task, read_tasks
+from compute.inputs.repeats import counted_once
+from compute.inputs.tasks import Task, read_tasks, warn_of_near_copies
 from compute.model.quantised import dequantising
 from compute.model.source import Ids
 from compute.model.targets import left_out, target_ids
 from compute.sae.file import DictionaryFile
 from compute.study.cases import Case, Target
 from compute.study.dictionaries import find_dictionaries
+from compute.study.hypotheses import PreparedHypothesis, prepare_hypothesis
 from compute.study.inputs import StudyInputs
 from compute.study.item_sets import ItemSets, read_item_sets
 from compute.study.lenses import FittedLens, GivenLens, declare
+from compute.study.passages import Passage, read_passages
 from store.errors import TwinLensError
 from store.hashing import stable_seed
-
-log = logging.getLogger(__name__)
+from store.jobs.requests.hypothesis import Hypothesis
 
 BORROWED_TARGETS = 3
 """A task that names no alternative target is compared with this many targets of other tasks."""
@@ -39,7 +39,12 @@ class PreparedStudy(StudyInputs):
     @property
     def model_key(self) -> tuple[Any, ...]:
         """What a unit that runs the model hashes of it."""
-        return self.source.identity, self.study.model.dtype, *dequantising(self.source)
+        return (
+            self.source.identity,
+            self.study.model.dtype,
+            *dequantising(self.source),
+            *self.chat_key.values(),
+        )
 
     @property
     def sae_key(self) -> dict[str, Any]:
@@ -55,6 +60,25 @@ class PreparedStudy(StudyInputs):
         settings = self.table_settings(self.study.concepts.columns, "under [concepts]")
         prompts = read_prompts(self.input_file(self.study.concepts.prompts), settings)
         return {prompt: self.encode_for_features(prompt.text, prompt.where) for prompt in prompts}
+
+    @property
+    def labelled(self) -> list[tuple[str, Ids]]:
+        """The concept and the ids of each of `prompts`."""
+        return [(prompt.concept, ids) for prompt, ids in self.prompts.items()]
+
+    @cached_property
+    def corpus(self) -> list[Passage]:
+        if not ((concepts := self.study.concepts) and concepts.corpus):
+            return []
+        settings = self.table_settings(concepts.corpus_columns, "under [concepts]", "corpus_columns")
+        return read_passages(self, self.input_file(concepts.corpus), settings)
+
+    @cached_property
+    def hypotheses(self) -> list[PreparedHypothesis]:
+        return self.prepare_hypotheses(self.study.listed(Hypothesis))
+
+    def prepare_hypotheses(self, family: Sequence[Hypothesis]) -> list[PreparedHypothesis]:
+        return [prepare_hypothesis(self, each, len(family)) for each in family]
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -74,7 +98,7 @@ class PreparedStudy(StudyInputs):
         # Texts that differ can still be one to a tokenizer that normalises them.
         tasks = [t for t, *_ in counted_once(tasks, lambda t: (t.concept, cases[t].ids, cases[t].target.ids))]
         self.warn_of_missing_spaces(tasks)
-        _warn_of_near_copies(tasks)
+        warn_of_near_copies(tasks)
         pool = list({cases[task].target.ids: cases[task].target for task in tasks}.values())
         return [self._with_alternatives(cases[task], pool) for task in tasks]
 
@@ -101,7 +125,7 @@ class PreparedStudy(StudyInputs):
         return read_item_sets(self, self.study.readout) if self.study.readout else None
 
     def _case(self, task: Task) -> Case:
-        ids = self.source.encode(task.prompt, self.study.model.bos)
+        ids = self.ids_of(task.prompt, task.where)
         own, *others = (
             self.target_after(ids, text, task.where, task.prompt)
             for text in (task.target, *task.alternatives)
@@ -125,20 +149,3 @@ class PreparedStudy(StudyInputs):
             ids = target_ids(self.source, case.ids, text)
             if ids and len(case.ids) + len(ids) <= self.source.max_tokens:
                 yield Target(text, ids)
-
-
-def _warn_of_near_copies(tasks: Iterable[Task]) -> None:
-    """Spaces are data, so such tasks are both run. Whether they are two pieces of evidence, their author knows."""
-    first: dict[tuple[str, str], Task] = {}
-    pairs = (
-        (task, first.setdefault((task.concept, plain(f"{task.prompt} {task.target}")), task))
-        for task in tasks
-    )
-    if copies := [(task, other) for task, other in pairs if other is not task]:
-        log.warning(
-            "%s differs from %s only in spaces, letter case or Unicode form (%d such in all). Tests over tasks "
-            "count them as two, so delete one unless that difference is what you study.",
-            copies[0][0].where,
-            copies[0][1].where,
-            len(copies),
-        )

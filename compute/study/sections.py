@@ -79,6 +79,8 @@ class ModelSection(Section):
     """Whether prompts begin with the BOS token, if the tokenizer has one. By default, as the tokenizer does."""
     mask_sinks: bool = True
     """Leave attention sinks out of pooling and of edit sites."""
+    chat: bool = Field(default=False, exclude_if=lambda chat: not chat)
+    """Put each prompt under the tokenizer's chat template, as a user's message. `bos` is then ignored."""
 
 
 class SaeSection(Section):

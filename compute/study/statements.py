@@ -51,7 +51,7 @@ def _conflicts(prepared: PreparedStudy, stated: Record) -> list[str]:
     model = {
         "name": source.name,
         "revision": source.revision,
-        "bos": source.adds_bos(prepared.study.model.bos),
+        "bos": prepared.prompts_have_bos,
     }
     provenance = {
         "model": model | (source.identity if hashed else {}),

@@ -7,6 +7,7 @@ from dashboard.components.notices import warn
 from dashboard.components.widgets import choose, show
 from dashboard.figures.baselines import CAUSAL_BASELINE, DETECTION
 from dashboard.figures.dictionary_screen import AUROC_AGAINST_EFFECT, CONFIRMATIONS, SCREEN_ERROR
+from dashboard.figures.screen import EACH_STRONGEST, FOR_A_CONCEPT
 from dashboard.figures.verdicts import EACH_NULL, ROBUSTNESS, SIGNS
 from store.findings.feature_warnings import warnings
 
@@ -23,8 +24,13 @@ show(DETECTION)
 show(CAUSAL_BASELINE)
 
 st.header("Which features of the whole dictionary matter?", anchor="dictionary")
-concepts = query("SELECT concept FROM dictionary_correlations ORDER BY concept")["concept"].to_list()
-if concept := choose("Concept", concepts, "concept"):
+sql = (
+    "SELECT concept FROM screen_effects WHERE test IS NULL UNION SELECT concept FROM dictionary_correlations"
+)
+if concept := choose("Concept", query(f"{sql} ORDER BY concept")["concept"].to_list(), "concept"):
+    show(FOR_A_CONCEPT, concept=concept)
+    show(EACH_STRONGEST)
+    st.header("The same by first-order estimates", anchor="estimates")
     show(AUROC_AGAINST_EFFECT, concept=concept)
     show(CONFIRMATIONS)
 show(SCREEN_ERROR)

@@ -37,4 +37,6 @@ if (task := choose("Task", tasks["task"].to_list(), "task")) is not None:
     )
     for figure in (*display.figures, *display.if_asked.values()):
         (show_recomputable if figure.recomputable else show)(figure, task=task)
+if tab.preferred and len(query(tab.preferred.sql)):
+    show(tab.preferred)
 show(tab.overall)

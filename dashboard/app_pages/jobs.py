@@ -11,16 +11,21 @@ from dashboard.components.context import current_run
 from dashboard.components.widgets import show_table
 from dashboard.figures.figure import with_visible_spaces
 from store.jobs.job import Job, Standing
+from store.jobs.request import Request
 
 MOST_LISTED = 500
 
 
 def words(job: Job) -> str:
-    asked = job.request
-    features = (
-        f": layer {asked.layer}, feature {', '.join(map(str, asked.features))}" if asked.features else ""
-    )
-    return asked.name.capitalize() + features
+    asked, title = job.request, job.request.title[:1].upper() + job.request.title[1:]
+    if isinstance(asked, Request) and asked.features:
+        return f"{title}: layer {asked.layer}, feature {', '.join(map(str, asked.features))}"
+    return title
+
+
+def link(job: Job) -> str:
+    page = "workbench" if isinstance(job.request, Request) else f"{job.request.kind}s"
+    return f"{page}?" + urlencode({"run": job.run, "job": job.id})
 
 
 @st.fragment(run_every=2)
@@ -38,14 +43,14 @@ def list_jobs() -> None:
             st.button(
                 "Cancel", key=job.id, on_click=live.queue().cancel, args=[job], disabled=live.is_read_only()
             )
-            st.text(f"{words(job)} ({job.state}): {job.request.prompt[:80]}")
+            st.text(f"{words(job)} ({job.state}): {job.request.acts_on[:80]}")
     rows = [
         {
-            "link": "workbench?" + urlencode({"run": run.name, "job": job.id}),
+            "link": link(job),
             "asked": f"{datetime.fromtimestamp(job.submitted, UTC):%Y-%m-%d %H:%M:%S}",
             "state": job.state + ", stale" * bool(standing.why_stale(job)),
             "experiment": words(job),
-            "prompt": job.request.prompt,
+            "prompt": job.request.acts_on,
             "seconds": job.seconds,
             "error": job.error,
         }
@@ -56,7 +61,7 @@ def list_jobs() -> None:
         "asked": "Asked (UTC)",
         "state": "State",
         "experiment": "Experiment",
-        "prompt": "Prompt",
+        "prompt": "Prompt or tasks",
         "seconds": "Seconds",
         "error": "Error",
     }

@@ -1,13 +1,14 @@
 """Which store and run a page shows, and cached queries over them."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
-from dashboard.figures.marks import escaped
+from dashboard.figures.marks import escaped, of_template
 from store.disk.runs import Run, list_runs
 from store.query.reader import Reader
 
@@ -80,3 +81,14 @@ def _watch_progress(shown_version: object) -> None:
         st.caption("This run is under way, or was stopped. `twinlens run` resumes it.")
     if current_reader().version() != shown_version and st.button("Show new results"):
         st.rerun()
+
+
+def marked(
+    tokens: Sequence[str | None], source: str, text_id: str, reader: Reader | None = None
+) -> list[str]:
+    """A stored prompt's tokens, with those of a chat template marked."""
+    sql = (
+        "SELECT unnest(template_positions) FROM template_tokens WHERE source = $source AND text_id = $text_id"
+    )
+    template = set(query(sql, reader, source=source, text_id=text_id).to_series())
+    return [of_template(token or "", position in template) for position, token in enumerate(tokens)]

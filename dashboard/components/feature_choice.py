@@ -10,8 +10,11 @@ from dashboard.components.widgets import choose, say_why_empty, show
 from dashboard.figures.features import FEATURE_LIST
 from dashboard.figures.firing import THIS_FEATURE
 from dashboard.figures.marks import escaped
+from store.findings.words import GRADED_VERDICTS, with_grade
 
 _ALL_LAYERS = "All"
+_TESTED = """SELECT test, verdict, grade FROM test_verdicts JOIN test_settings USING (test)
+             WHERE layers = [$layer] AND features = [$feature] ORDER BY test"""
 
 
 class Feature(TypedDict):
@@ -74,15 +77,25 @@ def introduce(chosen: Feature) -> None:
         text = f"Its hint is {row['hint']} (training AUROC {row['train_auroc']:.2f}{held_out})."
     if len(selected):
         text += f" It is the selected feature of {', '.join(selected)}."
-    for row in query(f"FROM verdicts WHERE {THIS_FEATURE} ORDER BY experiment, concept", **chosen).to_dicts():
+    for row in query(
+        f"FROM {GRADED_VERDICTS} WHERE {THIS_FEATURE} ORDER BY experiment, concept", **chosen
+    ).to_dicts():
         text += (
             f" Verdict on {row['concept']}{', as a winner of the screen' * (row['experiment'] != 'causal')}: "
-            f"{row['verdict']} (active in {row['n_active']} of {row['n_tasks']} tasks)."
+            f"{with_grade(row)} (active in {row['n_active']} of {row['n_tasks']} tasks)."
         )
+    for row in query(_TESTED, **chosen).to_dicts():
+        text += f" Test {row['test']}: {with_grade(row)}."
     st.markdown(escaped(text))
     st.caption("A hint is a correlation, not a meaning. A feature's number holds within one dictionary only.")
     place = {"run": current_run().name, "layer": str(chosen["layer"]), "feature": str(chosen["feature"])}
     st.page_link("app_pages/workbench.py", label="Try it on a prompt of your own →", query_params=place)
+    offer_test(chosen["layer"], [chosen["feature"]])
+
+
+def offer_test(layer: int, features: list[int]) -> None:
+    given = {"run": current_run().name, "layer": str(layer), "features": ",".join(map(str, features))}
+    st.page_link("app_pages/tests.py", label="Test on my tasks →", query_params=given)
 
 
 def fires(chosen: Feature) -> bool:

@@ -32,8 +32,10 @@ def highlighted(rows: pl.DataFrame) -> str:
     """HTML for the rows, on one scale of shades. Every text in it is escaped."""
     top = max(rows["peak"])
     cells = [f'<span style="color:{GREY}">{heading}</span>' for heading in ("From", "Peak", "Text")]
-    for heading, peak, pieces, activations in rows["heading", "peak", "pieces", "activations"].rows():
-        text = "".join(_piece(piece, z, top) for piece, z in zip(pieces, activations, strict=True))
+    for row in rows.to_dicts():
+        heading, peak, template = row["heading"], row["peak"], row.get("template") or ()
+        pairs = enumerate(zip(row["pieces"], row["activations"], strict=True))
+        text = "".join(_piece(piece, z, top, position in template) for position, (piece, z) in pairs)
         cells += [
             f"<span>{escape(heading)}</span>",
             f"<span>{peak:.3g}</span>",
@@ -43,8 +45,10 @@ def highlighted(rows: pl.DataFrame) -> str:
     return f'<div style="{layout}">{"".join(cells)}</div>'
 
 
-def _piece(text: str, activation: float | None, top: float) -> str:
+def _piece(text: str, activation: float | None, top: float, is_template: bool) -> str:
     shown = escape(" ".join(part and visible(part) for part in text.split(" ")))
+    if is_template:
+        return f'<span title="Chat template" style="color:{GREY};font-style:italic">{shown}</span>'
     if activation is None:
         return f'<span title="Masked attention sink" style="text-decoration:underline dotted">{shown}</span>'
     if activation == 0:

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.components.context import query
+from dashboard.components.context import marked, query
 from dashboard.components.downloads import offer
 from dashboard.components.widgets import choose, draw, show, show_table
 from dashboard.figures.figure import with_visible_spaces, written_out
@@ -44,7 +44,7 @@ def show_read(
 def _show_grids(reader: Reader, cells: pl.DataFrame, place: dict[str, str]) -> None:
     sql = f"SELECT token_ids, tokens, position FROM lens_prompts WHERE {_ITEM} AND variant = $variant"
     ids, tokens, scored = query(sql, reader, **place).row(0)
-    tokens = tokens or [None] * len(ids)
+    tokens = marked(tokens or [None] * len(ids), "lens", "/".join(place.values()), reader)
     labels, layer, position = _choose_cell(cells, scored)
     width, last = _COLUMNS // len(labels), len(ids) - 1
     end = last - (last - position) // width * width
@@ -59,11 +59,10 @@ def _show_grids(reader: Reader, cells: pl.DataFrame, place: dict[str, str]) -> N
             )
     st.caption(
         "Click a cell for its tokens. A red frame: the intermediate is among the cell's eight. ∗ marks a block "
-        "read without transport; the last block is the model's own output. ␣ is a space, ↵ a line break."
+        "read without transport; the last block is the model's own output. ␣ is a space, ↵ a line break, and "
+        "⟨ ⟩ marks a chat template's token."
     )
-    st.subheader(
-        escaped(f"Block {layer} at position {position}, {visible(tokens[position] or '')}"), anchor=False
-    )
+    st.subheader(escaped(f"Block {layer} at position {position}, {visible(tokens[position])}"), anchor=False)
     for label, column in zip(labels, st.columns(len(labels)), strict=True):
         with column:
             top = query(CELL_TOKENS, reader, label=label, layer=layer, position=position, **place)
@@ -106,7 +105,7 @@ def _says(cells: pl.DataFrame, shown: pl.DataFrame, labels: list[str], scored: i
 
 
 def _show_grid(
-    key: str, label: str, cells: pl.DataFrame, tokens: list[str | None], chosen: tuple[int, int], sql: str
+    key: str, label: str, cells: pl.DataFrame, tokens: list[str], chosen: tuple[int, int], sql: str
 ) -> None:
     st.markdown(f"**{escaped(label)}**")
     if cells.is_empty():

@@ -54,7 +54,11 @@ def ask(**fields: Any) -> None:
             raise TwinLensError(reason)
         st.query_params["job"] = queue().submit(current_run().name, request(**fields)).id
     except TwinLensError as error:
-        st.session_state[_FAULT] = str(error)
+        refuse(error)
+
+
+def refuse(error: TwinLensError) -> None:
+    st.session_state[_FAULT] = str(error)
 
 
 def show_fault() -> None:

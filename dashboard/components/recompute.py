@@ -54,6 +54,10 @@ def _repeated(job: Job) -> str | None:
     return job.request.recomputes if isinstance(job.request, EditFeatures) else None
 
 
+def _targets(job: Job) -> tuple[str, ...]:
+    return job.request.targets if isinstance(job.request, EditFeatures) else ()
+
+
 def _ask(key: str, rows: pl.DataFrame) -> None:
     edit_id, target = rows[list(_KEY)].row(st.session_state[key].row)
     stored = query(_STORED, edit_id=edit_id, target=target).row(0, named=True)
@@ -67,7 +71,7 @@ def _ask(key: str, rows: pl.DataFrame) -> None:
 
 
 def _report(job: Job) -> None:
-    stored = query(_STORED, edit_id=_repeated(job), target=job.request.targets[0])
+    stored = query(_STORED, edit_id=_repeated(job), target=_targets(job)[0])
     if len(stored) and (reader := live.rows_of(job)):
         old, new = stored["effect"][0], query("FROM effects WHERE condition = 'edit'", reader)["effect"][0]
         st.success(
@@ -84,6 +88,6 @@ def _recomputed() -> pl.DataFrame:
         (job for job in ended_jobs(current_run(), Job) if _repeated(job)), key=lambda job: job.submitted
     )
     effects = dict(query(_LIVE).rows()) if jobs else {}
-    latest = {(_repeated(job), *job.request.targets): effects[job.id] for job in jobs if job.id in effects}
+    latest = {(_repeated(job), *_targets(job)): effects[job.id] for job in jobs if job.id in effects}
     rows = [(*key, effect) for key, effect in latest.items()]
     return pl.DataFrame(rows, schema=_KEY | {"recomputed": pl.Float64}, orient="row")

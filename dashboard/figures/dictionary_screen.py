@@ -10,6 +10,7 @@ from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
 from dashboard.figures.verdicts import FEATURE_COLUMNS, against_nulls, with_bands
 from store.findings import evidence as words
+from store.findings.words import GRADED_VERDICTS
 
 _SAMPLES = {"both": "All measured edits", "strongest": "The strongest", "random": "A random sample"}
 _ROLES = {"Selected feature": VERMILION, "Winner of the screen": BLUE, "Other features": GREY}
@@ -33,12 +34,12 @@ def _errors_chart(rows: pl.DataFrame) -> Any:
 
 
 SCREEN_ERROR = Figure(
-    title="The screen's own error",
+    title="The error of first-order estimates",
     sql=f"{words.ERRORS} ORDER BY sample, spearman, task",
     says=words.errors_say,
     chart=_errors_chart,
     caveat="One backward pass a task estimates the effect of ablating every active feature at every token. The "
-    "estimate is first-order, so it errs most on large edits.",
+    "estimate is first-order, so it errs most on large edits, and can miss one where the model is sure.",
     empty=NO_TASKS,
     columns={
         "task": "Task",
@@ -129,12 +130,15 @@ def _winner_labels(rows: pl.DataFrame) -> list[str]:
 CONFIRMATIONS = Figure(
     title="Winners, tested on other tasks",
     sql=with_bands(
-        "FROM confirmations LEFT JOIN feature_scores USING (run, concept, layer, dictionary, feature)"
+        f"""
+FROM confirmations JOIN (SELECT subject, grade FROM {GRADED_VERDICTS}) USING (subject)
+LEFT JOIN feature_scores USING (run, concept, layer, dictionary, feature)"""
     ),
     says=words.confirmations_say,
     chart=lambda rows: against_nulls(rows, _winner_labels(rows)),
-    caveat="A winner is confirmed if it beats random directions on the tasks that did not choose it, with the sign "
-    "that chose it. A concept has few tasks, so a failure to confirm is weak evidence.",
+    caveat="Winners are chosen by the first-order estimate. One is confirmed if it beats random directions on the "
+    "tasks that did not choose it, with the sign that chose it. A concept has few tasks, so a failure to confirm is "
+    "weak evidence.",
     empty="No feature fires on both halves of a concept's tasks, or the run has no causal test. A concept needs two "
     "tasks with different prompts.",
     columns=FEATURE_COLUMNS
@@ -144,6 +148,7 @@ CONFIRMATIONS = Figure(
         "mean_effect": "Measured effect",
         "tasks": "Active tasks",
         "verdict": "Verdict",
+        "grade": "Grade",
         "last_null_beaten": "Last null beaten",
         "isotropic_q": "q, random",
     },

@@ -28,6 +28,8 @@ class Tab:
     order: int = 100
     experiment: str | None = None
     """Its name in `effects`, if that is not its request's kind."""
+    preferred: Figure | None = None
+    """Stands before `overall`, in a run that has its rows."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _EXPERIMENTS = {
     "additivity": "Non-additivity",
     "active_set": "Most active set",
     "top_set": "Top-ranked set",
+    "peak_set": "Top-ranked set, at its peak",
     "confirmation": "Confirmation",
     "dictionary_screen": "Dictionary screen",
     "lens_prediction": "Lens prediction",

@@ -58,9 +58,9 @@ def written_out(sql: str, parameters: Mapping[str, Any], reader: Reader) -> str:
 
 
 def with_visible_spaces(rows: pl.DataFrame) -> pl.DataFrame:
-    """Mark the white space in columns named `prompt`, and in those whose names end in `token` or `target`."""
+    """Mark the white space in columns named `prompt`, and in those whose names end in `token`, `target` or `foil`."""
     texts = [name for name, kind in rows.schema.items() if kind == pl.String]
-    markers = {name: visible for name in texts if name.endswith(("token", "target"))}
+    markers = {name: visible for name in texts if name.endswith(("token", "target", "foil"))}
     markers |= {name: visible_edges for name in texts if name == "prompt"}
     return rows.with_columns(pl.col(name).map_elements(mark, pl.String) for name, mark in markers.items())
 

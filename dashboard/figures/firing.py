@@ -33,14 +33,14 @@ SELECT source, concept, prompt, n_tokens_active,
        if(source = 'task', 'Task ', 'Prompt ') || text_id AS text,
        list(token ORDER BY position) AS pieces, list(activation ORDER BY position) AS activations,
        max(activation) AS peak, any_value(token) FILTER (is_peak) AS peak_token,
-       any_value(position) FILTER (is_peak) AS peak_position
-FROM token_trace
+       any_value(position) FILTER (is_peak) AS peak_position, any_value(template_positions) AS template
+FROM token_trace LEFT JOIN template_tokens USING (run, source, text_id)
 WHERE {THIS_FEATURE}
 GROUP BY source, text_id, concept, prompt, n_tokens_active
 ORDER BY peak DESC, source, text_id""",
     says=_trace_says,
     caveat="The strongest texts are shown. Zero means outside the dictionary's active set, not that the direction "
-    "is absent. Dotted tokens are masked attention sinks.",
+    "is absent. Dotted tokens are masked attention sinks, and grey ones a chat template's.",
     empty="The feature fires in no labelled prompt and in no task.",
     columns={
         "text": "Text",

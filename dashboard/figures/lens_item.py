@@ -37,13 +37,13 @@ FROM ({_CELLS}) JOIN lenses USING (lens, source), sought
 ORDER BY {LENS_ORDER}, layer, position"""
 
 
-def grid_chart(cells: pl.DataFrame, tokens: list[str | None], chosen: tuple[int, int]) -> Any:
+def grid_chart(cells: pl.DataFrame, tokens: list[str], chosen: tuple[int, int]) -> Any:
     """One lens's top token at each block and position. `chosen` is the (block, position) to frame."""
     rows: list[dict[str, Any]] = [
         cell
         | {
             "block": f"{cell['layer']}{' ∗' * (cell['transported'] is False)}",
-            "column": f"{cell['position']} {_cut(visible(tokens[cell['position']] or ''), 14)}",
+            "column": f"{cell['position']} {_cut(visible(tokens[cell['position']]), 14)}",
             "top_token": visible(cell["top_token"]),
             "text": _cut(visible(cell["top_token"]), _CELL_CHARACTERS),
             "chosen": (cell["layer"], cell["position"]) == chosen,

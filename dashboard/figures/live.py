@@ -29,7 +29,7 @@ WHERE {_OWN} AND position = $position
 ORDER BY layer, activation DESC, feature""",
     says=lambda rows: f"{len(rows)} features fire at this token, over {rows['layer'].n_unique()} layer(s).",
     caveat="A hint is the concept that a feature predicts best: a correlation, not a meaning.",
-    empty="No feature fires at this token, or it is a masked attention sink.",
+    empty="No feature fires at this token, or it is an attention sink or a chat template's.",
     columns={"layer": "Layer", "feature": "Feature", "activation": "Activation", "hint": "Hint"},
 )
 
@@ -68,15 +68,16 @@ def _trace_chart(rows: pl.DataFrame) -> Any:
 LIVE_TRACE = Figure(
     title="Token trace",
     sql=f"""
-SELECT layer, feature, position, tokens[position + 1] AS token, if(masked, NULL, coalesce(activation, 0)) AS activation
+SELECT layer, feature, position, if(masked, NULL, coalesce(activation, 0)) AS activation,
+       format(if(list_contains(template_positions, position), '⟨{{}}⟩', '{{}}'), tokens[position + 1]) AS token
 FROM (FROM token_stats WHERE {_OWN} AND layer = $layer) CROSS JOIN (SELECT unnest($features)::INTEGER AS feature)
-JOIN tasks ON task = text_id
+JOIN tasks ON task = text_id LEFT JOIN template_tokens USING (source, text_id)
 LEFT JOIN activations USING (layer, feature, source, text_id, position)
 ORDER BY feature, position""",
     says=_trace_says,
     chart=_trace_chart,
     caveat="Zero means outside the dictionary's active set, not that the direction is absent. A masked attention "
-    "sink has no value.",
+    "sink has no value, nor has a chat template's token, in ⟨ ⟩.",
     empty="Nothing was read.",
     columns={"feature": "Feature", "position": "Position", "token": "Token", "activation": "Activation"},
 )

@@ -21,3 +21,13 @@ def visible(text: str) -> str:
 def visible_edges(text: str) -> str:
     """A prompt, with the white space at its ends and its line breaks shown."""
     return re.sub(r"^\s+|\s+$|[\n\r\t]", lambda found: visible(found[0]), text)
+
+
+def shortened(text: str, length: int) -> str:
+    """A prompt's end, which is what its target follows."""
+    return text if len(text) <= length else f"…{text[1 - length :]}"
+
+
+def of_template(token: str, is_template: bool) -> str:
+    """A chat template's token stands in ⟨ ⟩ wherever tokens are listed."""
+    return f"⟨{token}⟩" if is_template else token

@@ -108,7 +108,7 @@ def _top_chart(rows: pl.DataFrame) -> Any:
 
 
 TOP_SETS = Figure(
-    title="Each concept's best predictors together, over all tasks",
+    title="Each concept's best predictors together, at the final token",
     sql="""
 SELECT *, printf('Top %d, active in %d of %d', set_size, n_active, n_tasks) AS label
 FROM causal_comparisons
@@ -133,6 +133,49 @@ ORDER BY set_size""",
 )
 
 
+def _peak_says(rows: pl.DataFrame) -> str:
+    row = rows.row(-1, named=True)
+    features = "best predictor" if row["set_size"] == 1 else f"{row['set_size']} best predictors"
+    if not row["n_active"]:
+        return f"Untested: none of the {row['n_tasks']} tasks fires a concept's {features}."
+    return (
+        f"Ablating a concept's {features} where they fire most changes the target by {row['effect']:+.3g} nats a "
+        f"token, and lowers it in {row['n_lowered']} of the {row['n_active']} active tasks ({row['n_tasks']} in all)"
+        + (
+            "."
+            if row["ratio"] is None
+            else f". Ignoring direction, that is {row['ratio']:.2f} times the controls."
+        )
+    )
+
+
+PEAK_SETS = Figure(
+    title="Each concept's best predictors together, where they fire most",
+    sql="""
+SELECT set_size, count(*) AS n_tasks, count(*) FILTER (active) AS n_active,
+       count(*) FILTER (effect < 0) AS n_lowered, avg(effect) FILTER (active) AS effect,
+       avg(control_abs) FILTER (active) AS control_abs, sum(abs(effect)) / nullif(sum(control_abs), 0) AS ratio,
+       printf('Top %d, active in %d of %d', set_size, count(*) FILTER (active), count(*)) AS label
+FROM (SELECT set_size, active, effect, control_abs FROM peak_set_effects) p
+GROUP BY set_size
+ORDER BY set_size""",
+    says=_peak_says,
+    chart=lambda rows: against_controls(rows, "effect", EFFECT_TITLE),
+    caveat=f"{_OVERLAP} {FEW_CONTROLS}",
+    empty="The run has no such edits. Running its study adds them, if it has a [causal] section.",
+    columns={
+        "set_size": "Set size",
+        "n_active": "Active tasks",
+        "n_tasks": "Tasks",
+        "n_lowered": "Lowered",
+        "effect": "Effect (nats a token)",
+        "control_abs": "Controls' mean size",
+        "ratio": "Ratio of sizes",
+    },
+    report=InReport("Causal tests", 22),
+)
+
+
 def _next_steps(reader: Reader, asked: Sets) -> dict[str, Step]:
     largest = column(reader, "SELECT unnest(arg_max(features, len(features))) FROM effects")
     if len(largest) < 2:
@@ -146,5 +189,5 @@ DISPLAY = Display(
     buttons={"Sets": {}},
     order=22,
     next_steps=_next_steps,
-    tab=Tab("Sets", TOP_SETS, 30, experiment="active_set"),
+    tab=Tab("Sets", TOP_SETS, 30, experiment="active_set", preferred=PEAK_SETS),
 )

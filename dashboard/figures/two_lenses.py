@@ -11,6 +11,7 @@ from dashboard.figures.marks import visible
 from dashboard.figures.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
 from dashboard.figures.verdicts import VERDICT_COLUMNS, against_nulls, with_bands
 from store.findings import two_lenses as words
+from store.findings.words import with_grade
 
 NO_PREDICTIONS = "This needs [sae], [causal], and a [[lens]] that transports one of the dictionaries' layers."
 _JACOBIAN, _GRADIENT = "Jacobian lens", "The prompt's own gradient"
@@ -109,7 +110,7 @@ LENS_VERDICTS = Figure(
     chart=lambda rows: against_nulls(
         rows,
         [
-            f"{row['lens_token']} at block {row['layer']} ({row['concept']}): {row['verdict']}"
+            f"{row['lens_token']} at block {row['layer']} ({row['concept']}): {with_grade(row)}"
             for row in rows.to_dicts()
         ],
     ),

@@ -9,12 +9,14 @@ from dashboard.figures.causal import EFFECT_AXIS, NO_TASKS, with_words
 from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, ORANGE, SKY, VERMILION, coloured, guide, row_axis
 from store.findings import evidence as words
+from store.findings.words import with_grade
 
 _BANDS = {"isotropic": "Random directions, middle 95%", "covariance": "Covariance-matched, middle 95%"}
 _ELSEWHERE = "Ablation, on other concepts' targets"
 
 VERDICT_COLUMNS = {
     "verdict": "Verdict",
+    "grade": "Grade",
     "last_null_beaten": "Last null beaten",
     "tasks": "Active tasks",
     "mean_effect": "Effect (nats)",
@@ -72,7 +74,7 @@ def against_nulls(
 
 
 def verdict_labels(rows: pl.DataFrame) -> list[str]:
-    return [f"{row['concept']}: {row['verdict']} ({row['tasks']} tasks)" for row in rows.to_dicts()]
+    return [f"{row['concept']}: {with_grade(row)} ({row['tasks']} tasks)" for row in rows.to_dicts()]
 
 
 VERDICTS = Figure(
@@ -82,7 +84,8 @@ VERDICTS = Figure(
     chart=lambda rows: against_nulls(rows, verdict_labels(rows)),
     caveat="A feature supports its targets if removing it lowers them by more than directions of the same length "
     "move them. It is true of the tasks on which the feature fires, and no others. q is p after correcting for "
-    "the number of features, and must be at most 0.05; so a point just outside a band may still be chance.",
+    "the number of features, and must be at most 0.05; so a point just outside a band may still be chance. "
+    "The grade says how far a verdict carries: the Tests page explains each.",
     empty=NO_TASKS,
     columns=FEATURE_COLUMNS | VERDICT_COLUMNS,
 )
@@ -93,7 +96,7 @@ def _each_null_labels(rows: pl.DataFrame) -> list[str]:
         place = row["active_rank"]
         return "" if place is None else f", rank {place:.1f} of {row['n_ranked']:.0f}"
 
-    return [f"{row['concept']}: {row['verdict']}{rank(row)}" for row in rows.to_dicts()]
+    return [f"{row['concept']}: {with_grade(row)}{rank(row)}" for row in rows.to_dicts()]
 
 
 EACH_NULL = Figure(

@@ -8,7 +8,6 @@ from dashboard.components import live
 from dashboard.components.context import current_run
 from dashboard.components.feature_choice import feature_in_url
 from dashboard.workbench.settings import key_of, own_settings
-from store.jobs.job import Job
 from store.jobs.request import Request, default_controls
 
 
@@ -20,10 +19,9 @@ def widths() -> dict[int, int]:
     }
 
 
-def restore(job: Job | None) -> None:
+def restore(asked: Request) -> None:
     """Fill in what the session lacks. Streamlit forgets a widget that a run of the page did not draw."""
     state, run, layers = st.session_state, current_run(), list(widths())
-    asked = job.request if job else Request()
     had = asked.model_dump()
 
     def amount(mode: str, default: float) -> float:

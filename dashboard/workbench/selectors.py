@@ -3,7 +3,7 @@
 import polars as pl
 import streamlit as st
 
-from dashboard.components.context import query
+from dashboard.components.context import marked, query
 from dashboard.components.widgets import show
 from dashboard.figures.live import ACTIVE_FEATURES
 from dashboard.figures.marks import escaped, visible
@@ -18,7 +18,7 @@ _PEAK = f"""SELECT position FROM profiles
 
 
 def choose_token(read: Reader) -> int:
-    tokens = query("SELECT tokens FROM tasks", read).item().to_list()
+    tokens = marked(query("SELECT tokens FROM tasks", read).item().to_list(), "task", LIVE_TASK, read)
     if st.session_state["token"] not in range(len(tokens)):
         layer, features = picked()
         peaks = query(_PEAK, read, layer=layer, feature=features[0])["position"].to_list() if features else []
@@ -67,7 +67,9 @@ def _choose_at(layer: int, active: pl.DataFrame) -> None:
             on_change=lambda: pick(layer, st.session_state[key]),
         )
     else:
-        st.caption(f"No feature of layer {layer} fires at this token, or it is a masked attention sink.")
+        st.caption(
+            f"No feature of layer {layer} fires at this token, or it is an attention sink or a chat template's."
+        )
 
 
 def _add() -> None:

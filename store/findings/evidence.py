@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from store.findings.words import NULL_WORDS, PRIMARY_POLICY, listed, p_text
+from store.findings.words import GRADED_VERDICTS, NULL_WORDS, PRIMARY_POLICY, grade_in_words, listed, p_text
 from store.query.reader import Reader
 
 _VERDICT_WORDS = {
@@ -26,9 +26,11 @@ _BASELINE_WORDS = {
 
 
 def _named(row: dict[str, Any]) -> str:
-    """A verdict that claims something stands beside the number of tasks that it rests on."""
+    """A verdict that claims something stands beside the number of tasks that it rests on, and its grade."""
     claims = row["verdict"] in ("supports", "opposes")
-    return row["concept"] + f" on {row['n_active']} of {row['n_tasks']} tasks" * claims
+    return (
+        row["concept"] + f" on {row['n_active']} of {row['n_tasks']} tasks [{grade_in_words(row)}]" * claims
+    )
 
 
 def verdicts_say(rows: pl.DataFrame, subject: str = "Judged by ablation, the best-predicting feature") -> str:
@@ -105,7 +107,7 @@ def errors_say(rows: pl.DataFrame) -> str:
         rows.filter(sample="random")["spearman"],
     )
     text = (
-        f"The screen's estimates follow the exact effects with a Spearman's ρ of {median(both['spearman']):.2f} on "
+        f"First-order estimates follow the exact effects with a Spearman's ρ of {median(both['spearman']):.2f} on "
         f"the median task and {both['spearman'][0]:.2f} on the worst (task {both['task'][0]})."
     )
     if drawn.is_empty():
@@ -115,7 +117,7 @@ def errors_say(rows: pl.DataFrame) -> str:
 
 def confirmations_say(rows: pl.DataFrame) -> str:
     """Rows of `confirmations`."""
-    text = f"Of the {len(rows)} features with the largest estimated effects on half of the tasks,"
+    text = f"Of the {len(rows)} features with the largest first-order estimates on half of the tasks,"
     if rows["confirmed"].null_count():
         return (
             f"{text} none can be tested: set controls = {max(rows['controls_needed'].drop_nulls())} or more."
@@ -123,14 +125,31 @@ def confirmations_say(rows: pl.DataFrame) -> str:
     return f"{text} the other half confirms {rows['confirmed'].sum()}."
 
 
-VERDICTS = "FROM verdicts WHERE experiment = 'causal' ORDER BY concept"
+VERDICTS = f"FROM {GRADED_VERDICTS} WHERE experiment = 'causal' ORDER BY concept"
 SIGNS = "FROM signed_summary WHERE experiment = 'causal' ORDER BY policy DESC, mode"
 ROBUSTNESS = f"FROM causal_robustness WHERE policy = '{PRIMARY_POLICY}' ORDER BY null_kind DESC"
 DETECTION = (
     "FROM detection_baselines WHERE words_auroc IS NOT NULL OR means_auroc IS NOT NULL ORDER BY concept"
 )
-BASELINE_VERDICTS = "FROM verdicts WHERE experiment = 'baseline' ORDER BY concept"
+BASELINE_VERDICTS = f"FROM {GRADED_VERDICTS} WHERE experiment = 'baseline' ORDER BY concept"
 ERRORS = "FROM estimate_errors WHERE spearman IS NOT NULL"
+
+
+SCREENED = """
+SELECT *, coalesce(test, concept) AS tasks FROM screen_features WHERE rank = 1
+ORDER BY abs(coalesce(mean_effect, mean_estimate)) * n_active / n_tasks DESC, tasks"""
+
+
+def screen_says(rows: pl.DataFrame) -> str:
+    """Rows of `screen_features`, the strongest first."""
+    row = rows.row(0, named=True)
+    measured = row["mean_effect"] is not None
+    effect = f"{row['mean_effect']:+.3g}" if measured else f"an estimated {row['mean_estimate']:+.3g}"
+    return (
+        f"Of the whole dictionary, feature {row['feature']} of layer {row['layer']} matters most, on the tasks of "
+        f"{row['tasks']}: ablating it changes the score by {effect} nats (active on {row['n_active']} of "
+        f"{row['n_tasks']}). It was picked on those tasks, so test it on others."
+    )
 
 
 def baseline_says(rows: pl.DataFrame) -> str:
@@ -150,6 +169,7 @@ def sentences(reader: Reader) -> list[str]:
         (ROBUSTNESS, robustness_says),
         (DETECTION, detection_says),
         (BASELINE_VERDICTS, baseline_says),
+        (SCREENED, screen_says),
         (ERRORS, errors_say),
         ("FROM confirmations", confirmations_say),
     )

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from store.findings.words import listed
+from store.findings.words import GRADED_VERDICTS, listed
 from store.query.reader import Reader
 
 AGREEMENT = "FROM lens_agreement_summary ORDER BY lens, layer"
-VERDICTS = "FROM verdicts WHERE experiment = 'lens_edit' ORDER BY concept, layer, label"
+VERDICTS = f"FROM {GRADED_VERDICTS} WHERE experiment = 'lens_edit' ORDER BY concept, layer, label"
 
 
 def agreement_says(rows: pl.DataFrame) -> str:

@@ -1,6 +1,7 @@
 """Names and phrases that the terminal, the pages and the report share."""
 
 from collections.abc import Iterable
+from typing import Any
 
 PRIMARY_POLICY = "max_feature_activation"
 POLICY_WORDS = {PRIMARY_POLICY: "where it fires most", "final_token": "at the final token"}
@@ -22,3 +23,21 @@ def listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
+
+
+GRADED_VERDICTS = """(
+    SELECT v.*, if(verdict = 'untested', 'untested', grade) AS grade, ci_low, ci_high, n_agree
+    FROM verdicts v LEFT JOIN verdict_grades USING (run, subject)
+)"""
+"""`verdicts`, with each one's grade. That is null until its stage has been run."""
+
+
+def grade_in_words(row: dict[str, Any]) -> str:
+    """What a grade adds to a verdict that claims something."""
+    if row["verdict"] not in ("supports", "opposes"):
+        return ""
+    return {None: "not yet graded", "chance": "chance: beats one null of two"}.get(row["grade"], row["grade"])
+
+
+def with_grade(row: dict[str, Any]) -> str:
+    return ", ".join(filter(None, (row["verdict"], grade_in_words(row))))

@@ -24,11 +24,25 @@ from store.errors import TwinLensError
 from store.hashing import stable_hash
 from store.jobs.job import Job, Standing
 from store.jobs.limits import MAX_ATTEMPTS, MAX_QUEUED
-from store.jobs.request import Request
+from store.jobs.request import AnyRequest
 from store.tables.schema import Rows
 
 HEARTBEAT_SECONDS = 2
 _DIED = "The worker stopped while it ran this job, twice. It was killed, or it ran out of memory."
+
+
+def new_job(run: Run, request: AnyRequest, also: object) -> Job:
+    """Its id hashes the request, all that its answer rests on in the run, and `also`."""
+    now = Standing(run)
+    request.check_against(now.manifest)
+    rests_on: dict[str, Any] = {
+        "weights": now.weights,
+        "revisions": request.revisions(),
+        "parent": now.parent(request),
+    }
+    made_by = (now.manifest.study, now.manifest.provenance, version("twinlens"), rests_on)
+    job_id = stable_hash(run.name, request.stored(), made_by, also)[:24]
+    return Job(id=job_id, run=run.name, request=request, ticket=uuid.uuid4().hex, **rests_on)
 
 
 class Queue:
@@ -36,35 +50,34 @@ class Queue:
         self.root = root
         self.folder = root / "jobs"
 
-    def submit(self, run_name: str, request: Request) -> Job:
+    def submit(self, run_name: str, request: AnyRequest) -> Job:
         """The job that answers a request: the one that is under way, the one that is done, or a new one."""
         run = find_run(self.root, run_name)
-        now = Standing(run)
-        request.check_against(now.manifest)
-        rests_on: dict[str, Any] = {
-            "weights": now.weights,
-            "revisions": request.revisions(),
-            "parent": now.parent(request),
-        }
-        made_by = (now.manifest.study, now.manifest.provenance, version("twinlens"), rests_on)
-        job_id = stable_hash(run.name, request.stored(), made_by, request.always_runs and time.time_ns())[:24]
+        new = new_job(run, request, request.always_runs and time.time_ns())
         with self._lock():
             waiting = self.open_jobs()
             for job in waiting:
-                if job.id == job_id or (
+                if job.id == new.id or (
                     request.always_runs and (job.run, job.request) == (run.name, request)
                 ):
                     return job
-            if (known := ended_job(run, job_id, Job)) and known.state == "done":
+            if (known := ended_job(run, new.id, Job)) and known.state == "done":
                 return known
             if len(waiting) >= MAX_QUEUED:
                 raise TwinLensError(
                     f"{MAX_QUEUED} jobs are waiting, which is the limit. Wait, or cancel some."
                 )
-            job_file(run, job_id).unlink(missing_ok=True)
-            return self._save(
-                Job(id=job_id, run=run.name, request=request, ticket=uuid.uuid4().hex, **rests_on)
-            )
+            job_file(run, new.id).unlink(missing_ok=True)
+            return self._save(new)
+
+    def keep(self, job: Job, rows: Rows, seconds: float, environment: dict[str, str]) -> None:
+        """Record a job that its caller has done itself. It never enters the queue, so no worker takes it."""
+        files = write_files(self._staging(job), job.id, rows)
+        done = {"state": "done", "files": files, "seconds": seconds, "environment": environment}
+        with self._lock():
+            if not ended_job(find_run(self.root, job.run), job.id, Job):
+                self._record(job.model_copy(update=done))
+        shutil.rmtree(self._staging(job), ignore_errors=True)
 
     def get(self, run: Run, job_id: str) -> Job | None:
         # A job is recorded as ended before its open file goes, so in this order it is never missed.
@@ -168,7 +181,7 @@ class Queue:
             live_path(run, file).parent.mkdir(parents=True, exist_ok=True)
             (self._staging(job) / file.table / file.path).replace(live_path(run, file))
         write_text(job_file(run, job.id), job.model_dump_json())
-        self._file(job.id).unlink()
+        self._file(job.id).unlink(missing_ok=True)
 
     def _save(self, job: Job) -> Job:
         write_text(self._file(job.id), job.model_dump_json())

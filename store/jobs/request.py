@@ -1,7 +1,7 @@
 """What is asked of an experiment: validated data, never code or a path. `store.jobs.requests` has the kinds."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.json_schema import SkipJsonSchema
@@ -19,14 +19,11 @@ Prompt = Annotated[str, Field(max_length=limits.MAX_CHARACTERS)]
 Word = Annotated[str, Field(max_length=limits.MAX_WORD_CHARACTERS)]
 Controls = Annotated[int, Field(ge=0, le=limits.MAX_CONTROLS)]
 Amount = Annotated[float, Field(ge=-1e4, le=1e4)]
+R = TypeVar("R", bound="AnyRequest")
 
 
-class Request(BaseModel):
-    """Its own fields say where an experiment acts: a live job is given them, and a batch takes them from each task.
-
-    The fields that a subclass adds are its settings. The class variables say all else that must be known of an
-    experiment without running it.
-    """
+class AnyRequest(BaseModel):
+    """Its class variables say all that must be known of an experiment without running it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -35,13 +32,65 @@ class Request(BaseModel):
     """Raise it when the method changes: the experiment's stage is recomputed, and its live answers are stale."""
     reads: ClassVar[tuple[str, ...]] = ()
     """The views that the experiment reads. A change to their SQL acts as a new version."""
-    builds_on: ClassVar[tuple[type["Request"], ...]] = ()
+    builds_on: ClassVar[tuple[type["AnyRequest"], ...]] = ()
     """The experiments that a live job of this kind runs on its way."""
     parent_stages: ClassVar[tuple[str, ...]] = ()
     """The stages of the run whose rows a live job computes from."""
+
+    @classmethod
+    def lineage(cls) -> list[type["AnyRequest"]]:
+        """Itself and all that it builds on."""
+        return list(dict.fromkeys([cls, *(each for part in cls.builds_on for each in part.lineage())]))
+
+    @classmethod
+    def live_reads(cls) -> tuple[str, ...]:
+        return tuple(view for part in cls.lineage() for view in part.reads)
+
+    @classmethod
+    def revisions(cls) -> dict[str, object]:
+        """All in the method of a live job that differs from format 1's."""
+        versions = {part.kind: part.version for part in cls.lineage() if part.version != 1}
+        shared = Method.now(cls.version, cls.live_reads(), uses_model=True).revisions
+        return shared | ({"versions": versions} if versions else {})
+
+    @property
+    def title(self) -> str:
+        """For a list of jobs."""
+        return self.kind.replace("_", " ")
+
+    @property
+    def acts_on(self) -> str:
+        """For that list: a prompt, or a file's name."""
+        return ""
+
+    @property
+    def always_runs(self) -> bool:
+        """Whether a stored answer to the same request will not do."""
+        return False
+
+    @property
+    def seconds_allowed(self) -> int:
+        return limits.MAX_SECONDS
+
+    def check(self) -> None:
+        """Refuse a live request whose fields do not go together, or pass a limit."""
+
+    def check_against(self, manifest: Manifest) -> None:
+        """Refuse what the run does not have."""
+
+    def stored(self) -> dict[str, Any]:
+        return {"kind": self.kind, **self.model_dump(mode="json")}
+
+
+class Request(AnyRequest):
+    """An experiment on one prompt.
+
+    Its own fields say where it acts: a live job is given them, and a batch takes them from each task. The fields
+    that a subclass adds are its settings.
+    """
+
     in_study: ClassVar[bool] = False
     """Whether a study file has a section `[kind]` with its settings, which switches its stage on."""
-
     on_features: ClassVar[bool] = True
     """Whether it needs dictionaries. A live job then stores its prompt's codes too."""
     at_layer: ClassVar[bool] = True
@@ -63,43 +112,20 @@ class Request(BaseModel):
         return [name for name in cls.model_fields if name not in Request.model_fields]
 
     @classmethod
-    def lineage(cls) -> list[type["Request"]]:
-        """Itself and all that it builds on, which for a job on features includes reading the prompt's codes."""
-        below = [each for part in cls.builds_on for each in part.lineage()]
-        return list(dict.fromkeys([cls, *below, *([kinds()["read"]] if cls.on_features else [])]))
+    def lineage(cls) -> list[type[AnyRequest]]:
+        """A job on features also reads its prompt's codes."""
+        return list(dict.fromkeys([*super().lineage(), *([kinds()["read"]] if cls.on_features else [])]))
 
-    @classmethod
-    def live_reads(cls) -> tuple[str, ...]:
-        return tuple(view for part in cls.lineage() for view in part.reads)
-
-    @classmethod
-    def revisions(cls) -> dict[str, object]:
-        """All in the method of a live job that differs from format 1's."""
-        versions = {part.kind: part.version for part in cls.lineage() if part.version != 1}
-        shared = Method.now(cls.version, cls.live_reads(), uses_model=True).revisions
-        return shared | ({"versions": versions} if versions else {})
+    @property
+    def acts_on(self) -> str:
+        return self.prompt
 
     @property
     def prompts(self) -> dict[str, str]:
         """The texts that a live job reads, by the task name under which each is stored."""
         return {LIVE_TASK: self.prompt}
 
-    @property
-    def name(self) -> str:
-        """For a list of jobs."""
-        return self.kind.replace("_", " ")
-
-    @property
-    def always_runs(self) -> bool:
-        """Whether a stored answer to the same request will not do."""
-        return False
-
-    @property
-    def seconds_allowed(self) -> int:
-        return limits.MAX_SECONDS
-
     def check(self) -> None:
-        """Refuse a live request whose fields do not go together."""
         if LIVE_TASK in self.prompts and not self.prompt.strip():
             raise TwinLensError("The prompt is empty. Type the text that the model should read.")
         if "" in self.targets:
@@ -115,7 +141,6 @@ class Request(BaseModel):
                 )
 
     def check_against(self, manifest: Manifest) -> None:
-        """Refuse what the run does not have."""
         if not self.on_features:
             return
         widths = {entry["layer"]: entry["width"] for entry in manifest.provenance.get("dictionaries", [])}
@@ -132,9 +157,6 @@ class Request(BaseModel):
                 raise TwinLensError(
                     f"There is no feature {feature} at layer {self.layer}. Choose from 0 to {widths[self.layer] - 1}."
                 )
-
-    def stored(self) -> dict[str, Any]:
-        return {"kind": self.kind, **self.model_dump(mode="json")}
 
 
 class Controlled(Request):
@@ -155,35 +177,39 @@ class Controlled(Request):
 
 
 @cache
-def kinds() -> dict[str, type[Request]]:
+def kinds() -> dict[str, type[AnyRequest]]:
     """Every request that a module of `store.jobs.requests` declares."""
-    found: dict[str, type[Request]] = {}
+    found: dict[str, type[AnyRequest]] = {}
     for each in declared_in("store.jobs.requests", type):
-        if not issubclass(each, Request) or each is Request or "kind" not in vars(each):
+        if not issubclass(each, AnyRequest) or each is AnyRequest or "kind" not in vars(each):
             continue
         if found.setdefault(each.kind, each) is not each:
             raise ValueError(f"two requests have the kind {each.kind!r}")
     return found
 
 
-def request(kind: str, **fields: Any) -> Request:
+def request(kind: str, **fields: Any) -> AnyRequest:
     """A live request, or one message on what is wrong with it."""
     if kind not in kinds():
         raise TwinLensError(f"There is no experiment {kind!r:.60}. Choose from {', '.join(kinds())}.")
-    try:
-        asked = kinds()[kind](**fields)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise TwinLensError(
-            f"{fault['loc'][0]} = {fault['input']!r:.60} is not allowed: {fault['msg']}."
-        ) from error
+    asked = validated(kinds()[kind], **fields)
     asked.check()
     return asked
 
 
-def from_stored(fields: Any) -> Request:
+def validated(kind: type[R], **fields: Any) -> R:
+    try:
+        return kind(**fields)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        rule = fault["msg"].removeprefix("Value error, ")
+        subject = f"{fault['loc'][0]} = {fault['input']!r:.60}" if fault["loc"] else f"This {kind.kind}"
+        raise TwinLensError(f"{subject} is not allowed: {rule}.") from error
+
+
+def from_stored(fields: Any) -> AnyRequest:
     """Format 1 wrote every kind's fields into each job. A kind that is unknown here keeps only where it acted."""
-    if isinstance(fields, Request):
+    if isinstance(fields, AnyRequest):
         return fields
     if not isinstance(fields, dict):
         raise ValueError("a request is an object")

@@ -8,7 +8,15 @@ from store.views.parsing import read_by
 from store.views.view import views
 
 LIVE_PREFIX = "live_"
-_WITH_LIVE_TWIN = ("activations", "edit_stats", "effects", "lens_ranks")
+_WITH_LIVE_TWIN = (
+    "activations",
+    "edit_stats",
+    "effects",
+    "lens_ranks",
+    "screen_effects",
+    "test_effects",
+    "test_verdicts",
+)
 _LIVE_NOTES = {
     "job": "The live job that wrote the row.",
     "stale": "Whether the run's weights, or the method or labelled prompts that the job used, have changed since.",

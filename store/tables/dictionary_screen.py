@@ -1,6 +1,18 @@
 """The screen of the whole dictionary. Its estimates never share a column with measured effects."""
 
-from store.tables.schema import CONCEPT, DICTIONARY, FEATURE, INT, LAYER, REAL, TEXT, TEXTS, Column, Table
+from store.tables.schema import (
+    CONCEPT,
+    DICTIONARY,
+    FEATURE,
+    FLOAT32,
+    INT,
+    LAYER,
+    REAL,
+    TEXT,
+    TEXTS,
+    Column,
+    Table,
+)
 from store.tables.texts import ACTIVATION, POSITION, TASK
 
 EFFECT_ESTIMATES = Table(
@@ -56,5 +68,29 @@ WINNERS = Table(
         Column("chosen_on", TEXTS, "The tasks whose estimates chose it."),
         Column("tested_on", TEXTS, "The concept's other tasks, on which it meets the ladder of nulls."),
         Column("chosen_estimate", REAL, "Its mean estimate over `chosen_on`; an inactive task is zero."),
+    ),
+)
+
+SCREEN_EFFECTS = Table(
+    "screen_effects",
+    "The effect of ablating each active feature at each unmasked token of a task: measured where a task has up to "
+    "1,000 of these, and else estimated along the edit, with the largest measured.",
+    ("test", "task", "layer", "feature", "position"),
+    (
+        Column("test", TEXT, "The test whose task this is; null for the causal tasks."),
+        TASK,
+        CONCEPT,
+        LAYER,
+        DICTIONARY,
+        FEATURE,
+        POSITION,
+        Column("token", TEXT, "The token's text."),
+        ACTIVATION,
+        Column(
+            "effect", FLOAT32, "The exact change in the task's score, in nats. Null if it was not measured."
+        ),
+        Column(
+            "estimate", FLOAT32, "Its integrated-gradient estimate. Null where all of a task's are measured."
+        ),
     ),
 )

@@ -90,3 +90,8 @@ class Table:
 def tables() -> dict[str, Table]:
     """Every table that a module of `store.tables` declares."""
     return {table.name: table for table in declared_in("store.tables", Table)}
+
+
+def as_frame(table: str, records: Records) -> pl.DataFrame:
+    """Rows as that table would give them, without `run` and `unit`."""
+    return pl.DataFrame(tables()[table].conform(records))

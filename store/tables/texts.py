@@ -52,6 +52,19 @@ TASKS = Table(
     (TASK, CONCEPT, PROMPT, TARGET, TOKEN_IDS, TOKENS, Column("target_ids", INTS, "The target's token ids.")),
 )
 
+TEMPLATE_TOKENS = Table(
+    "template_tokens",
+    "Which tokens of each prompt are the chat template's. A run without `chat` has no rows.",
+    ("source", "text_id"),
+    (
+        SOURCE._replace(description="`prompt`, `task`, `lens` for a lens item, or `test` for a test's task."),
+        TEXT_ID._replace(description="The `prompt_id`; the `task`; `item_set/item/variant`; or `test/task`."),
+        Column(
+            "template_positions", INTS, "The indices of the ids that hold nothing of what the user wrote."
+        ),
+    ),
+)
+
 ACTIVATIONS = Table(
     "activations",
     "Each active feature at each token. Zeros and masked tokens have no row.",
@@ -70,9 +83,17 @@ TOKEN_STATS = Table(
         SOURCE,
         TEXT_ID,
         POSITION,
-        Column("is_final", BOOL, "Whether this is the prompt's last token."),
+        Column(
+            "is_final",
+            BOOL,
+            "Whether this is the prompt's last token; in a chat, the last that the user wrote.",
+        ),
         Column("sink", BOOL, "Position 0, a special token, or above ten times the prompt's median norm."),
-        Column("masked", BOOL, "A sink that `mask_sinks` leaves out of pooling and of edit sites."),
+        Column(
+            "masked",
+            BOOL,
+            "Left out of pooling and of peaks: a sink under `mask_sinks`, or a chat template's.",
+        ),
         Column("norm", FLOAT32, "‖h‖."),
         Column("cosine", FLOAT32, "cos(h, ĥ)."),
         Column("nmse", FLOAT32, "‖h − ĥ‖² / ‖h‖², uncentred."),

@@ -16,7 +16,9 @@ from store.disk.runs import Run
 from store.errors import TwinLensError
 from store.jobs.request import kinds
 from tests.devices import work
+from tests.hypotheses import drawn
 from tests.lens_studies import write_lens_study
+from tests.tiny import D_MODEL
 
 pytestmark = pytest.mark.slow
 
@@ -38,6 +40,18 @@ RESULTS = [
     """SELECT experiment, task, layer, position, features, mode, label, target, count(*), avg(abs(effect))
        FROM effects GROUP BY ALL""",
     "SELECT lens, item_set, item, variant, layer, top_probs[1] FROM lens_reads",
+    "SELECT test, task, condition, null_kind, control_index, effect, norm FROM test_effects",
+    "SELECT test, damage FROM test_verdicts",
+    "SELECT task, layer, sum(abs(effect)) FROM screen_effects GROUP BY ALL",
+]
+TESTS = [
+    {"tasks": "tasks.csv", "controls": 2, "mode": "mean"} | subject
+    for subject in (
+        {"concept": "german"},
+        {"features": [[0, 1], [2, 5]], "positions": "peak"},
+        {"direction": "u.npy", "layer": [0, 3], "site": "mlp"},
+        {"heads": [[0, 1], [3, 2]], "positions": [1, -1]},
+    )
 ]
 
 
@@ -103,8 +117,10 @@ def test_training_gives_the_cpus_dictionaries(simulated, tiny_folder, tmp_path, 
 
 def whole_study(folder, model_folder, placement):
     """An experiment with a section of its own is switched on with its defaults."""
-    sections = {kind: {} for kind, request in kinds().items() if request.in_study}
-    sections |= {"sae": {}, "concepts": {"corpus": "texts.txt"}, "causal": {}}
+    sections = {kind: {} for kind, request in kinds().items() if getattr(request, "in_study", False)}
+    sections |= {"sae": {}, "concepts": {"corpus": "texts.txt"}, "causal": {}, "test": TESTS}
+    folder.mkdir(exist_ok=True)
+    np.save(folder / "u.npy", drawn(D_MODEL))
     return write_lens_study(folder, model_folder, model={"device": work.DEVICES[placement]}, **sections)
 
 

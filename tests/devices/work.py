@@ -15,7 +15,7 @@ from compute.lens.readout import Query, read
 from compute.model.capture import capture
 from compute.model.engine import Batch, Engine
 from compute.model.generate import generate, sampler
-from compute.model.gradients import target_gradients
+from compute.model.gradients import shifted_gradients, target_gradients
 from compute.model.language_model import LanguageModel
 from compute.model.plain import edited
 from compute.model.source import ModelSource
@@ -70,7 +70,7 @@ def _edits(lm, fast):
     engine = Engine(lm, fast)
     assert engine.fast == fast
     sites = [(-1, 0), (0, 3), (2, 3), (3, 6)]
-    batches = [Batch(IDS, *site, _drawn(3, lm.d_model), ((5, 6), (8,))) for site in sites]
+    batches = [Batch.at_token(IDS, *site, _drawn(3, lm.d_model), ((5, 6), (8,))) for site in sites]
     return [[list(scores) for scores in targets] for targets in engine.score(batches)]
 
 
@@ -92,7 +92,8 @@ def captures(lm):
 
 
 def gradients(lm):
-    return target_gradients(lm, IDS, (5, 6), [0, 2, 3])
+    shifted = shifted_gradients(lm, IDS, {(5, 6): 1.0, (8,): -1.0}, 2, _drawn(2, len(IDS), lm.d_model))
+    return target_gradients(lm, IDS, (5, 6), [0, 2, 3]), shifted
 
 
 def lens_reads(lm):
@@ -162,10 +163,9 @@ def inputs_left_on_the_cpu():
 def edit_beside_the_inputs():
     """Right on one device, and wrong for a block on another."""
 
-    def edited_there(lm, layer, _, deltas):
-        return lm.tap(layer, lambda residual: residual + deltas.to(lm.device)[:, None])
-
-    return patch("compute.model.plain.edited", edited_there)
+    return patch(
+        "compute.model.writes.Write.added", lambda _, value, rows: _drawn(len(rows), 1, 32).to("sim:0")
+    )
 
 
 def dictionaries_left_on_the_cpu():

@@ -11,7 +11,9 @@ from pathlib import Path
 
 import twinlens
 from tools.references import all_columns, all_commands, study_sections
+from twinlens.graded import GradedTest
 from twinlens.results import Results
+from twinlens.session import Session
 
 PINNED = Path(__file__).with_name("surface.json")
 
@@ -25,10 +27,14 @@ def arguments(function):
 
 def surface():
     found = {"twinlens": twinlens.__all__}
-    found |= {f"twinlens.{name}": arguments(getattr(twinlens, name)) for name in ("open", "run", "probe")}
     found |= {
-        f"Results.{name}": arguments(f) for name, f in vars(Results).items() if not name.startswith("_")
+        f"twinlens.{name}": arguments(getattr(twinlens, name)) for name in ("open", "run", "probe", "load")
     }
+    for kind in (Results, Session, GradedTest):
+        public = {name: f for name, f in vars(kind).items() if not name.startswith("_")}
+        found |= {
+            f"{kind.__name__}.{n}": arguments(f) if callable(f) else ["a value"] for n, f in public.items()
+        }
     for name, command in all_commands():
         found[name] = [flag for each in command.params for flag in (*each.opts, *each.secondary_opts)]
     found |= {

@@ -1,5 +1,6 @@
 """The whole dictionary: estimate every ablation, measure some exactly, and confirm winners on other tasks."""
 
+import logging
 import math
 import random
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from compute.edits.edit import Edit, feature_edit, score_edits
 from compute.edits.ladder import Ladder, on_other_targets, plan_on_ladder
 from compute.edits.site import Site
 from compute.model.gradients import target_gradients
+from compute.model.quantised import why_no_gradients
 from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
@@ -17,6 +19,8 @@ from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
+
+log = logging.getLogger(__name__)
 
 MEASURED = 24
 """So many of a task's strongest estimates are scored exactly, and as many drawn at random."""
@@ -62,6 +66,13 @@ def _estimate_and_measure(context: UnitContext, cases: Sequence[Case]) -> Rows:
     return {"effect_estimates": estimated, "effects": score_edits(context, edits)}
 
 
+def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+    if prepared.cases and (reason := why_no_gradients(prepared.source)):
+        log.warning("The stage dictionary_screen is off: %s", reason)
+        return []
+    return plan_by_task(prepared, _estimate_and_measure, 1 + 4 * MEASURED, prepared.study.seed)
+
+
 def _confirm(context: UnitContext, cases: Sequence[Case], ladder: Ladder) -> Rows:
     edits = []
     for layer, feature, tasks in context.reader.query("SELECT layer, feature, tested_on FROM winners").rows():
@@ -80,9 +91,7 @@ DICTIONARY_SCREEN = Stage(
     name="dictionary_screen",
     summary="Estimate the effect of every active feature, and measure some exactly",
     version=1,
-    plan=lambda prepared: plan_by_task(
-        prepared, _estimate_and_measure, 1 + 4 * MEASURED, prepared.study.seed
-    ),
+    plan=_plan,
     priority=35,
 )
 CONFIRMATION = Stage(

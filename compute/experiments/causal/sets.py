@@ -9,7 +9,7 @@ from compute.edits.site import Site
 from compute.experiments.experiment import Experiment
 from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
-from compute.pipeline.stages import PlannedUnit
+from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from store.jobs.requests.sets import Sets
@@ -34,23 +34,33 @@ def active_set_edits(context: UnitContext, site: Site, request: Sets) -> list[Ed
     ]
 
 
-def _run_top(context: UnitContext, cases: Sequence[Case], controls: int) -> Rows:
-    """The concept's best predictors in its selected feature's layer, at the final token, active or not."""
+def _run_top(context: UnitContext, cases: Sequence[Case], experiment: str, controls: int) -> Rows:
+    """The concept's best predictors in its selected feature's layer, active or not."""
     catalog = context.reader.query("SELECT concept, layer, feature FROM feature_catalog ORDER BY rank")
-    edits = [
-        feature_edit(context, "top_set", site, features, controls=controls)
-        for site in (Site.last(peak.site.case, peak.site.layer) for peak in peaks(context, cases))
-        for features in _leading(
-            catalog.filter(concept=site.case.concept, layer=site.layer)["feature"].to_list()
-        )
-    ]
+    edits = []
+    for peak in peaks(context, cases):
+        case, layer = peak.site.case, peak.site.layer
+        for features in _leading(catalog.filter(concept=case.concept, layer=layer)["feature"].to_list()):
+            at_peak = experiment == "peak_set"
+            site = Site.peak(context, case, layer, *features) if at_peak else Site.last(case, layer)
+            edits.append(feature_edit(context, experiment, site, features, controls=controls))
     return {"effects": score_edits(context, edits)}
 
 
-def _plan_top(prepared: PreparedStudy) -> list[PlannedUnit]:
-    controls = prepared.study.causal.screen_controls if prepared.study.causal else 0
-    run = partial(_run_top, controls=controls)
-    return plan_by_task(prepared, run, _sequences(controls), {"controls": controls}, prepared.study.seed)
+def _best_predictors(experiment: str, where: str) -> Stage:
+    def plan(prepared: PreparedStudy) -> list[PlannedUnit]:
+        controls = prepared.study.causal.screen_controls if prepared.study.causal else 0
+        run = partial(_run_top, experiment=experiment, controls=controls)
+        return plan_by_task(prepared, run, _sequences(controls), {"controls": controls}, prepared.study.seed)
+
+    return SETS.stage(
+        experiment,
+        (*READS, "feature_catalog"),
+        summary=f"Ablate each concept's 1, 3 and 5 best predictors together, {where}",
+        needs=("selection",),
+        plan=plan,
+        priority=30,
+    )
 
 
 SETS = Experiment(Sets, edits=active_set_edits)
@@ -60,11 +70,5 @@ ACTIVE_SET = SETS.at_peaks(
     name="active_set",
     at_each=lambda *_: [{}],
 )
-TOP_SET = SETS.stage(
-    "top_set",
-    (*READS, "feature_catalog"),
-    summary="Ablate each concept's 1, 3 and 5 best predictors together",
-    needs=("selection",),
-    plan=_plan_top,
-    priority=30,
-)
+TOP_SET = _best_predictors("top_set", "at the final token")
+PEAK_SET = _best_predictors("peak_set", "where they fire most")

@@ -32,7 +32,7 @@ def token_stats(reading: Reading, dictionary: Dictionary) -> dict[str, Tensor]:
     positions = torch.arange(len(h))
     return {
         "position": positions,
-        "is_final": positions == len(h) - 1,
+        "is_final": positions == reading.final,
         "sink": reading.sink,
         "masked": reading.masked,
         "norm": h.norm(dim=-1),
@@ -60,7 +60,11 @@ def text_rows(context: UnitContext, source: str, texts: Iterable[tuple[str, dict
             activations.append(_frame(names, {"position": token, "feature": feature, "activation": value}))
             stats.append(_frame(names, token_stats(reading, context.dictionaries[layer])))
             finals.append(
-                {"layer": layer, "prompt_id": text_id, "final": reading.residual[-1].cpu().numpy().copy()}
+                {
+                    "layer": layer,
+                    "prompt_id": text_id,
+                    "final": reading.residual[reading.final].cpu().numpy().copy(),
+                }
             )
             kept = reading.residual[~reading.masked].double()
             sums[layer]["total"] += kept.sum(0).cpu().numpy()

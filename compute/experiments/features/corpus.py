@@ -7,15 +7,13 @@ superset of its share of the overall ones, so views can merge the parts exactly.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import polars as pl
 
-from compute.inputs.corpus import read_corpus
 from compute.model.capture import capture
-from compute.model.source import Ids, ModelSource
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage
+from compute.study.passages import Passage
 from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
@@ -23,20 +21,6 @@ TOKENS_PER_UNIT = 32_768
 # The views `corpus_histogram` and `corpus_contexts` rely on these two.
 BINS_PER_DOUBLING = 4
 PEAKS = 8
-
-
-class Passage(NamedTuple):
-    passage: int
-    document: int
-    token_ids: Ids
-
-
-def windows(source: ModelSource, text: str, bos: bool | None) -> list[Ids]:
-    """A document's ids in consecutive windows within the model's limit. Under `bos`, each begins with the BOS."""
-    ids = source.encode(text, bos)
-    lead = ids[:1] if source.adds_bos(bos) else ()
-    step = source.max_tokens - len(lead)
-    return [lead + ids[start : start + step] for start in range(len(lead), len(ids), step)]
 
 
 def summarise(codes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -78,18 +62,6 @@ def _run(context: UnitContext, passages: Sequence[Passage]) -> Rows:
     }
 
 
-def _passages(prepared: PreparedStudy) -> list[Passage]:
-    concepts = prepared.study.concepts
-    if not (concepts and concepts.corpus and prepared.study.sae):
-        return []
-    found: list[Passage] = []
-    settings = prepared.table_settings(concepts.corpus_columns, "under [concepts]", "corpus_columns")
-    for number, document in enumerate(read_corpus(prepared.input_file(concepts.corpus), settings)):
-        for ids in windows(prepared.source, document.text, prepared.study.model.bos):
-            found.append(Passage(len(found), number, ids))
-    return found
-
-
 def _parts(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
     part: list[Passage] = []
     size = 0
@@ -106,12 +78,12 @@ def _parts(passages: Iterable[Passage]) -> Iterator[list[Passage]]:
 def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
     return [
         PlannedUnit((part, prepared.sae_key), partial(_run, passages=part), len(part))
-        for part in _parts(_passages(prepared))
+        for part in _parts(prepared.corpus if prepared.study.sae else [])
     ]
 
 
 def _show(prepared: PreparedStudy) -> Iterator[str]:
-    passages = _passages(prepared)
+    passages = prepared.corpus
     yield (
         f"Corpus: {len({p.document for p in passages}):,} documents, read as {len(passages):,} passages of at most "
         f"{prepared.source.max_tokens:,} tokens; {sum(len(p.token_ids) for p in passages):,} tokens in all."

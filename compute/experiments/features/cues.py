@@ -1,4 +1,4 @@
-"""Putting each cue after each stem, and reading every feature at the last token."""
+"""Putting each cue after each stem, and reading every feature at the cue's last token."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -61,11 +61,13 @@ def read_cues(context: UnitContext, prompts: Sequence[Cued]) -> Rows:
                 "stem": cued.stem,
                 "cue": cued.cue,
             }
-            last = {"token": context.prepared.source.decode(ids[-1:]), "masked": bool(reading.masked[-1])}
+            final = reading.final
+            last = {
+                "token": context.prepared.source.decode([ids[final]]),
+                "masked": bool(reading.masked[final]),
+            }
             reads.append(names | cued._asdict() | last)
-            activations += [
-                names | {"feature": f, "activation": z} for f, z in reading.at(len(ids) - 1).items()
-            ]
+            activations += [names | {"feature": f, "activation": z} for f, z in reading.at(final).items()]
     return {"cue_reads": reads, "cue_activations": activations}
 
 

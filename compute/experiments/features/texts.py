@@ -5,6 +5,7 @@ from typing import Any
 
 from compute.inputs.prompts import held_out
 from compute.inputs.repeats import plain
+from compute.model.chat import template_rows
 from compute.pipeline.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
@@ -25,7 +26,8 @@ def _plan_prompts(prepared: PreparedStudy) -> list[PlannedUnit]:
         }
         for prompt, ids in prepared.prompts.items()
     ]
-    return [PlannedUnit(rows, lambda _: {"prompts": rows})] if rows else []
+    marks = template_rows("prompt", ((prompt.id, ids) for prompt, ids in prepared.prompts.items()))
+    return [PlannedUnit(rows, lambda _: {"prompts": rows, **marks})] if rows else []
 
 
 def task_row(prepared: PreparedStudy, case: Case) -> dict[str, Any]:
@@ -45,7 +47,8 @@ def _plan_tasks(prepared: PreparedStudy) -> list[PlannedUnit]:
     # Near-copies are kept in one half when winners are chosen, which changes nothing for a study without any.
     distinct = {(case.concept, case.ids): (case.concept, plain(case.prompt)) for case in prepared.cases}
     inputs = (rows, "near-copies together") if len(set(distinct.values())) < len(distinct) else rows
-    return [PlannedUnit(inputs, lambda _: {"tasks": rows})] if rows else []
+    marks = template_rows("task", ((case.task, case.ids) for case in prepared.cases))
+    return [PlannedUnit(inputs, lambda _: {"tasks": rows, **marks})] if rows else []
 
 
 def _show_prompts(prepared: PreparedStudy) -> Iterator[str]:

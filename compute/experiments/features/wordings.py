@@ -26,7 +26,7 @@ def similarities(context: UnitContext, site: Site, request: Compare) -> Rows:
 
 def _pooled(reading: Reading, pooling: str, width: int) -> csr_array:
     token, feature, value = reading.unmasked
-    counted = value if pooling == "profile" else value * (token == len(reading.residual) - 1)
+    counted = value if pooling == "profile" else value * (token == reading.final)
     return csr_array(torch.zeros(width).scatter_reduce(0, feature, counted, "amax")[None].double().numpy())
 
 

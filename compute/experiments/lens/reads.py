@@ -28,7 +28,7 @@ _TOKENS_PER_UNIT = 256
 def _plan_items(prepared: PreparedStudy) -> list[PlannedUnit]:
     if (sets := prepared.item_sets) is None:
         return []
-    rows = item_rows(sets.items) | {"lens_prompts": variant_rows(prepared.source, sets.variants)}
+    rows = item_rows(sets.items) | variant_rows(prepared.source, sets.variants)
     if drawn := sets.generated:
         facts = {"seed": str(drawn.seed), "rules": drawn.rules, "shortfall": drawn.shortfall}
         rows["lens_generated"] = [{"item_set": GENERATED_SET, **facts}]

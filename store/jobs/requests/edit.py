@@ -37,7 +37,7 @@ class EditFeatures(WithMode):
     """The `edit_id` of a stored edit that this repeats."""
 
     @property
-    def name(self) -> str:
+    def title(self) -> str:
         return "recompute" if self.recomputes else self.mode
 
     @property

@@ -19,7 +19,9 @@ def batches(lm, layers, rows=3, size=0.5):
     assert len(targets[0]) == 1 < len(targets[1])
     prompts = [lm.source.encode(text, False) for text in PROMPTS]
     return [
-        Batch(ids, layer, position, size * torch.randn(rows, lm.d_model, generator=generator), targets)
+        Batch.at_token(
+            ids, layer, position, size * torch.randn(rows, lm.d_model, generator=generator), targets
+        )
         for ids in prompts
         for layer in layers
         for position in (0, len(ids) // 2, len(ids) - 1)
@@ -70,7 +72,7 @@ def test_edit_at_the_last_block_has_a_closed_form(tiny_model):
     with lm.tap(3, seen.append):
         lm.hf(input_ids=torch.tensor([ids]))
     before, after = (lm.unembed(seen[0][0, -1] + d).log_softmax(-1) for d in (0, delta))
-    [[scores]] = Engine(lm).score([Batch(ids, 3, len(ids) - 1, delta[None], ((7,),))])
+    [[scores]] = Engine(lm).score([Batch.at_token(ids, 3, len(ids) - 1, delta[None], ((7,),))])
     assert scores.logprob == pytest.approx([before[7].item(), after[7].item()], abs=1e-5)
     assert scores.effect == pytest.approx([0, (after[7] - before[7]).item()], abs=1e-5)
     assert list(scores.first_rank) == [1 + (x > x[7]).sum() for x in (before, after)]
@@ -83,7 +85,7 @@ def test_reference_is_the_models_own_loss(tiny_model):
     ids, target = lm.source.encode("The cat", False), lm.source.encode_target(" sat on the mat")
     labels = torch.tensor([[-100] * len(ids) + list(target)])
     loss = lm.hf(input_ids=torch.tensor([ids + target]), labels=labels).loss
-    [[scores]] = Engine(lm).score([Batch(ids, 1, 0, torch.zeros(2, lm.d_model), (target,))])
+    [[scores]] = Engine(lm).score([Batch.at_token(ids, 1, 0, torch.zeros(2, lm.d_model), (target,))])
     assert scores.logprob == pytest.approx([-loss.item()] * 3, abs=1e-5)
     assert not scores.effect.any() and not scores.js.any()
 
@@ -91,7 +93,7 @@ def test_reference_is_the_models_own_loss(tiny_model):
 def test_scores_do_not_depend_on_the_size_of_a_pass(tiny_model):
     lm = tiny_model("qwen3_5_text")
     work = batches(lm, [0], rows=5)
-    work[0].deltas[2] = 0
+    work[0].changes[2] = False
     whole = Engine(lm).score(work)
     small = Engine(lm)
     small.pass_tokens = 20
@@ -117,7 +119,7 @@ def test_a_wrong_fast_path_is_noticed(tiny_model, monkeypatch, caplog):
 def test_a_result_that_is_not_finite_stops_the_work(tiny_model):
     lm = tiny_model("llama")
     with pytest.raises(TwinLensError, match="not finite"):
-        Engine(lm).score([Batch((5, 6), 1, 1, torch.full((1, lm.d_model), math.inf), ((7,),))])
+        Engine(lm).score([Batch.at_token((5, 6), 1, 1, torch.full((1, lm.d_model), math.inf), ((7,),))])
 
 
 def test_js_divergence_known_values():

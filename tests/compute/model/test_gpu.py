@@ -20,7 +20,8 @@ def effects(lm):
     engine = Engine(lm)
     assert engine.fast
     return [
-        scores.effect for [scores] in engine.score([Batch(ids, 1, p, deltas, ((5, 6),)) for p in (0, 3, 7)])
+        scores.effect
+        for [scores] in engine.score([Batch.at_token(ids, 1, p, deltas, ((5, 6),)) for p in (0, 3, 7)])
     ]
 
 

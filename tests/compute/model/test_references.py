@@ -58,7 +58,7 @@ def lens_read(lm, made):
 
 
 def scored(lm, made):
-    [[scores]] = Engine(lm).score([Batch(IDS, 1, 2, torch.ones(1, lm.d_model), ((3,),))])
+    [[scores]] = Engine(lm).score([Batch.at_token(IDS, 1, 2, torch.ones(1, lm.d_model), ((3,),))])
     return scores.logprob[0], made(torch.tensor([IDS])).logits[0, -1].log_softmax(-1)[3]
 
 
@@ -107,7 +107,9 @@ def test_each_fast_path_uses_products_that_are_right(lm, made, monkeypatch, capl
 @pytest.mark.parametrize("fault", ["_silu_mlp", "linear"])
 def test_references_run_the_model_as_made_even_among_quick_products(lm, monkeypatch, caplog, fault):
     def references():
-        [[scores]] = Engine(lm, fast=False).score([Batch(IDS, 1, 2, torch.ones(1, lm.d_model), ((3,),))])
+        [[scores]] = Engine(lm, fast=False).score(
+            [Batch.at_token(IDS, 1, 2, torch.ones(1, lm.d_model), ((3,),))]
+        )
         rows = autograd_rows(lm, IDS, 3, 1, range(4), 4)
         return scores, rows, target_gradients(lm, IDS, (3,), [1]), lm.hf(torch.tensor([IDS])).logits
 

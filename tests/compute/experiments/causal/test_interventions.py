@@ -190,7 +190,8 @@ def test_preference_equals_plain_passes(reader, plain):
 @pytest.mark.parametrize("power", [1, 2])
 def test_a_score_that_is_linear_in_the_edit_has_no_excess(context, tmp_path, power):
     def score(batches):
-        values = (np.r_[0, batch.deltas.double().sum(-1)] ** power for batch in batches)
+        deltas = (b.writes[0].added(torch.zeros(1), range(len(b.changes)))[:, 0] for b in batches)
+        values = (np.r_[0, own.double().sum(-1)] ** power for own in deltas)
         return [[Scores(*[own] * len(Scores._fields))] for own in values]
 
     context.engine = SimpleNamespace(score=score)

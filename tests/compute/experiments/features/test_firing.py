@@ -13,6 +13,7 @@ from compute.model.capture import capture
 from compute.pipeline.plan import plan
 from compute.running.steps import STEPS
 from compute.study.file import load_study
+from compute.study.passages import windows
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
 from tests.studies import WIDTH, K
@@ -70,7 +71,7 @@ def test_the_cue_scan_is_the_code_at_the_last_token(tiny_study, tiny_model, tmp_
 @pytest.mark.parametrize(("bos", "lengths"), [(False, [256, 256, 88]), (True, [256, 256, 91])])
 def test_a_long_document_is_split_and_loses_no_token(tiny_model, bos, lengths):
     source, text = tiny_model().source, " cat dog" * 300
-    found = corpus.windows(source, text, bos)
+    found = windows(source, text, bos)
     assert [len(ids) for ids in found] == lengths and all((ids[0] == 0) == bos for ids in found)
     assert "".join(source.decode(ids[bos:]) for ids in found) == text
 

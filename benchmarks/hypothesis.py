@@ -1,0 +1,94 @@
+"""A test of a direction at every token, against the same rows by batched full passes with a hook.
+
+python -m benchmarks.hypothesis [--turns N]
+
+Our time includes finding the tokens and the edit's lengths. The baseline is given them.
+Then a notebook's calls are timed.
+"""
+
+import argparse
+import csv
+import statistics
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from torch.utils.flop_counter import FlopCounterMode
+
+import twinlens
+from benchmarks.measure import machine, print_profile, report, timed
+from compute.builtin import DATA
+from compute.experiments.causal.hypotheses import ladder_of, list_edits
+from compute.model.engine import Batch, Engine
+from compute.pipeline.context import UnitContext
+from compute.running.opening import open_model
+from store.jobs.requests.hypothesis import Hypothesis
+from store.query.reader import Reader
+from twinlens.attachments import as_direction, as_tasks
+
+TOLERANCE = 1e-4
+with (DATA / "example" / "agreement.csv").open(encoding="utf-8") as file:
+    TASKS = list(csv.DictReader(file))[::6]
+
+
+def against_full_passes(store: Path, turns: int) -> float:
+    run, prepared = open_model("HuggingFaceTB/SmolLM2-135M", False, store)
+    context = UnitContext(prepared, Reader(run.root, run.name))
+    direction = as_direction(np.random.default_rng(0).standard_normal(prepared.source.d_model))
+    asked = Hypothesis(tasks=as_tasks(TASKS), direction=direction, layer=15, controls=39)
+    [test] = prepared.prepare_hypotheses([asked])
+    ladder, plain = ladder_of(prepared, test), Engine(context.lm, fast=False)
+
+    def batches() -> list[Batch]:
+        return [listed.batch for _, listed in list_edits(context, test, ladder, test.cases)]
+
+    def effects(engine: Engine, given: list[Batch] | None = None) -> np.ndarray:
+        return np.concatenate([totals.effect for totals in engine.totals(given or batches())])
+
+    print(f"A test at all tokens of block 15, {len(TASKS)} tasks, 39 controls a null: {machine(context.lm)}")
+    work = partial(effects, context.engine), partial(effects, plain, batches())
+    with FlopCounterMode(display=False) as counter, patch("compute.model.products._ONEDNN", None):
+        work[0]()
+    ours, theirs, error = [], [], 0.0
+    for _ in range(turns):
+        (found, seconds), (expected, slow) = map(timed, work)
+        ours, theirs, error = [*ours, seconds], [*theirs, slow], max(error, np.abs(found - expected).max())
+    report(context.lm, ours, theirs, error, counter.get_total_flops())
+    print_profile(context.lm, work[0])
+    return error
+
+
+def in_a_notebook(store: Path) -> None:
+    """Each call has a new direction, so none reads a stored answer."""
+    session, generator = twinlens.load(model="openai-community/gpt2", store=store), np.random.default_rng(0)
+    for layer in (2, 6, 10):
+        seconds = [
+            timed(
+                partial(
+                    session.test, TASKS, layer=layer, direction=generator.standard_normal(768), controls=8
+                )
+            )[1]
+            for _ in range(8)
+        ][1:]
+        print(
+            f"GPT-2, block {layer}, {len(TASKS)} tasks, 8 controls a null: a later call takes "
+            f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f})"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=3)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        error = against_full_passes(Path(folder), args.turns)
+        in_a_notebook(Path(folder))
+    if not error <= TOLERANCE:
+        sys.exit("The two paths disagree.")
+
+
+if __name__ == "__main__":
+    main()

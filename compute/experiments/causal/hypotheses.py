@@ -1,0 +1,174 @@
+"""A user's own test: one edit on each of its tasks, beside matched controls."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from compute.analysis.hypotheses import verdicts_of_tests
+from compute.edits import controls, reference, screen
+from compute.edits.ladder import POOL_TOKENS, Ladder
+from compute.edits.positions import edited_passes
+from compute.edits.subjects import Features, Heads, subject_of
+from compute.experiments.experiment import TasksExperiment
+from compute.model.chat import content_positions, template_rows
+from compute.model.engine import Totals
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import PlannedUnit, Stage, chunks
+from compute.study.cases import Case
+from compute.study.hypotheses import PreparedHypothesis, shipped_reference
+from compute.study.prepared import PreparedStudy
+from store.hashing import stable_hash
+from store.jobs.requests.hypothesis import Hypothesis, features_in_words
+from store.tables.schema import Rows
+
+POOL = 320
+"""Covariance controls draw on this many tokens or more, which leaves 256 once any sinks are gone."""
+_ROWS_PER_UNIT, _MOST_TASKS = 1600, 64
+_EDIT = {"features", "concept", "heads", "layer", "site", "mode", "coefficient"}
+
+
+def list_edits(
+    context: UnitContext, test: PreparedHypothesis, ladder: Ladder, cases: Sequence[Case]
+) -> list[tuple[controls.EditedPass, controls.Listed]]:
+    subject = subject_of(context, test)
+    passes = edited_passes(subject, cases)
+    if isinstance(subject, Heads):
+        draws = controls.other_heads(subject, test.controls, ladder.seed)
+        return [(done, each) for done in passes for each in controls.on_heads(subject, done, draws)]
+    nulls = controls.random_directions(subject, ladder)
+    return [(done, controls.replayed(subject, done, nulls)) for done in passes]
+
+
+def _on_tasks(context: UnitContext, test: PreparedHypothesis, ladder: Ladder, cases: Sequence[Case]) -> Rows:
+    listed, name = list_edits(context, test, ladder, cases), test.asked.label
+    scored = context.engine.totals([each.batch for _, each in listed])
+    effects = [row for pair, totals in zip(listed, scored, strict=True) for row in _rows(name, *pair, totals)]
+    tasks = [
+        {
+            "test": name,
+            "task": case.task,
+            "token_ids": case.ids,
+            "tokens": context.prepared.source.tokens(case.ids),
+            "target_ids": case.target.ids,
+            "foil_ids": case.foil and case.foil.ids,
+        }
+        for case in cases
+    ]
+    marks = template_rows("test", ((f"{name}/{case.task}", case.ids) for case in cases))
+    return {"test_effects": effects, "test_tasks": tasks, **marks}
+
+
+def _rows(
+    name: str, done: controls.EditedPass, listed: controls.Listed, totals: Totals
+) -> Iterator[dict[str, Any]]:
+    case = done.case
+    shared = {"test": name, "task": case.task, "prompt": case.prompt, "target": case.target.text}
+    placed = {**shared, "foil": case.foil and case.foil.text, "positions": done.positions}
+    scores, effects = ((np.array(list(case.weighted.values())) @ values).tolist() for values in totals)
+    if controls.EDIT in listed.roles:
+        yield placed | {"condition": "reference", "score": scores[0], "effect": 0.0, "norm": 0.0}
+    rows = zip(listed.roles, scores[1:], effects[1:], controls.norms(listed, done), strict=True)
+    for (null, index), score, effect, norm in rows:
+        role = {"condition": "control" if null else "edit", "null_kind": null, "control_index": index}
+        yield placed | role | {"score": score, "effect": effect, "norm": norm}
+
+
+def _settings(context: UnitContext, test: PreparedHypothesis) -> Rows:
+    subject, asked = subject_of(context, test), test.asked
+    placed = list(subject.placed) if isinstance(subject, Features) else []
+    texts = reference.damaged_texts(test.reference.passages)
+    row = {
+        "test": asked.label,
+        "subject": features_in_words(placed) if placed else asked.subject,
+        "layers": [layer for layer, _ in placed or subject.places],
+        "features": [feature for _, feature in placed],
+        "position_rule": asked.positions if isinstance(asked.positions, str) else str(list(asked.positions)),
+        "reference": test.reference.name,
+        "damage": reference.damage(context, texts, subject.operations()),
+    }
+    stated = {name: getattr(asked, name) for name in ("mode", "coefficient", "takes_away", "min_effect")}
+    return {"test_settings": [row | stated]}
+
+
+def _screened(context: UnitContext, name: str, cases: Sequence[Case]) -> Rows:
+    rows = (row for case in cases for row in screen.screen_rows(context, case))
+    return {"screen_effects": [row | {"test": name} for row in rows]}
+
+
+def ladder_of(prepared: PreparedStudy, test: PreparedHypothesis) -> Ladder:
+    """It draws on the labelled prompts, then on the reference, and if that is too short on the shipped text."""
+    labelled, tasks = (ids for _, ids in prepared.labelled), (case.ids for case in test.cases)
+    ladder = Ladder.drawn_from(labelled, tasks, test.controls, prepared.study.seed)
+    texts, special = list(ladder.prompts), prepared.source.special_ids
+    spare = (ids[:POOL_TOKENS] for ids in chain(test.reference.passages, shipped_reference(prepared)))
+
+    def n_tokens() -> int:
+        return len(
+            {ids[: p + 1] for ids in texts for p in content_positions(ids) if p and ids[p] not in special}
+        )
+
+    while n_tokens() < POOL and (ids := next(spare, None)):
+        texts += [ids] * (ids not in texts)
+    return replace(ladder, prompts=tuple(texts))
+
+
+def _units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[PlannedUnit]:
+    asked, ladder, passages = test.asked, ladder_of(prepared, test), test.reference.passages
+    edit = (
+        asked.label,
+        asked.model_dump(mode="json", include=_EDIT),
+        None if test.direction is None else stable_hash(test.direction.tolist()),
+        prepared.sae_key if asked.features or asked.concept else prepared.study.model.mask_sinks,
+        stable_hash(passages) if asked.mode == "mean" else None,
+    )
+    needs = ("selection",) * bool(asked.concept)
+    rows = (
+        2
+        + test.controls * (1 if asked.heads else 2)
+        + controls.RANKED * bool(asked.features or asked.concept)
+    )
+    described = (asked.subject, asked.positions, asked.min_effect, test.reference.name)
+    units = [
+        PlannedUnit(
+            (edit, described, reference.damaged_texts(passages)), partial(_settings, test=test), needs=needs
+        )
+    ]
+    for cases in chunks(test.cases, min(_MOST_TASKS, max(1, _ROWS_PER_UNIT // rows))):
+        inputs = (edit, asked.positions, ladder.key, [(case.key, case.foil) for case in cases])
+        run = partial(_on_tasks, test=test, ladder=ladder, cases=cases)
+        units.append(PlannedUnit(inputs, run, rows * len(cases), needs=needs))
+    for cases in chunks(test.cases if asked.screen else [], 4):
+        key = (asked.label, screen.KEY, prepared.sae_key, [(case.key, case.foil) for case in cases])
+        run = partial(_screened, name=asked.label, cases=cases)
+        units.append(PlannedUnit(key, run, screen.EXACT_UP_TO * len(cases)))
+    return units
+
+
+def _show(prepared: PreparedStudy) -> Iterator[str]:
+    for test in prepared.hypotheses:
+        asked = test.asked
+        yield f"Test {asked.label}: {asked.mode} {asked.subject}, with {test.controls} controls for each null"
+        for case in test.cases:
+            prompt, *answers = map(prepared.source.spelled_out, (case.ids, *case.weighted))
+            yield f"  {case.task}: {prompt}  ->  {'  against  '.join(answers)}"
+
+
+HYPOTHESES = TasksExperiment(
+    Hypothesis,
+    units=lambda prepared, asked: _units(prepared, *prepared.prepare_hypotheses([asked])),
+    summarise=verdicts_of_tests,
+)
+STAGE = Stage(
+    name="tests",
+    summary="Make each test's edit on its tasks, beside controls",
+    version=Hypothesis.version,
+    may_need=("selection",),
+    reads=Hypothesis.reads,
+    plan=lambda prepared: [unit for test in prepared.hypotheses for unit in _units(prepared, test)],
+    preview=_show,
+    priority=22,
+)

@@ -1,0 +1,129 @@
+"""A run's model held in the caller's own process. Nothing is queued, so a page's limits do not apply."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from compute.inputs.messages import as_text
+from compute.inputs.repeats import counted_once
+from compute.inputs.row import Row
+from compute.lens import readout
+from compute.lens.kept import kept_lens
+from compute.lens.lens import Lens
+from compute.live.answers import experiments
+from compute.model.capture import capture
+from compute.model.chat import template_positions
+from compute.model.source import Ids
+from compute.pipeline.context import UnitContext
+from compute.progress import Progress
+from compute.study.lenses import GivenLens
+from compute.study.prepared import PreparedStudy
+from store.disk.job_records import ended_job
+from store.disk.runs import Run
+from store.disk.weights import lens_entries
+from store.errors import TwinLensError
+from store.jobs.job import Job
+from store.jobs.on_tasks import OnTasks, file_name
+from store.jobs.queue import Queue, new_job
+from store.query.reader import Reader
+from store.tables.lens import LOGIT_LENS
+
+log = logging.getLogger(__name__)
+
+
+class OpenRun:
+    def __init__(self, run: Run, prepared: PreparedStudy) -> None:
+        self.run, self.prepared = run, prepared
+        self.context = UnitContext(prepared, Reader(run.root, run.name))
+
+    def answer(self, request: OnTasks, progress: Progress) -> Reader:
+        """The views over a job's rows. Its id hashes what its files hold, so asking again reads the stored answer."""
+        experiment = experiments()[type(request)]
+        units = experiment.units(self.prepared, request)
+        names = {field: file_name(file) for field, file in request.given_files().items()}
+        job = new_job(self.run, request.model_copy(update=names), [unit.inputs for unit in units])
+        if not ended_job(self.run, job.id, Job):
+            self.context.progress, _ = progress, self.context.engine
+            began = time.perf_counter()
+            rows = experiment.answer(self.context, units)
+            Queue(self.run.root).keep(job, rows, time.perf_counter() - began, self.context.environment())
+        return Reader(self.run.root, self.run.name, job.id)
+
+    def features(self, prompt: object, layer: int) -> pl.DataFrame:
+        if layer not in self.prepared.dictionaries:
+            known = list(self.prepared.dictionaries)
+            remedy = f"Choose from {known}." if known else "Load a study that has [sae]."
+            raise TwinLensError(f"There is no dictionary for layer {layer}. {remedy}")
+        ids = self._ids(prompt, "The prompt")
+        position, feature, value = (part.numpy() for part in self.context.read(ids)[layer].unmuted)
+        codes = pl.DataFrame({"position": position, "feature": feature, "activation": value})
+        return (
+            self._tokens(ids)
+            .join(codes, on="position")
+            .sort("position", "activation", descending=[False, True])
+        )
+
+    def read(self, prompt: object) -> pl.DataFrame:
+        ids, lm, tokens = self._ids(prompt, "The prompt"), self.context.lm, self.prepared.source.tokens
+        [residuals] = capture(lm, [ids], range(lm.n_layers))
+        cells = []
+        for name, lens in {**self._lenses(), LOGIT_LENS: None}.items():
+            [result] = readout.read(lm, lens, [readout.Query(residuals, len(ids) - 1, [])], grid=True)
+            assert result.grid is not None
+            for layer, position in np.ndindex(result.grid.ids.shape[:2]):
+                top, probs = (part[layer, position].tolist() for part in result.grid)
+                where = {"lens": name, "layer": layer, "position": position}
+                cells.append(where | {"top_tokens": tokens(top), "top_probs": probs, "top_ids": top})
+        grid = pl.DataFrame(cells).join(self._tokens(ids), on="position", maintain_order="left")
+        return grid.select("lens", "layer", "position", "token", "template", pl.selectors.starts_with("top_"))
+
+    def direction(
+        self, prompts: Sequence[Any], others: Sequence[Any], layer: int, progress: Progress
+    ) -> np.ndarray:
+        self.prepared.source.check_layer(layer)
+        groups = [self._group(name, given) for name, given in (("prompts", prompts), ("others", others))]
+        progress.start("direction", sum(map(len, groups)))
+        first, second = (self._mean_at_the_end(group, layer, progress.advance) for group in groups)
+        return (first - second).float().numpy()
+
+    def _mean_at_the_end(self, group: list[Ids], layer: int, step: Callable[[], None]) -> torch.Tensor:
+        total = torch.zeros(self.prepared.source.d_model, dtype=torch.float64)
+        for residuals in capture(self.context.lm, group, [layer]):
+            total += residuals[layer][-1].cpu()
+            step()
+        return total / len(group)
+
+    def _group(self, name: str, given: Sequence[Any]) -> list[Ids]:
+        if isinstance(given, str) or not len(given):
+            raise TwinLensError(f"{name} must be a list of at least one prompt, and is {given!r:.60}.")
+        rows = [Row(f"{name}[{place}]", {"prompt": prompt}) for place, prompt in enumerate(given)]
+        ids = {row.where: self._ids(row.cells["prompt"], row.where) for row in rows}
+        return [ids[row.where] for row, *_ in counted_once(rows, lambda row: ids[row.where])]
+
+    def _ids(self, prompt: object, where: str) -> Ids:
+        if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], dict):
+            prompt = as_text(prompt, where, self.prepared.study.model.chat)
+        if not (isinstance(prompt, str) and prompt.strip()):
+            raise TwinLensError(f"{where} is {prompt!r:.60}. Give a text or, in a chat, a list of messages.")
+        return self.prepared.encode(prompt, where)
+
+    def _tokens(self, ids: Ids) -> pl.DataFrame:
+        template = [position in template_positions(ids) for position in range(len(ids))]
+        tokens = self.prepared.source.tokens(ids)
+        return pl.DataFrame({"position": range(len(ids)), "token": tokens, "template": template})
+
+    def _lenses(self) -> dict[str, Lens]:
+        found = {
+            name: each.lens for name, each in self.prepared.lenses.items() if isinstance(each, GivenLens)
+        }
+        for name in (name for name in lens_entries(self.run) if name not in found):
+            try:
+                found[name] = kept_lens(self.run, name)
+            except TwinLensError as error:
+                log.warning("The lens %s is left out. %s", name, error)
+        return found

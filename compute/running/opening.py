@@ -1,0 +1,42 @@
+"""A study, or a model alone, made ready for questions from Python. No stage is run."""
+
+import re
+from pathlib import Path
+
+from compute.running.runner import register
+from compute.study.file import Study, load_study
+from compute.study.prepared import PreparedStudy
+from store.disk.runs import Run
+from store.errors import TwinLensError
+from store.hashing import stable_hash
+
+
+def open_study(name_or_file: str | Path, root: Path) -> tuple[Run, PreparedStudy]:
+    prepared = PreparedStudy(load_study(name_or_file))
+    return register(prepared, root), prepared
+
+
+def open_model(model: str, chat: bool, root: Path) -> tuple[Run, PreparedStudy]:
+    """Its run is named after it. If that name holds other weights or settings, a hash of these is added."""
+    if not (isinstance(model, str) and model and isinstance(chat, bool)):
+        raise TwinLensError(
+            f"model = {model!r:.60} is not allowed: give a hub id or a folder, and chat as a bool."
+        )
+    stem = re.sub(r"[^A-Za-z0-9._-]+", "-", Path(model).name).strip("._-")[:48] or "model"
+    settings = {"name": stem + "-chat" * chat, "model": {"id": model, "chat": chat}}
+    prepared = PreparedStudy(Study.model_validate(settings))
+    key = prepared.model_key
+    if (taken := Run(root, prepared.study.name)).exists() and not _is_of(taken, prepared):
+        name = f"{taken.name}-{stable_hash(key)[:6]}"
+        prepared = PreparedStudy(prepared.study.model_copy(update={"name": name}))
+    return register(prepared, root), prepared
+
+
+def _is_of(run: Run, prepared: PreparedStudy) -> bool:
+    manifest = run.manifest()
+    recorded, own = manifest.provenance.get("model", {}), prepared.source.identity | prepared.chat_key
+    settings = manifest.study | {"model": manifest.study.get("model", {}) | {"id": ""}}
+    expected = prepared.study.public_settings()
+    return (
+        settings == expected | {"model": expected["model"] | {"id": ""}} and own.items() <= recorded.items()
+    )

@@ -1,0 +1,93 @@
+"""Users' own tests in plain sentences, and what each grade means."""
+
+from typing import Any
+
+from store.findings.words import listed, p_text
+from store.query.reader import Reader
+
+GRADES = {
+    "robust": "It beats its controls, holds across tasks, and is not small.",
+    "small": "It beats its controls and holds across tasks, but its mean is under `min_effect`.",
+    "inconsistent": "It beats its controls on these tasks, which disagree too much to speak for others.",
+    "anecdotal": "It beats its controls, on fewer than six tasks.",
+    "chance": "Controls of the same length do as much. Its interval bounds the effect.",
+    "untested": "The edit changes nothing, or there are too few controls.",
+}
+STANDS_ALONE = "A live test stands alone: it is not corrected for the others that you have tried."
+DAMAGING = 0.5
+"""Nats a token, from which an edit is said to break the model."""
+
+TESTS = f"""
+SELECT * EXCLUDE (unit),
+       (SELECT count(DISTINCT control_index) FROM test_effects e
+        WHERE e.test = v.test AND null_kind IN ('isotropic', 'other_heads')) AS n_controls
+FROM (SELECT * EXCLUDE (run) FROM test_verdicts) v
+JOIN (SELECT * EXCLUDE (run, unit, damage) FROM test_settings) USING (test)
+ORDER BY list_position({list(GRADES)}, grade), abs(mean_effect) DESC, test"""
+
+_EDITS = {
+    "ablate": "Ablating {subject}",
+    "mean": "Setting {subject} to the mean",
+    "scale": "Multiplying {subject} by {coefficient:g}",
+    "inject": "Adding {coefficient:g} times {subject}",
+}
+_WHERE = {
+    "all": "at every token",
+    "content": "at every token that the user wrote",
+    "peak": "where it is strongest",
+    "last": "at the last token",
+}
+_CARRIES = {
+    "anecdotal": "but on too few tasks to speak for others",
+    "inconsistent": "but the tasks disagree too much to speak for others",
+    "small": "and holds across tasks, but is under {min_effect:g} nats",
+    "robust": "and holds across tasks",
+}
+
+
+def edit_in_words(row: dict[str, Any]) -> str:
+    rule = row["position_rule"]
+    return f"{_EDITS[row['mode']].format(**row)} {_WHERE.get(rule, f'at the positions {rule}')}"
+
+
+def test_says(row: dict[str, Any]) -> str:
+    """A row of `TESTS`."""
+    if not row["n_active"]:
+        return f"{edit_in_words(row)} changes nothing on any of the {row['n_tasks']} tasks. Grade: untested."
+    interval = (
+        "" if row["ci_low"] is None else f"95% interval {row['ci_low']:+.3g} to {row['ci_high']:+.3g}; "
+    )
+    return (
+        f"{edit_in_words(row)} changes the score by {row['mean_effect']:+.3g} nats ({interval}active on "
+        f"{row['n_active']} of {row['n_tasks']} tasks, {row['n_agree']} of them in that direction). "
+        f"Grade: {row['grade']}. {_why(row)} Damage to ordinary text: {row['damage']:.2g} nats a token."
+    )
+
+
+def _why(row: dict[str, Any]) -> str:
+    if row["grade"] == "untested":
+        return (
+            f"It has {row['n_controls']} controls for each null, and a grade needs {row['controls_needed']}."
+        )
+    corrected = f", {row['q_value']:.3f} once corrected" * (row["q_value"] != row["p_value"])
+    p = f"({p_text(row['p_value'])}{corrected})"
+    if row["grade"] == "chance":
+        return f"It does not beat its controls {p}."
+    return f"It {row['verdict']} the targets beyond its controls {p}, {_CARRIES[row['grade']].format(**row)}."
+
+
+def sentences(reader: Reader) -> list[str]:
+    """One for each test, the best graded first."""
+    rows = reader.records(TESTS)
+    named = (f"{row['test']}: " * (len(rows) > 1 or not reader.job) for row in rows)
+    return [name + test_says(row) for name, row in zip(named, rows, strict=True)]
+
+
+def warnings(reader: Reader) -> list[str]:
+    names = reader.query("SELECT test FROM test_verdicts WHERE damage >= ? ORDER BY test", [DAMAGING])["test"]
+    if names.is_empty():
+        return []
+    return [
+        f"The edit of {listed(names)} changes predictions on ordinary text by {DAMAGING} nats a token or more. An "
+        "effect on the tasks may come from breaking the model."
+    ]

@@ -1,0 +1,85 @@
+"""Requests that bring their own tasks. A study lists them as `[[kind]]`; a notebook or a page asks one."""
+
+from base64 import b64decode, b64encode
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic.json_schema import SkipJsonSchema
+
+from store.errors import TwinLensError
+from store.jobs import limits
+from store.jobs.request import AnyRequest
+
+
+def or_say(rule: str) -> WrapValidator:
+    """One message for a field with several forms, in place of one for each form."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(rule) from None
+
+    return WrapValidator(validate)
+
+
+class Attached(BaseModel, frozen=True, extra="forbid"):
+    """A file that travels within a job, since a job never names a path."""
+
+    name: str = Field(pattern=r"^[^/\\\x00]{1,120}\.\w{1,12}$")
+    content: str = Field(pattern=r"^[A-Za-z0-9+/=]*$")
+    """In Base64."""
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> Self:
+        return cls(name=name, content=b64encode(data).decode())
+
+    @property
+    def data(self) -> bytes:
+        return b64decode(self.content)
+
+
+File = Annotated[Annotated[str, Field(min_length=1)] | SkipJsonSchema[Attached], or_say("give a file's path")]
+
+
+def file_name(file: str | Attached) -> str:
+    return file.name if isinstance(file, Attached) else PurePath(file).name
+
+
+class OnTasks(AnyRequest):
+    files: ClassVar[tuple[str, ...]] = ("tasks",)
+    """Its fields that are files."""
+
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """Its name in the results. By default, what it edits."""
+    tasks: File
+
+    @property
+    def label(self) -> str:
+        return self.name or self.kind
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}: {self.label}"
+
+    @property
+    def acts_on(self) -> str:
+        return file_name(self.tasks)
+
+    @property
+    def seconds_allowed(self) -> int:
+        return limits.MAX_TASK_SECONDS
+
+    def given_files(self) -> dict[str, str | Attached]:
+        return {name: file for name in self.files if (file := getattr(self, name)) is not None}
+
+    def check(self) -> None:
+        for name, file in self.given_files().items():
+            if not isinstance(file, Attached):
+                raise TwinLensError(f"A live job reads no paths, and {name} is one. Upload the file.")
+            if len(file.content) * 3 // 4 > limits.MAX_FILE_BYTES:
+                raise TwinLensError(
+                    f"{file.name} is over {limits.MAX_FILE_BYTES // 1024} KiB, the limit for a page. Run it from "
+                    "a study or from Python."
+                )

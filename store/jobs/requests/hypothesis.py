@@ -1,0 +1,142 @@
+"""A user's own hypothesis: that these features, this direction or these heads drive the targets of some tasks."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt, model_validator
+
+from store.errors import TwinLensError
+from store.jobs import limits
+from store.jobs.on_tasks import File, OnTasks, file_name, or_say
+
+MIN_EFFECT = 0.1
+
+Mode = Literal["ablate", "mean", "scale", "inject"]
+Positions = Literal["all", "content", "peak", "last"]
+Pair = tuple[StrictInt, StrictInt]
+_Some = Field(min_length=1)
+
+_SUBJECTS = ("features", "concept", "direction", "heads")
+
+
+class Hypothesis(OnTasks):
+    """One edit on many tasks, beside matched controls."""
+
+    kind = "test"
+    reads = ("selected_features",)
+    parent_stages = ("prompts", "selection", "corpus")
+    files = ("tasks", "direction", "reference")
+
+    tasks: File
+    """A table with the columns `prompt` and `target`, and optionally `foil` and `id`."""
+    columns: dict[Literal["prompt", "target", "foil", "id"], Annotated[str, _Some]] | None = None
+    """That table's own headings, where they differ: `{ prompt = "clean_prefix", foil = "patch_answer" }`."""
+    features: Annotated[
+        Annotated[tuple[StrictInt, ...], _Some] | Annotated[tuple[Pair, ...], _Some] | None,
+        or_say(
+            "give features of one layer, as [1498], or pairs of layer and feature, as [[4, 1498], [15, 1292]]"
+        ),
+    ] = None
+    """Features of `layer`, or pairs of layer and feature: `[[4, 1498], [15, 1292]]`. They are edited together."""
+    concept: Annotated[str, _Some] | None = None
+    """A concept of the labelled prompts, whose selected feature is edited."""
+    direction: File | None = None
+    """A `.npy`, `.pt` or `.safetensors` file with one vector, or with one for each block of `layer`."""
+    heads: Annotated[
+        Annotated[tuple[Pair, ...], _Some] | None, or_say("give pairs of block and head, as [[9, 9]]")
+    ] = None
+    """Pairs of block and head: `[[9, 9]]`."""
+    layer: Annotated[
+        StrictInt | Annotated[tuple[StrictInt, ...], _Some] | None,
+        or_say("give a block's number or, for a direction, a list of them"),
+    ] = None
+    """The zero-based block. For a direction, also a list of blocks."""
+    site: Literal["resid", "attn", "mlp"] = "resid"
+    """Where a direction is edited: the output of the block, of its attention or of its MLP."""
+    mode: Mode = "ablate"
+    """Remove it, set it to its mean, multiply it by `coefficient`, or add that much of it."""
+    coefficient: Annotated[float, Field(ge=-1e4, le=1e4, strict=True)] | None = None
+    """For `scale` and `inject`."""
+    positions: Annotated[
+        Positions | Annotated[tuple[StrictInt, ...], _Some],
+        or_say('give "all", "content", "peak", "last" or a list of indices, as [1, -1]'),
+    ] = "all"
+    """The prompt's tokens that are edited. Also a list of indices, as in Python."""
+    controls: Annotated[StrictInt, Field(ge=0, le=99_999)] | None = None
+    """Draws of each null. By default 199, or 20 m − 1 in a study of m tests, if that is more."""
+    min_effect: Annotated[float, Field(ge=0, strict=True)] = MIN_EFFECT
+    """The smallest mean effect, in nats, that is graded `robust`."""
+    reference: File | None = None
+    """Texts for means, covariance controls and damage. By default the study's corpus, else a text that we ship."""
+    screen: StrictBool = False
+    """Also ablate every active feature at each token of these tasks, to see which matter most."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(given := [name for name in _SUBJECTS if getattr(self, name) is not None]) != 1:
+            found = f", not {' and '.join(given)}" * bool(given)
+            raise ValueError(f"give one of features, concept, direction and heads{found}")
+        [subject] = given
+        needs_layer = subject == "direction" or bool(self.features and isinstance(self.features[0], int))
+        if needs_layer and self.layer is None:
+            raise ValueError(f"add layer, the block of the {subject}")
+        if not needs_layer and self.layer is not None:
+            raise ValueError(f"the block is already given by {subject}, so delete layer")
+        if subject == "features" and len(self.layers) > 1:
+            raise ValueError("features of several layers are given as pairs, as [[4, 1498], [15, 1292]]")
+        if subject != "direction" and self.site != "resid":
+            raise ValueError("only a direction has a site, so delete it")
+        if subject == "heads" and self.mode not in ("ablate", "mean"):
+            raise ValueError("heads are edited by ablate or mean")
+        if (self.coefficient is None) == (self.mode in ("scale", "inject")):
+            raise ValueError(
+                f"{self.mode} {'needs a' if self.coefficient is None else 'takes no'} coefficient"
+            )
+        for name, values in {"features": self.features, "heads": self.heads, "layer": self.layers}.items():
+            if values and len(set(values)) < len(values):
+                raise ValueError(f"each value of {name} may stand only once")
+        return self
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return (self.layer,) if isinstance(self.layer, int) else self.layer or ()
+
+    @property
+    def placed_features(self) -> list[tuple[int, int]]:
+        """Each feature with its layer."""
+        return sorted((self.layers[0], f) if isinstance(f, int) else f for f in self.features or ())
+
+    @property
+    def takes_away(self) -> bool:
+        """If so, a score that falls supports the hypothesis. Else one that rises does."""
+        return self.coefficient is None or self.coefficient < (1 if self.mode == "scale" else 0)
+
+    @property
+    def subject(self) -> str:
+        if self.direction is not None:
+            part = {"resid": "", "attn": "the attention of ", "mlp": "the MLP of "}[self.site]
+            return f"{file_name(self.direction)} at {part}{_counted('block', self.layers)}"
+        if self.heads:
+            return _counted("head", [f"{block}.{head}" for block, head in self.heads])
+        return f"the feature of {self.concept}" if self.concept else features_in_words(self.placed_features)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.subject
+
+    def check(self) -> None:
+        super().check()
+        if (self.controls or 0) > limits.MAX_CONTROLS:
+            raise TwinLensError(f"A page's job takes at most {limits.MAX_CONTROLS} controls. Use fewer.")
+
+
+def features_in_words(placed: list[tuple[int, int]]) -> str:
+    layers = dict.fromkeys(layer for layer, _ in placed)
+    return " and ".join(
+        f"{_counted('feature', [f for at, f in placed if at == layer])} of layer {layer}" for layer in layers
+    )
+
+
+def _counted(noun: str, values: list[str] | list[int] | tuple[int, ...]) -> str:
+    if len(values) > 8:
+        return f"{len(values)} {noun}s"
+    return f"{noun}{'s' * (len(values) > 1)} {', '.join(map(str, values))}"

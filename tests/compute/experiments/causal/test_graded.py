@@ -1,0 +1,48 @@
+"""Grades where the truth is known: a planted cause, a planted correlate, and directions that mean nothing."""
+
+import pytest
+import torch
+from scipy import stats
+
+import twinlens
+from benchmarks.null_rates import above_chance
+from tests.compute.experiments.causal.test_planted import FILLERS, TARGET, plant
+from tests.hypotheses import write_test_study
+from tests.tiny import D_MODEL, save_model
+
+
+def test_the_true_cause_is_robust_and_a_correlate_is_chance(tmp_path):
+    tasks = [(f"The cat park plus {filler}", TARGET) for filler in FILLERS]
+    tests = [
+        {"name": "cause", "layer": 0, "features": [0]},
+        {"name": "correlate", "layer": 0, "features": [2]},
+        {"name": "silent", "layer": 0, "features": [3]},
+        {"name": "opposing", "layer": 0, "features": [1], "mode": "inject", "coefficient": 3},
+        {"name": "as a direction", "layer": 0, "direction": "axis.pt"},
+        {"name": "its head", "heads": [[1, 0], [0, 0]]},
+    ]
+    study = write_test_study(tmp_path, plant(tmp_path / "model"), *tests, tasks=tasks, sae={"layers": [0]})
+    axes, zero = torch.eye(D_MODEL), torch.zeros(D_MODEL)
+    torch.save({"W_enc": axes, "W_dec": axes, "b_enc": zero, "b_dec": zero}, tmp_path / "sae/layer0.sae.pt")
+    torch.save(axes[0].clone(), tmp_path / "axis.pt")
+    found = twinlens.run(study, tmp_path / "store").sql("SELECT test, verdict, grade FROM test_verdicts")
+    assert {test: (verdict, grade) for test, verdict, grade in found.rows()} == {
+        "cause": ("supports", "robust"),
+        "as a direction": ("supports", "robust"),
+        "correlate": ("no better than chance", "chance"),
+        "silent": ("untested", "untested"),
+        "opposing": ("opposes", "robust"),
+        "its head": ("untested", "untested"),  # 14 other heads give 91 pairs, and six tests need 119
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["ablate", "inject"])
+@pytest.mark.parametrize("layers", [[4], list(range(8))], ids=["one block", "eight blocks"])
+def test_at_most_one_random_direction_in_twenty_is_graded_above_chance(tmp_path, mode, layers):
+    model = save_model(tmp_path / "model", num_hidden_layers=9)
+    tasks = [("The cat sat on", " the"), ("one plus two equals", " three")]
+    counts = above_chance(str(model), tasks, layers, mode, directions=400)
+    assert counts["both"] <= stats.binom.ppf(0.99, 400, 0.05)
+    # The isotropic null is the directions' own, so it is beaten one time in twenty: neither more nor less.
+    assert stats.binom.ppf(0.001, 400, 0.05) <= counts["isotropic"] <= stats.binom.ppf(0.999, 400, 0.05)

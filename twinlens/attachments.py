@@ -1,0 +1,80 @@
+"""Lists, frames and arrays from a notebook as the files that a study would name, so that one reader checks both."""
+
+import io
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from compute.study.directions import as_numbers
+from store.errors import TwinLensError
+from store.jobs.on_tasks import Attached
+
+_TASK_FIELDS = ("prompt", "target", "foil")
+
+
+def as_tasks(given: Any) -> str | Attached:
+    if isinstance(given, str | os.PathLike):
+        return _path(given)
+    records = _rows(given, "tasks", "(prompt, target) pairs or dicts")
+    for place, record in enumerate(records):
+        if isinstance(record, list | tuple) and 2 <= len(record) <= len(_TASK_FIELDS):
+            records[place] = dict(zip(_TASK_FIELDS, record, strict=False))
+        elif not isinstance(record, dict):
+            raise TwinLensError(
+                f"Task {place} is {record!r:.60}. Give (prompt, target), (prompt, target, foil), or a dict of those."
+            )
+    return _as_json("tasks", records)
+
+
+def as_texts(given: Any) -> str | Attached:
+    if isinstance(given, str | os.PathLike):
+        return _path(given)
+    records = _rows(given, "reference", "texts")
+    return _as_json("reference", [{"text": each} if isinstance(each, str) else each for each in records])
+
+
+def as_direction(given: Any) -> str | Attached:
+    if isinstance(given, str | os.PathLike):
+        return _path(given)
+    np.save(file := io.BytesIO(), as_numbers(given, "direction"))
+    return Attached.of("direction.npy", file.getvalue())
+
+
+def as_plain(value: Any) -> Any:
+    """NumPy's and torch's numbers, ranges and Polars's columns as Python's own."""
+    if isinstance(value, pl.Series):
+        return value.to_list()
+    if isinstance(value, list | tuple | range):
+        return [as_plain(each) for each in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _path(given: "str | os.PathLike[str]") -> str:
+    if not (path := Path(given).expanduser().absolute()).is_file():
+        raise TwinLensError(
+            f"{str(path)!r:.200} is not a file. Give a file's path, or the data itself in a list."
+        )
+    return str(path)
+
+
+def _rows(given: Any, name: str, members: str) -> list[Any]:
+    if isinstance(given, pl.DataFrame):
+        return given.to_dicts()
+    if hasattr(given, "columns") and hasattr(given, "to_dict"):  # pandas's
+        return given.astype(object).where(given.notna(), None).to_dict("records")
+    if isinstance(given, dict) or not hasattr(given, "__iter__"):
+        raise TwinLensError(f"{name} is {given!r:.60}. Give a path, a data frame, or a list of {members}.")
+    return list(given)
+
+
+def _as_json(name: str, records: list[Any]) -> Attached:
+    if not records:
+        raise TwinLensError(f"The list of {name} is empty. Give at least one.")
+    text = json.dumps(
+        records, default=lambda value: as_plain(value) if hasattr(value, "tolist") else str(value)
+    )
+    return Attached.of(f"{name}.json", text.encode())

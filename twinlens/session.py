@@ -1,0 +1,106 @@
+"""What `twinlens.load` returns."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from compute.live.session import OpenRun
+from store.jobs.request import validated
+from store.jobs.requests.hypothesis import MIN_EFFECT, Hypothesis
+from twinlens import attachments
+from twinlens.console import show_progress
+from twinlens.graded import GradedTest
+
+Prompt = str | Sequence[Mapping[str, str]]
+"""A text or, in a chat, a list of messages."""
+
+
+class Session:
+    """A model that stays loaded, with its run's dictionaries and lenses. The first call loads the weights."""
+
+    def __init__(self, opened: OpenRun) -> None:
+        self._opened = opened
+
+    def __repr__(self) -> str:
+        run = self._opened.run
+        return f"<TwinLens session on {self._opened.prepared.source.name}: run {run.name} in {run.root}>"
+
+    def test(
+        self,
+        tasks: "str | os.PathLike[str] | Sequence[Any] | pl.DataFrame",
+        *,
+        layer: int | Sequence[int] | None = None,
+        features: Sequence[int] | Sequence[Sequence[int]] | None = None,
+        concept: str | None = None,
+        direction: Any = None,
+        heads: Sequence[Sequence[int]] | None = None,
+        site: Literal["resid", "attn", "mlp"] = "resid",
+        mode: Literal["ablate", "mean", "scale", "inject"] = "ablate",
+        coefficient: float | None = None,
+        positions: Literal["all", "content", "peak", "last"] | Sequence[int] = "all",
+        controls: int | None = None,
+        min_effect: float = MIN_EFFECT,
+        reference: "str | os.PathLike[str] | Sequence[str] | None" = None,
+        columns: Mapping[str, str] | None = None,
+        screen: bool = False,
+        name: str | None = None,
+    ) -> GradedTest:
+        """Does this drive the tasks' targets? Give one of `features`, `concept`, `direction` and `heads`.
+
+        `tasks` is a file, a Polars or pandas frame, or a list of (prompt, target), (prompt, target, foil) or dicts.
+        `direction` is a file, an array or a tensor: one vector, or one for each block of `layer`.
+        `mode` removes it, sets it to its mean over `reference`, multiplies it by `coefficient`, or adds that much.
+        `positions` are the prompt's tokens that are edited. `controls` are the draws of each null, by default 199;
+        a grade needs 19. The keywords are the fields of a study's `[[test]]`.
+
+        The result is kept among the run's live rows, and asking again reads it from there.
+        """
+        numbers = {
+            "layer": layer,
+            "features": features,
+            "heads": heads,
+            "coefficient": coefficient,
+            "positions": positions,
+            "controls": controls,
+            "min_effect": min_effect,
+        }
+        asked = validated(
+            Hypothesis,
+            tasks=attachments.as_tasks(tasks),
+            direction=None if direction is None else attachments.as_direction(direction),
+            reference=None if reference is None else attachments.as_texts(reference),
+            concept=concept,
+            site=site,
+            mode=mode,
+            columns=columns,
+            screen=screen,
+            name=name,
+            **{field: attachments.as_plain(value) for field, value in numbers.items()},
+        )
+        with show_progress(if_long=True) as progress:
+            return GradedTest(self._opened.answer(asked, progress))
+
+    def direction(self, prompts: Sequence[Prompt], others: Sequence[Prompt], layer: int) -> np.ndarray:
+        """The mean residual of `prompts` less that of `others`, at their last token and this block: [d_model].
+
+        Test it on other prompts than these. A repeated prompt counts once.
+        """
+        with show_progress(if_long=True) as progress:
+            return self._opened.direction(prompts, others, layer, progress)
+
+    def features(self, prompt: Prompt, layer: int) -> pl.DataFrame:
+        """The features that fire at each token but masked sinks, the strongest first.
+
+        Columns: position, token, template (whether it is a chat template's), feature, activation.
+        """
+        return self._opened.features(prompt, layer)
+
+    def read(self, prompt: Prompt) -> pl.DataFrame:
+        """The eight likeliest tokens at each block and position, through the run's lenses and the logit lens.
+
+        Columns: lens, layer, position, token, template, top_tokens, top_probs, top_ids.
+        """
+        return self._opened.read(prompt)
