@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import twinlens
 from store.disk.integrity import problems
 from store.disk.runs import Run
+from tests.lens_studies import write_lens_study
 from tests.stores import assert_same_rows
 
 # Left to itself, Ray looks up outside addresses. It gets a namespace with only a loopback, and no reason to try.
@@ -20,12 +22,18 @@ QUIET = {
 
 
 @pytest.mark.slow
-def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tmp_path):
+def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tiny_folder, tmp_path):
     pytest.importorskip("ray")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("no network namespace can be made")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     study = shutil.copytree(both_store.parent / "study", tmp_path / "study")
+    tests = [
+        {"tasks": "tasks.csv", "controls": 3} | each for each in ({"concept": "german"}, {"heads": [[1, 1]]})
+    ]
+    write_lens_study(study, tiny_folder(), sae={}, concepts={}, causal={}, test=tests)
+    local = shutil.copytree(both_store, tmp_path / "local")
+    assert len(twinlens.run(study, local).view("test_verdicts")) == 2
     (study / "store.py").write_text("raise SystemExit('the wrong module')")
     done = subprocess.run(
         [*ISOLATED, sys.executable, "-m", "tests.ray_run", study / "study.toml", tmp_path / "store"],
@@ -37,4 +45,4 @@ def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tmp_path
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert problems(Run(tmp_path / "store", "tiny")) == []
-    assert_same_rows(tmp_path / "store", both_store)
+    assert_same_rows(tmp_path / "store", local)

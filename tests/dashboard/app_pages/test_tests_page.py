@@ -1,0 +1,144 @@
+import shutil
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+import twinlens
+from compute.live.worker import Worker
+from dashboard.report import report
+from store.disk.runs import Run
+from store.errors import TwinLensError
+from store.jobs.on_tasks import Attached
+from store.jobs.queue import Queue
+from store.jobs.request import request
+from tests.browser import serving, settle
+from tests.hypotheses import TASKS, drawn, write_test_study
+from tests.tiny import D_MODEL
+
+PASTED = "prompt\ttarget\n" + "".join(f"{prompt}\t{target}\n" for prompt, target, _ in TASKS)
+
+
+@pytest.fixture(scope="module")
+def finished(tiny_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tested")
+    tests = [
+        {"name": "**mine** <b>", "layer": 1, "direction": "u.npy", "controls": 39},
+        {"layer": 0, "features": [5], "mode": "inject", "coefficient": 1, "controls": 39, "screen": True},
+    ]
+    twinlens.run(write_test_study(folder, tiny_folder(), *tests), folder / "store")
+    return folder / "store"
+
+
+@pytest.fixture
+def store(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "store")
+
+
+@pytest.fixture
+def form(store, open_page):
+    stop = threading.Event()
+    worker = threading.Thread(target=Worker(store).serve, args=(stop,))
+    worker.start()
+    try:
+        yield open_page(store, "tests", layer=2, features="3,4")
+    finally:
+        stop.set()
+        worker.join()
+
+
+def text_of(app):
+    return " ".join(each.value for each in [*app.markdown, *app.header, *app.error]).replace("\\", "")
+
+
+def submitted(app, pasted):
+    app.text_area("own_pasted").set_value(pasted)
+    next(button for button in app.button if button.label == "Test").click().run()
+    assert not app.exception, app.exception[0].stack_trace
+    return text_of(app)
+
+
+def test_the_address_chooses_the_test_whose_stored_numbers_are_shown(finished, open_page):
+    for row in twinlens.open(finished).view("test_verdicts").to_dicts():
+        app = open_page(finished, "tests", test=row["test"])
+        assert f"by {row['mean_effect']:+.3g} nats" in text_of(app) and f"Grade: {row['grade']}." in text_of(
+            app
+        )
+        assert ("The features that matter most" in [s.value for s in app.subheader]) == (
+            "feature" in row["test"]
+        )
+        assert len(app.dataframe[1].value) == len(TASKS)
+
+
+def test_the_overview_the_report_and_the_features_page_give_the_grades(finished, open_page):
+    assert text_of(open_page(finished, "overview")).count("Grade:") == 2
+    assert report(Run(finished, "tiny")).count("**mine** &lt;b&gt;") >= 2
+    assert "Test feature 5 of layer 0:" in text_of(open_page(finished, "features", layer=0, feature=5))
+
+
+def test_pasted_tasks_give_what_a_session_gives(form, store):
+    form.selectbox("own_mode").set_value("inject")
+    shown = submitted(form, PASTED)
+    [live] = twinlens.open(store).view("live_test_verdicts").to_dicts()
+    same = twinlens.load("tiny", store).test(
+        [task[:2] for task in TASKS], layer=2, features=[3, 4], mode="inject", coefficient=2, controls=39
+    )
+    for name in ("mean_effect", "p_isotropic", "p_covariance", "damage"):
+        assert live[name] == pytest.approx(same.summary[name].item(), abs=1e-5)
+    assert (
+        "features 3, 4 of layer 2, on pasted.csv" in shown and f"by {live['mean_effect']:+.3g} nats" in shown
+    )
+
+
+@pytest.mark.parametrize(
+    ("pasted", "words"),
+    [
+        ("", "Paste tasks or upload"),
+        ("The cat, sat", "prompt"),
+        ("prompt,target,foil\na b, c, c", "the foil is"),
+    ],
+)
+def test_bad_tasks_get_their_message_and_stay_in_the_box(form, pasted, words):
+    submitted(form, pasted)
+    assert words in form.error[0].value.replace("\\", "") and form.text_area("own_pasted").value == pasted
+
+
+def test_a_notebooks_test_shows_on_the_pages(tiny_folder, tmp_path, open_page):
+    session = twinlens.load(model=tiny_folder(), store=tmp_path)
+    result = session.test(TASKS, layer=1, direction=drawn(D_MODEL), controls=1, name="probe")
+    assert f"by {result.summary['mean_effect'].item():+.3g} nats" in text_of(open_page(tmp_path, "tests"))
+    [link] = open_page(tmp_path, "jobs").dataframe[0].value["link"]
+    assert link.startswith("tests?")
+    assert not open_page(tmp_path, "workbench", job=link.rpartition("=")[2]).error
+    assert "no live test" in open_page(tmp_path, "tests", job="0" * 24).warning[0].value
+
+
+def test_a_pages_job_reads_no_path_and_has_limits(store):
+    fields = {"kind": "test", "layer": 0, "features": [1]}
+    with pytest.raises(TwinLensError, match="reads no paths"):
+        request(tasks="own.csv", **fields)
+    with pytest.raises(TwinLensError, match="256 KiB"):
+        request(tasks=Attached.of("t.csv", b"a" * 2**19), **fields)
+    many = "prompt,target\n" + "".join(f"The cat {n}, sat\n" for n in range(100))
+    job = Queue(store).submit("tiny", request(tasks=Attached.of("t.csv", many.encode()), **fields))
+    assert "the limit for a page is 25,000" in Worker(store).answer(job).error
+
+
+@pytest.mark.browser
+def test_a_feature_is_tested_on_an_uploaded_file_and_the_link_shows_it_again(store, browser, tmp_path):
+    (tmp_path / "mine.tsv").write_text(PASTED)
+    with serving(store) as url:
+        page = browser.new_page()
+        page.goto(f"{url}/features?run=tiny&layer=0&feature=5")
+        settle(page)
+        page.get_by_text("Test on my tasks").click()
+        expect(page.get_by_label("Features", exact=True)).to_have_value("5")
+        page.locator("input[type=file]").set_input_files(tmp_path / "mine.tsv")
+        expect(page.get_by_text("mine.tsv")).to_be_visible()
+        settle(page)
+        page.get_by_role("button", name="Test", exact=True).click()
+        sentence = "Ablating feature 5 of layer 0 at every token"
+        expect(page.get_by_text(sentence)).to_be_visible()
+        other = browser.new_page()
+        other.goto(page.url)
+        expect(other.get_by_text(sentence)).to_be_visible()
