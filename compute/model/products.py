@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from compute.model.language_model import Forwards, LanguageModel
 from compute.model.memory import Scratch
@@ -76,6 +77,8 @@ def _quick_forwards(lm: LanguageModel) -> Forwards:
     for module in lm.hf.modules():
         if type(module) is nn.Linear and _suits(module.weight):
             forwards[module] = partial(linear, weight=module.weight, bias=module.bias)
+        elif type(module) is Conv1D and _suits(module.weight):  # GPT-2's, whose weight is [in, out]
+            forwards[module] = partial(linear, weight=module.weight.T, bias=module.bias)
         elif type(module).__name__ in _SILU_MLPS and lm.source.config.hidden_act == "silu":
             forwards[module] = partial(_silu_mlp, module)
     return forwards
@@ -93,7 +96,8 @@ def _agrees(lm: LanguageModel) -> bool:
     generator = torch.Generator().manual_seed(0)
 
     def error(module: nn.Module, quick: Callable[[Tensor], Tensor], *tokens: int) -> Tensor:
-        x = torch.randn(*tokens, next(module.parameters()).shape[-1], generator=generator)
+        width = next(module.parameters()).shape[0 if type(module) is Conv1D else -1]
+        x = torch.randn(*tokens, width, generator=generator)
         expected = module.forward(x)
         return (quick(x) - expected).norm() / expected.norm().clamp_min(torch.finfo().tiny)
 

@@ -57,14 +57,18 @@ def prepare_hypothesis(prepared: "PreparedStudy", asked: Hypothesis, family: int
     except TwinLensError as error:
         raise TwinLensError(f"Test {asked.name!r}: {error}" if asked.name else str(error)) from error
     controls = max(DEFAULT_CONTROLS, 20 * family - 1) if asked.controls is None else asked.controls
-    if controls + 1 < 20 * family:
-        log.warning(
-            "The test %r will be graded untested: with %d test(s), a grade needs controls = %d or more.",
-            asked.label,
-            family,
-            20 * family - 1,
-        )
     return PreparedHypothesis(asked, cases, direction, controls, reference)
+
+
+def warn_of_few_controls(family: list[PreparedHypothesis]) -> None:
+    for test in family:
+        if test.controls < (needed := 20 * len(family) - 1):
+            log.warning(
+                "The test %r will be graded untested: with %d test(s), a grade needs controls = %d or more.",
+                test.asked.label,
+                len(family),
+                needed,
+            )
 
 
 def shipped_reference(prepared: "PreparedStudy") -> tuple[Ids, ...]:

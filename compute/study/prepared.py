@@ -16,7 +16,7 @@ from compute.model.targets import left_out, target_ids
 from compute.sae.file import DictionaryFile
 from compute.study.cases import Case, Target
 from compute.study.dictionaries import find_dictionaries
-from compute.study.hypotheses import PreparedHypothesis, prepare_hypothesis
+from compute.study.hypotheses import PreparedHypothesis, prepare_hypothesis, warn_of_few_controls
 from compute.study.inputs import StudyInputs
 from compute.study.item_sets import ItemSets, read_item_sets
 from compute.study.lenses import FittedLens, GivenLens, declare
@@ -75,7 +75,8 @@ class PreparedStudy(StudyInputs):
 
     @cached_property
     def hypotheses(self) -> list[PreparedHypothesis]:
-        return self.prepare_hypotheses(self.study.listed(Hypothesis))
+        warn_of_few_controls(family := self.prepare_hypotheses(self.study.listed(Hypothesis)))
+        return family
 
     def prepare_hypotheses(self, family: Sequence[Hypothesis]) -> list[PreparedHypothesis]:
         return [prepare_hypothesis(self, each, len(family)) for each in family]

@@ -36,10 +36,9 @@ def feature_in_url() -> Feature | None:
 def _fault(layer: str, feature: str) -> str | None:
     if not (re.fullmatch("-?[0-9]{1,9}", layer) and re.fullmatch("[0-9]{1,9}", feature)):
         return f"The address names layer {layer!r:.40} and feature {feature!r:.40}, but both must be whole numbers."
-    layers = _layers()
-    if int(layer) not in layers:
-        return f"This run has no features at layer {layer}."
     dictionaries = current_run().manifest().provenance.get("dictionaries", [])
+    if int(layer) not in [*(entry["layer"] for entry in dictionaries), *_layers()]:
+        return f"This run has no features at layer {layer}."
     width = next((entry.get("width") for entry in dictionaries if entry["layer"] == int(layer)), None)
     if width and int(feature) >= width:
         return (

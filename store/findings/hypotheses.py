@@ -60,8 +60,14 @@ def test_says(row: dict[str, Any]) -> str:
     return (
         f"{edit_in_words(row)} changes the score by {row['mean_effect']:+.3g} nats ({interval}active on "
         f"{row['n_active']} of {row['n_tasks']} tasks, {row['n_agree']} of them in that direction). "
-        f"Grade: {row['grade']}. {_why(row)} Damage to ordinary text: {row['damage']:.2g} nats a token."
+        f"Grade: {row['grade']}. {_why(row)} {_damage(row['damage'])}"
     )
+
+
+def _damage(nats: float) -> str:
+    if not nats:
+        return "Damage to ordinary text: none seen, as the edit changes nothing in the few texts that were tried."
+    return f"Damage to ordinary text: {nats:.2g} nats a token."
 
 
 def _why(row: dict[str, Any]) -> str:

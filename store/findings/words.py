@@ -12,6 +12,11 @@ NULL_WORDS = {
 }
 
 _MOST_NAMED = 5
+_BESIDE_A_CLAIM = {
+    None: "not yet graded",
+    "untested": "untested against the second null",
+    "chance": "chance: beats one null of two",
+}
 
 
 def p_text(p: float) -> str:
@@ -36,7 +41,7 @@ def grade_in_words(row: dict[str, Any]) -> str:
     """What a grade adds to a verdict that claims something."""
     if row["verdict"] not in ("supports", "opposes"):
         return ""
-    return {None: "not yet graded", "chance": "chance: beats one null of two"}.get(row["grade"], row["grade"])
+    return _BESIDE_A_CLAIM.get(row["grade"], row["grade"])
 
 
 def with_grade(row: dict[str, Any]) -> str:

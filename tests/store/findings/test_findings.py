@@ -12,8 +12,8 @@ def test_the_findings_lead_with_every_kind_of_verdict(tmp_path):
     rows = feature(0, -1.0, weak) + feature(1, 1.0, weak) + feature(2, 0.05, weak)
     assert findings(finished(tmp_path, rows + feature(3, 0.0, [0.0] * 59, active=False)))[0] == (
         "Judged by ablation, the best-predicting feature "
-        "supports its targets for 1 of 4 concepts (c0 on 1 of 1 tasks). "
-        "It opposes its targets for 1 of 4 concepts (c1 on 1 of 1 tasks). "
+        "supports its targets for 1 of 4 concepts (c0 on 1 of 1 tasks [untested against the second null]). "
+        "It opposes its targets for 1 of 4 concepts (c1 on 1 of 1 tasks [untested against the second null]). "
         "It does no better than chance for 1 of 4 concepts (c2). "
         "It is untested for 1 of 4 concepts (c3), since the feature never fires on the tasks."
     )

@@ -63,7 +63,7 @@ def test_reconstruction_measures_have_closed_forms():
     )
     h = torch.tensor([[1.0] * 6, [3, -4, 0, 0, 0, 0], [-1.0] * 6, [3, 1, 0, 0, 0, 0]])
     none = torch.zeros(4, dtype=torch.bool)
-    found = token_stats(Reading(h, dictionary.encode(h), none, none), dictionary)
+    found = token_stats(Reading(h, dictionary.encode(h), none, none, none), dictionary)
     uneven = -(0.75 * math.log(0.75) + 0.25 * math.log(0.25)) / math.log(2)
     expected = {
         "cosine": [1, 0.6, 0, 1],

@@ -159,7 +159,9 @@ def test_changes_recompute_only_what_they_touch_and_a_lost_lens_never_mixes(copy
     fewer = {"items": ["sums.json"], "gate": False}
     run(readout=fewer)
     redone = {unit.stage for unit in copy.units() if unit.name not in before}
-    assert redone == {"lens_items", "lens_flags", "lens_scores", "lens_edits", "lens_edits_signs"}
+    assert redone == {
+        f"lens_{end}" for end in ("items", "flags", "scores", "edits", "edits_signs", "edits_grades")
+    }
     assert run(readout=fewer) == 0
     shutil.rmtree(copy.weights)
     assert run(readout=fewer) > 0
