@@ -9,7 +9,7 @@ from compute.live.stored_study import StoredStudy
 from compute.pipeline.context import UnitContext
 from store.disk.runs import Manifest, Run
 from store.errors import TwinLensError
-from store.jobs.job import Job
+from store.jobs.job import Job, weights_of
 from store.query.reader import Reader
 from store.tables.schema import Rows
 
@@ -44,4 +44,4 @@ class LoadedRun:
 
 
 def _key(run: Run, manifest: Manifest) -> object:
-    return run, manifest.study, manifest.provenance, run.state()
+    return run, manifest.study, weights_of(manifest)

@@ -27,7 +27,7 @@ from store.disk.job_records import ended_job
 from store.disk.runs import Run
 from store.disk.weights import lens_entries
 from store.errors import TwinLensError
-from store.jobs.job import Job
+from store.jobs.job import Job, weights_of
 from store.jobs.on_tasks import OnTasks, file_name
 from store.jobs.queue import Queue, new_job
 from store.query.reader import Reader
@@ -40,6 +40,7 @@ class OpenRun:
     def __init__(self, run: Run, prepared: PreparedStudy) -> None:
         self.run, self.prepared = run, prepared
         self.context = UnitContext(prepared, Reader(run.root, run.name))
+        self._weights = weights_of(run.manifest())
 
     def answer(self, request: OnTasks, progress: Progress) -> Reader:
         """The views over a job's rows. Its id hashes what its files hold, so asking again reads the stored answer."""
@@ -47,6 +48,10 @@ class OpenRun:
         units = experiment.units(self.prepared, request)
         names = {field: file_name(file) for field, file in request.given_files().items()}
         job = new_job(self.run, request.model_copy(update=names), [unit.inputs for unit in units])
+        if job.weights != self._weights:
+            raise TwinLensError(
+                f"Run {self.run.name!r} has another model, dictionary or lens than when it was loaded. Load it again."
+            )
         if not ended_job(self.run, job.id, Job):
             self.context.progress, _ = progress, self.context.engine
             began = time.perf_counter()

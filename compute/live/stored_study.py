@@ -28,13 +28,14 @@ class StoredStudy(PreparedStudy):
         # Lenses are found through the provenance.
         super().__init__(Study.model_validate(manifest.study | {"model": model, "lens": [], "readout": None}))
 
-    @cached_property
+    @property
     def labelled(self) -> list[tuple[str, Ids]]:
         stored = Reader(self._run.root, self._run.name).query("SELECT concept, prompt FROM prompts").rows()
         return [(concept, self.ids_of(prompt)) for concept, prompt in stored]
 
-    @cached_property
+    @property
     def corpus(self) -> list[Passage]:
+        """Read each time, as `labelled` is: the run may go on while its model stays loaded."""
         sql = "SELECT passage, document, token_ids FROM corpus_passages ORDER BY passage"
         stored = Reader(self._run.root, self._run.name).query(sql).rows()
         return [Passage(passage, document, tuple(ids)) for passage, document, ids in stored]

@@ -158,8 +158,8 @@ def _reference(prepared: "PreparedStudy", asked: Hypothesis, cases: list[Case]) 
     if asked.reference is not None:
         with prepared.opened(asked.reference) as path:
             name, passages = file_name(asked.reference), [p.token_ids for p in read_passages(prepared, path)]
-    elif prepared.corpus:
-        name, passages = "the study's corpus", [each.token_ids for each in prepared.corpus]
+    elif corpus := prepared.corpus:
+        name, passages = "the study's corpus", [each.token_ids for each in corpus]
     else:
         name, passages = "the shipped text", list(shipped_reference(prepared))
     source = prepared.source

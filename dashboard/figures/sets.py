@@ -161,7 +161,7 @@ GROUP BY set_size
 ORDER BY set_size""",
     says=_peak_says,
     chart=lambda rows: against_controls(rows, "effect", EFFECT_TITLE),
-    caveat=f"{_OVERLAP} {FEW_CONTROLS}",
+    caveat=f"{_OVERLAP} With a handful of controls, the ratio is no significance test.",
     empty="The run has no such edits. Running its study adds them, if it has a [causal] section.",
     columns={
         "set_size": "Set size",

@@ -143,6 +143,17 @@ def test_a_read_has_every_lens_and_ends_in_the_models_own_output(both_store, tin
     np.testing.assert_allclose(last["top_probs"].to_list(), top.values, atol=1e-5)
 
 
+def test_a_session_never_files_its_answer_under_other_weights(tiny_folder, tmp_path):
+    test = {"layer": 1, "direction": "u.npy", "controls": 0}
+    session = twinlens.load(write_test_study(tmp_path, tiny_folder(), test), tmp_path / "store")
+    changed = write_test_study(tmp_path, tiny_folder("gpt2"), test)
+    with pytest.raises(twinlens.TwinLensError, match="made with another model"):
+        twinlens.load(changed, tmp_path / "store")
+    twinlens.run(changed, tmp_path / "store")
+    with pytest.raises(twinlens.TwinLensError, match="Load it again"):
+        session.test(TASKS, layer=1, direction=U)
+
+
 def test_two_models_of_one_name_get_a_run_each(tmp_path):
     folders = [save_model(tmp_path / str(seed) / "model", seed=seed) for seed in (0, 1)]
     for folder in [*folders, *folders]:

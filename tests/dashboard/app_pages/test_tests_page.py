@@ -103,6 +103,13 @@ def test_bad_tasks_get_their_message_and_stay_in_the_box(form, pasted, words):
     assert words in form.error[0].value.replace("\\", "") and form.text_area("own_pasted").value == pasted
 
 
+def test_a_pasted_target_without_its_space_is_pointed_out(form):
+    submitted(form, "prompt,target\nThe cat,sat\nThe dog, ran")
+    assert any(
+        "1 task(s) have a target or foil with no leading" in w.value.replace("\\", "") for w in form.warning
+    )
+
+
 def test_a_notebooks_test_shows_on_the_pages(tiny_folder, tmp_path, open_page):
     session = twinlens.load(model=tiny_folder(), store=tmp_path)
     result = session.test(TASKS, layer=1, direction=drawn(D_MODEL), controls=1, name="probe")
