@@ -40,6 +40,10 @@ def as_texts(given: Any) -> str | Attached:
 def as_direction(given: Any) -> str | Attached:
     if isinstance(given, str | os.PathLike):
         return _path(given)
+    if isinstance(given, dict):
+        raise TwinLensError(
+            "direction is a dict. Give a list with one vector for each block, in the order of layer."
+        )
     np.save(file := io.BytesIO(), as_numbers(given, "direction"))
     return Attached.of("direction.npy", file.getvalue())
 
@@ -65,6 +69,11 @@ def _rows(given: Any, name: str, members: str) -> list[Any]:
     if isinstance(given, pl.DataFrame):
         return given.to_dicts()
     if hasattr(given, "columns") and hasattr(given, "to_dict"):  # pandas's
+        if len(set(given.columns)) < len(given.columns):
+            raise TwinLensError(
+                f"{name} has two columns of one name, in {list(given.columns)!r:.100}. Drop one."
+            )
+        given = given.convert_dtypes()  # whole numbers beside a blank are floats
         return given.astype(object).where(given.notna(), None).to_dict("records")
     if isinstance(given, dict) or not hasattr(given, "__iter__"):
         raise TwinLensError(f"{name} is {given!r:.60}. Give a path, a data frame, or a list of {members}.")

@@ -10,6 +10,7 @@ import polars as pl
 from dashboard.figures.figure import with_visible_spaces
 from dashboard.figures.hypotheses import BY_TASK
 from dashboard.figures.images import image
+from store.findings import evidence
 from store.findings import hypotheses as words
 from store.query.reader import Reader
 
@@ -39,7 +40,10 @@ class GradedTest:
         return BY_TASK.chart(with_visible_spaces(rows)).properties(width=480)
 
     def __repr__(self) -> str:
-        return " ".join([*words.sentences(self._reader), words.STANDS_ALONE, *words.warnings(self._reader)])
+        said = [*words.sentences(self._reader), words.STANDS_ALONE, *words.warnings(self._reader)]
+        if len(screened := self._reader.query(evidence.SCREENED)):
+            said.append(f"{evidence.screen_says(screened)} The view live_screen_effects has the rest.")
+        return " ".join(said)
 
     def _repr_html_(self) -> str:
         drawn = b64encode(image(self.chart(), "svg")).decode()

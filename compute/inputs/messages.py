@@ -9,6 +9,7 @@ from compute.inputs.files import shown
 from compute.inputs.row import Row
 from store.errors import TwinLensError
 
+_ROLES = {role: role for role in ("system", "user", "assistant")} | {"human": "user", "gpt": "assistant"}
 _LISTED = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""")
 
 
@@ -56,4 +57,9 @@ def _checked(messages: object, where: str) -> list[dict[str, str]]:
                 "nothing else. Correct or delete it."
             )
     assert isinstance(messages, list | tuple)
+    for role in (each["role"] for each in messages):
+        if (usual := _ROLES.get(role.strip().lower(), role)) != role:
+            raise TwinLensError(
+                f"{where}: a template would take the role {shown(role)} for a speaker of its own. Write {usual!r}."
+            )
     return [{"role": each["role"], "content": each["content"]} for each in messages]

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,10 @@ class OpenRun:
     def answer(self, request: OnTasks, progress: Progress) -> Reader:
         """The views over a job's rows. Its id hashes what its files hold, so asking again reads the stored answer."""
         experiment = experiments()[type(request)]
+        self.prepared.notes.clear()
         units = experiment.units(self.prepared, request)
+        for note in self.prepared.notes:  # a notebook has no `check` to show them
+            log.warning("%s", note)
         names = {field: file_name(file) for field, file in request.given_files().items()}
         job = new_job(self.run, request.model_copy(update=names), [unit.inputs for unit in units])
         if job.weights != self._weights:
@@ -60,7 +64,7 @@ class OpenRun:
         return Reader(self.run.root, self.run.name, job.id)
 
     def features(self, prompt: object, layer: int) -> pl.DataFrame:
-        if layer not in self.prepared.dictionaries:
+        if _block(layer) not in self.prepared.dictionaries:
             known = list(self.prepared.dictionaries)
             remedy = f"Choose from {known}." if known else "Load a study that has [sae]."
             raise TwinLensError(f"There is no dictionary for layer {layer}. {remedy}")
@@ -90,7 +94,7 @@ class OpenRun:
     def direction(
         self, prompts: Sequence[Any], others: Sequence[Any], layer: int, progress: Progress
     ) -> np.ndarray:
-        self.prepared.source.check_layer(layer)
+        self.prepared.source.check_layer(_block(layer))
         groups = [self._group(name, given) for name, given in (("prompts", prompts), ("others", others))]
         progress.start("direction", sum(map(len, groups)))
         first, second = (self._mean_at_the_end(group, layer, progress.advance) for group in groups)
@@ -104,10 +108,21 @@ class OpenRun:
         return total / len(group)
 
     def _group(self, name: str, given: Sequence[Any]) -> list[Ids]:
-        if isinstance(given, str) or not len(given):
-            raise TwinLensError(f"{name} must be a list of at least one prompt, and is {given!r:.60}.")
+        if (
+            isinstance(given, str | Mapping)
+            or hasattr(given, "columns")
+            or not (isinstance(given, Sized) and len(given))
+        ):
+            raise TwinLensError(
+                f"{name} must be a list of at least one prompt, and is {given!r:.60}. Of a frame, give one column."
+            )
         rows = [Row(f"{name}[{place}]", {"prompt": prompt}) for place, prompt in enumerate(given)]
         ids = {row.where: self._ids(row.cells["prompt"], row.where) for row in rows}
+        for where in (where for where, own in ids.items() if len(own) == 1):
+            raise TwinLensError(
+                f"{where} is a single token, and the first of a prompt is an attention sink, whose residual dwarfs "
+                "all others. Put some words before it."
+            )
         return [ids[row.where] for row, *_ in counted_once(rows, lambda row: ids[row.where])]
 
     def _ids(self, prompt: object, where: str) -> Ids:
@@ -132,3 +147,9 @@ class OpenRun:
             except TwinLensError as error:
                 log.warning("The lens %s is left out. %s", name, error)
         return found
+
+
+def _block(layer: object) -> int:
+    if not isinstance(layer, Integral) or isinstance(layer, bool):
+        raise TwinLensError(f"layer = {layer!r:.60} is not allowed: give one block's number.")
+    return int(layer)

@@ -155,7 +155,10 @@ def _explain(error: ValidationError) -> str:
         return (
             f"a study may have several of these sections, so each is written [[{field}]], with two brackets."
         )
-    return f"{field} = {fault['input']!r:.80} is not allowed: {fault['msg'].removeprefix('Value error, ')}."
+    rule = fault["msg"].removeprefix("Value error, ")
+    if len(fault["loc"]) == 1 and fault["type"] == "value_error" and isinstance(fault["input"], list):
+        return f"among the sections [[{field}]], {rule}."
+    return f"{field} = {fault['input']!r:.80} is not allowed: {rule}."
 
 
 def _fields_at(path: list[str]) -> list[str]:

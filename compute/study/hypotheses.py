@@ -1,6 +1,7 @@
 """A `[[test]]` with its files read and checked against the model. No weights are loaded."""
 
 import logging
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -57,6 +58,9 @@ def prepare_hypothesis(prepared: "PreparedStudy", asked: Hypothesis, family: int
     except TwinLensError as error:
         raise TwinLensError(f"Test {asked.name!r}: {error}" if asked.name else str(error)) from error
     controls = max(DEFAULT_CONTROLS, 20 * family - 1) if asked.controls is None else asked.controls
+    if asked.heads:
+        n_others = len(all_heads(LanguageModel.shell(prepared.source))) - len(asked.heads)
+        controls = min(controls, math.comb(n_others, len(asked.heads)))
     return PreparedHypothesis(asked, cases, direction, controls, reference)
 
 
@@ -64,10 +68,11 @@ def warn_of_few_controls(family: list[PreparedHypothesis]) -> None:
     for test in family:
         if test.controls < (needed := 20 * len(family) - 1):
             log.warning(
-                "The test %r will be graded untested: with %d test(s), a grade needs controls = %d or more.",
+                "The test %r will be graded untested: with %d test(s), a grade needs %d controls, and it has %d.",
                 test.asked.label,
                 len(family),
                 needed,
+                test.controls,
             )
 
 

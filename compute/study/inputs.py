@@ -33,6 +33,7 @@ class StudyInputs:
         self.input_hashes: dict[str, str] = {}
         self.notes: list[str] = []
         """How the tables that have been read were understood."""
+        self._doubted_a_prompt = False
 
     def table_settings(
         self, columns: Mapping[str, str] | None, place: str, key: str = "columns"
@@ -90,7 +91,14 @@ class StudyInputs:
     def ids_of(self, prompt: str, where: str = "The prompt") -> Ids:
         """Under the chat template, or else the study's BOS policy."""
         if self.study.model.chat:
-            return chat_ids(self.source, messages_of(prompt, where), where)
+            ids = chat_ids(self.source, messages_of(prompt, where), where)
+            if ids[content_positions(ids)[0]] in self.source.special_ids and not self._doubted_a_prompt:
+                self._doubted_a_prompt = True
+                log.warning(
+                    "%s begins with a special token. If it is under the chat template already, it now gets it twice.",
+                    where,
+                )
+            return ids
         return self.source.encode(prompt, self.bos)
 
     def encode(self, text: str, where: str, reserve: int = 0) -> Ids:

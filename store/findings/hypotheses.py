@@ -20,7 +20,8 @@ DAMAGING = 0.5
 TESTS = f"""
 SELECT * EXCLUDE (unit),
        (SELECT count(DISTINCT control_index) FROM test_effects e
-        WHERE e.test = v.test AND null_kind IN ('isotropic', 'other_heads')) AS n_controls
+        WHERE e.test = v.test AND null_kind IN ('isotropic', 'other_heads')) AS n_controls,
+       (SELECT avg((foil_ids IS NOT NULL)::INTEGER) FROM test_tasks t WHERE t.test = v.test) AS foiled
 FROM (SELECT * EXCLUDE (run) FROM test_verdicts) v
 JOIN (SELECT * EXCLUDE (run, unit, damage) FROM test_settings) USING (test)
 ORDER BY list_position({list(GRADES)}, grade), abs(mean_effect) DESC, test"""
@@ -38,6 +39,8 @@ _EDITS = {
     "scale": "Multiplying {subject} by {coefficient:g}",
     "inject": "Adding {coefficient:g} times {subject}",
 }
+_SCORES = {0: "the target's log probability per token", 1: "log p(target) − log p(foil)"}
+"""By the share of its tasks that have a foil."""
 _WHERE = {
     "all": "at every token",
     "content": "at every token that the user wrote",
@@ -65,7 +68,8 @@ def test_says(row: dict[str, Any]) -> str:
         "" if row["ci_low"] is None else f"95% interval {row['ci_low']:+.3g} to {row['ci_high']:+.3g}; "
     )
     return (
-        f"{edit_in_words(row)} changes the score by {row['mean_effect']:+.3g} nats ({interval}active on "
+        f"{edit_in_words(row)} changes {_SCORES.get(row['foiled'], 'the score')} by "
+        f"{row['mean_effect']:+.3g} nats ({interval}active on "
         f"{row['n_active']} of {row['n_tasks']} tasks, {row['n_agree']} of them in that direction). "
         f"Grade: {row['grade']}. {_why(row)} {_damage(row['damage'])}"
     )

@@ -69,6 +69,14 @@ def test_tasks_and_a_direction_give_the_same_in_every_form(session, tmp_path):
     assert not any(str(tmp_path) in file.read_text() for file in tmp_path.glob("*/runs/*/jobs/*.json"))
 
 
+def test_a_foil_under_another_name_is_pointed_out_and_the_sentence_names_the_score(session, caplog):
+    tasks = pd.DataFrame(TASKS, columns=["prompt", "target", "distractor"])
+    assert "log probability per token" in str(session.test(tasks, layer=-1, direction=U, controls=0))
+    assert "no field uses the column 'distractor'" in caplog.text
+    named = str(session.test(tasks, layer=-1, direction=U, controls=0, columns={"foil": "distractor"}))
+    assert "log p(target) − log p(foil)" in named and "(the embeddings)" in named
+
+
 def test_asking_again_reads_the_answer_unless_a_file_has_changed(session, tmp_path, monkeypatch):
     np.save("u.npy", U)
     first = session.test(TASKS, layer=1, direction="u.npy", controls=1).summary
@@ -116,13 +124,13 @@ def test_a_study_that_was_never_run_opens_and_can_be_run_later(tiny_folder, tmp_
         codes[found["position"], found["feature"]].tolist(), abs=1e-5
     )
     screened = session.test(TASKS, layer=2, features=found["feature"][:2], controls=1, screen=True)
-    assert screened.summary["n_active"].item() >= 1
+    assert screened.summary["n_active"].item() >= 1 and "matters most" in str(screened)
     results = twinlens.run(study, tmp_path / "store")
     assert len(results.view("test_verdicts")) == 1 and len(results.view("live_screen_effects"))
 
 
 def test_a_direction_is_the_difference_of_means_at_the_last_token(session, tiny_folder):
-    oracle, groups = by_hooks(tiny_folder()), (["The cat sat", "the dog"], ["one plus two", "ten", "1 2"])
+    oracle, groups = by_hooks(tiny_folder()), (["The cat sat", "the dog"], ["one plus two", "The ten", "1 2"])
     first, second = (
         torch.stack([oracle.value(oracle.ids(p), "resid", 2)[-1] for p in g]).mean(0) for g in groups
     )
@@ -178,6 +186,10 @@ def test_two_models_of_one_name_get_a_run_each(tmp_path):
         (lambda s: s.test([{"text": "a b", "target": " c"}], layer=1, direction=U), 'prompt = "text"'),
         (lambda s: s.direction("The cat", ["a"], 1), "must be a list"),
         (lambda s: s.direction(["The cat"], ["a"], 9), "out of range"),
+        (lambda s: s.direction(pd.DataFrame({"prompt": ["The cat"]}), ["The dog"], 1), "give one column"),
+        (lambda s: s.direction(["The cat"], ["The dog"], [1, 2]), "one block's number"),
+        (lambda s: s.direction(["The cat"], ["The"], 1), "others.0. is a single token"),
+        (lambda s: s.features("The cat", "1"), "one block's number"),
         (lambda s: s.features("The cat", 1), "no dictionary"),
         (lambda s: s.read(""), "Give a text"),
     ],

@@ -49,7 +49,7 @@ class Hypothesis(OnTasks):
         StrictInt | Annotated[tuple[StrictInt, ...], _Some] | None,
         or_say("give a block's number or, for a direction, a list of them"),
     ] = None
-    """The zero-based block. For a direction, also a list of blocks."""
+    """The zero-based block; -1 is the input of block 0, not the last. For a direction, also a list of blocks."""
     site: Literal["resid", "attn", "mlp"] = "resid"
     """Where a direction is edited: the output of the block, of its attention or of its MLP."""
     mode: Mode = "ablate"
@@ -114,7 +114,8 @@ class Hypothesis(OnTasks):
     def subject(self) -> str:
         if self.direction is not None:
             part = {"resid": "", "attn": "the attention of ", "mlp": "the MLP of "}[self.site]
-            return f"{file_name(self.direction)} at {part}{_counted('block', self.layers)}"
+            where = _counted("block", self.layers).replace("-1", "-1 (the embeddings)")
+            return f"{file_name(self.direction)} at {part}{where}"
         if self.heads:
             return _counted("head", [f"{block}.{head}" for block, head in self.heads])
         return f"the feature of {self.concept}" if self.concept else features_in_words(self.placed_features)

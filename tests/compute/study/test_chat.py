@@ -153,6 +153,12 @@ def test_check_marks_the_templates_tokens(model, tmp_path, cli):
     assert code == 0 and f'⟨"{END}"=0⟩' in out and '⟩ "The"=' in out
 
 
+def test_a_prompt_that_is_under_the_template_already_is_pointed_out(model, tmp_path, caplog):
+    prepared = PreparedStudy(load_study(write_test_study(tmp_path, model, model={"chat": True})))
+    prepared.ids_of(prepared.source.decode(prepared.ids_of("the cat")))
+    assert caplog.text.count("gets it twice") == 1
+
+
 def test_a_tokenizer_without_a_template_is_refused(tiny_folder, tmp_path, cli):
     study = write_test_study(
         tmp_path, tiny_folder(), {"layer": 1, "direction": "u.npy"}, model={"chat": True}
@@ -166,6 +172,7 @@ def test_a_tokenizer_without_a_template_is_refused(tiny_folder, tmp_path, cli):
     [
         (USER, False, "chat = true"),
         ([{"role": "user"}], True, "a role and a content"),
+        ([{"role": "Assistant", "content": "a"}], True, "Write 'assistant'"),
         ([{"role": "judge", "content": "a"}], True, "Unknown role"),
         ('[{"role": "user", "content": "a"', True, "cannot be read as one"),
     ],

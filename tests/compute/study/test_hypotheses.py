@@ -168,6 +168,13 @@ def test_the_default_controls_are_enough_for_the_family(tiny_folder, tmp_path):
         assert {test.controls for test in prepared.hypotheses} == {controls}
 
 
+def test_check_says_when_a_model_has_too_few_heads_for_a_grade(tiny_folder, tmp_path, cli, caplog):
+    assert (
+        "with 15 controls" in cli("check", write_test_study(tmp_path, tiny_folder(), {"heads": [[1, 1]]}))[1]
+    )
+    assert "a grade needs 19 controls, and it has 15" in caplog.text
+
+
 def test_a_change_renames_just_the_units_that_it_affects(tiny_folder, tmp_path):
     def renamed(*tests, then=lambda: None, **changes):
         study = write_test_study(tmp_path, tiny_folder(), *tests, **changes)
