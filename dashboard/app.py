@@ -10,6 +10,7 @@ SECTIONS = {
     "Results": {
         "overview": "Overview",
         "tests": "Tests",
+        "pairs": "Pairs",
         "concepts": "Concepts",
         "causal": "Causal tests",
         "evidence": "Evidence",

@@ -45,18 +45,20 @@ def report(run: Run) -> str:
         *(_tag("p", text) for text in findings(reader) or ["This run has no results yet."]),
         *(_tag("p", text, "warning") for text in cautions),
     ]
-    for heading, figures in _sections().items():
+    for heading, figures in _sections(reader).items():
         if drawn := [part for figure, parameters in figures for part in _figure(reader, figure, parameters)]:
             parts += [_tag("h2", heading), *drawn]
     parts += [_tag("h2", "Provenance"), _table(["Name", "Value"], provenance(run).items()), "</html>\n"]
     return "\n".join(parts)
 
 
-def _sections() -> dict[str, list[tuple[Figure, dict[str, Any]]]]:
+def _sections(reader: Reader) -> dict[str, list[tuple[Figure, dict[str, Any]]]]:
     placed = [(figure.report, figure) for figure in declared_in("dashboard.figures", Figure) if figure.report]
     sections = defaultdict(list)
     for place, figure in sorted(placed, key=lambda pair: pair[0].order):
-        sections[place.section].append((figure, dict(place.parameters)))
+        for row in reader.records(place.each) if place.each else [{}]:
+            heading = ": ".join([place.section, *list(row.values())[:1]])
+            sections[heading].append((figure, {**place.parameters, **row}))
     return sections
 
 

@@ -16,6 +16,22 @@ TASKS = [
     ("Der Hund und die Katze sind im", " Garten", " park and"),
 ]
 HEADS = 4
+_SUBJECTS = [
+    ("cat", "dog"),
+    ("two", "six"),
+    ("park", "mat"),
+    ("Hund", "Katze"),
+    ("ten", "five"),
+    ("plus", "minus"),
+]
+PAIRS = [
+    *(
+        (f"The {a} sat on the", f"The {b} sat on the", *answers)
+        for first, second in _SUBJECTS
+        for a, b, answers in ((first, second, (" four", " three")), (second, first, (" three", " four")))
+    ),
+    ("The cat sat", "The cat sat on", " four", " three"),
+]
 
 
 def drawn(*shape, seed=0):
@@ -29,6 +45,16 @@ def write_test_study(folder, model_folder, *tests, tasks=TASKS, **changes):
     np.save(folder / "u.npy", drawn(D_MODEL))
     sections = {"concepts": None, "causal": None, "test": [{"tasks": "own.csv"} | each for each in tests]}
     return write_study(folder, model_folder, **sections | changes)
+
+
+def write_pair_study(folder, model_folder, pairs=PAIRS, sites=("resid",), **changes):
+    """A study with dictionaries and the pair set `mine`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_csv(folder / "pairs.csv", ["prompt", "counterfactual", "target", "foil"], pairs)
+    section = {"name": "mine", "tasks": "pairs.csv", "sites": list(sites)}
+    return write_study(
+        folder, model_folder, **{"concepts": None, "causal": None, "pairs": [section]} | changes
+    )
 
 
 class ByHooks:

@@ -13,19 +13,18 @@ from compute.study.directions import as_numbers
 from store.errors import TwinLensError
 from store.jobs.on_tasks import Attached
 
-_TASK_FIELDS = ("prompt", "target", "foil")
 
-
-def as_tasks(given: Any) -> str | Attached:
+def as_tasks(given: Any, fields: tuple[str, ...] = ("prompt", "target", "foil")) -> str | Attached:
+    """A tuple has these fields, or all but the last."""
     if isinstance(given, str | os.PathLike):
         return _path(given)
-    records = _rows(given, "tasks", "(prompt, target) pairs or dicts")
+    records = _rows(given, "tasks", "tuples or dicts")
     for place, record in enumerate(records):
-        if isinstance(record, list | tuple) and 2 <= len(record) <= len(_TASK_FIELDS):
-            records[place] = dict(zip(_TASK_FIELDS, record, strict=False))
+        if isinstance(record, list | tuple) and len(fields) - len(record) in (0, 1):
+            records[place] = dict(zip(fields, record, strict=False))
         elif not isinstance(record, dict):
             raise TwinLensError(
-                f"Task {place} is {record!r:.60}. Give (prompt, target), (prompt, target, foil), or a dict of those."
+                f"Task {place} is {record!r:.60}. Give ({', '.join(fields)}), with or without the foil, or a dict."
             )
     return _as_json("tasks", records)
 

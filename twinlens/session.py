@@ -10,9 +10,10 @@ import polars as pl
 from compute.live.session import OpenRun
 from store.jobs.request import validated
 from store.jobs.requests.hypothesis import MIN_EFFECT, Hypothesis
+from store.jobs.requests.pairs import Pairs
 from twinlens import attachments
+from twinlens.answers import GradedTest, PatchedPairs
 from twinlens.console import show_progress
-from twinlens.graded import GradedTest
 
 Prompt = str | Sequence[Mapping[str, str]]
 """A text or, in a chat, a list of messages."""
@@ -82,6 +83,35 @@ class Session:
         )
         with show_progress(if_long=True) as progress:
             return GradedTest(self._opened.answer(asked, progress))
+
+    def patch(
+        self,
+        tasks: "str | os.PathLike[str] | Sequence[Any] | pl.DataFrame",
+        *,
+        sites: Sequence[Literal["resid", "attn", "mlp", "head"]] = ("resid",),
+        layers: Sequence[int] | None = None,
+        patch: Literal["break", "restore"] = "break",
+        columns: Mapping[str, str] | None = None,
+        name: str | None = None,
+    ) -> PatchedPairs:
+        """Where is the difference between each prompt and its counterfactual carried, and by which features?
+
+        `tasks` is a file, a frame, or a list of (prompt, counterfactual, target, foil) or dicts; the foil is optional.
+        `sites` are mapped by block and token, or by head. `layers` are the blocks whose features are traced.
+        `break` runs the prompt with the counterfactual's values, and `restore` is the reverse. The keywords are the
+        fields of a study's `[[pairs]]`, and the result is kept as a test's is.
+        """
+        asked = validated(
+            Pairs,
+            tasks=attachments.as_tasks(tasks, ("prompt", "counterfactual", "target", "foil")),
+            sites=attachments.as_plain(sites),
+            layers=attachments.as_plain(layers),
+            patch=patch,
+            columns=columns,
+            name=name,
+        )
+        with show_progress(if_long=True) as progress:
+            return PatchedPairs(self._opened.answer(asked, progress))
 
     def direction(self, prompts: Sequence[Prompt], others: Sequence[Prompt], layer: int) -> np.ndarray:
         """The mean residual of `prompts` less that of `others`, at their last token and this block: [d_model].

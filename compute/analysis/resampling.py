@@ -1,5 +1,7 @@
 """Intervals and tests for the mean of paired differences."""
 
+import warnings
+
 import numpy as np
 from scipy import stats
 
@@ -18,6 +20,23 @@ def bootstrap_interval(values: np.ndarray, seed: int) -> tuple[float, float] | t
         (values,), np.mean, n_resamples=BOOTSTRAP_DRAWS, batch=_batch(values), method="percentile", rng=seed
     ).confidence_interval
     return float(low), float(high)
+
+
+def ratio_intervals(sums: np.ndarray, totals: np.ndarray, seed: int) -> np.ndarray:
+    """The same for Σ sums / Σ totals, where `sums` is [ratios, units]: [2, ratios], with nan where there is none."""
+    if len(totals) < 2:
+        return np.full((2, len(sums)), np.nan)
+
+    def ratios(drawn: np.ndarray, axis: int) -> np.ndarray:
+        counts = np.stack([np.bincount(row, minlength=len(totals)) for row in np.atleast_2d(drawn)])
+        return (sums @ counts.T / (counts @ totals)).reshape(len(sums), *drawn.shape[:-1])
+
+    units = np.arange(len(totals))
+    with np.errstate(divide="ignore", invalid="ignore"), warnings.catch_warnings(action="ignore"):
+        found = stats.bootstrap(
+            (units,), ratios, n_resamples=BOOTSTRAP_DRAWS, batch=_batch(units), method="percentile", rng=seed
+        )
+    return np.stack(found.confidence_interval)
 
 
 def sign_flip_p(differences: np.ndarray, seed: int) -> float:

@@ -20,6 +20,7 @@ from compute.model.capture import Values
 from compute.model.engine import Batch
 from compute.model.places import Place, all_heads
 from compute.model.writes import Write
+from compute.pipeline.context import UnitContext
 from compute.study.cases import Case
 from store.hashing import stable_seed
 
@@ -54,14 +55,17 @@ class Listed(NamedTuple):
 
 
 def random_directions(subject: Subject, ladder: Ladder) -> dict[str, Tensor]:
+    return directions_at(subject.context, _middle(subject), subject.identity, ladder)
+
+
+def directions_at(context: UnitContext, place: Place, identity: object, ladder: Ladder) -> dict[str, Tensor]:
     """Unit vectors [controls, d_model] for each null. Control j is one direction on every task, token and block."""
-    context, n, middle = subject.context, ladder.controls, _middle(subject)
-    if not n:
+    if not (n := ladder.controls):
         return {}
-    seeds = (stable_seed(ladder.seed, "test", null, subject.identity) for null in ("isotropic", "covariance"))
+    seeds = (stable_seed(ladder.seed, "test", null, identity) for null in ("isotropic", "covariance"))
     drawn = {
         "isotropic": gaussians(next(seeds), n, context.lm.d_model),
-        "covariance": covariance_directions(ladder.pool(context, *middle), n, next(seeds)),
+        "covariance": covariance_directions(ladder.pool(context, *place), n, next(seeds)),
     }
     return {null: normalize(directions) for null, directions in drawn.items()}
 

@@ -4,6 +4,7 @@ import random
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -18,12 +19,15 @@ from compute.pipeline.by_task import plan_by_task
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit
 from compute.study.cases import Case
+from compute.study.own_tasks import shipped_reference
 from compute.study.prepared import PreparedStudy
 from store.hashing import stable_seed
 from store.tables.schema import Rows
 
 POOL_PROMPTS, POOL_TOKENS = 64, 64
 """Covariance controls are drawn from the first tokens of at most this many prompts."""
+FEWEST_TOKENS = 320
+"""A pool that is topped up has this many tokens, which leaves 256 once any sinks are gone."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,23 @@ class Ladder:
         return cls.drawn_from(
             prepared.prompts.values(), tasks, prepared.study.causal.controls, prepared.study.seed
         )
+
+    @classmethod
+    def topped_up(
+        cls, prepared: PreparedStudy, edited: Iterable[Ids], reference: Iterable[Ids], controls: int
+    ) -> "Ladder":
+        """It draws on the labelled prompts, then on the reference, and if that is too short on the shipped text."""
+        ladder = cls.drawn_from((ids for _, ids in prepared.labelled), edited, controls, prepared.study.seed)
+        texts, special = list(ladder.prompts), prepared.source.special_ids
+        spare = (ids[:POOL_TOKENS] for ids in chain(reference, shipped_reference(prepared)))
+
+        def n_tokens() -> int:
+            places = ((ids, position) for ids in texts for position in content_positions(ids) if position)
+            return len({ids[: position + 1] for ids, position in places if ids[position] not in special})
+
+        while n_tokens() < FEWEST_TOKENS and (ids := next(spare, None)):
+            texts += [ids] * (ids not in texts)
+        return replace(ladder, prompts=tuple(texts))
 
     @property
     def key(self) -> tuple[object, ...]:

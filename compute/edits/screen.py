@@ -6,7 +6,6 @@ would change. So effects are measured where they are few, and else estimated alo
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -95,7 +94,6 @@ def _measure(context: UnitContext, case: Case, rows: list[dict[str, Any]]) -> No
         columns = ([row[name] for row in own] for name in ("position", "feature", "activation"))
         deltas = _ablating(context, case, layer, *columns)
         batches.append(Batch.at_token(case.ids, layer, position, deltas, tuple(case.weighted)))
-    weights = np.array(list(case.weighted.values()))
     for own, totals in zip(sites.values(), context.engine.totals(batches), strict=True):
-        for row, effect in zip(own, (weights @ totals.effect)[1:].tolist(), strict=True):
+        for row, effect in zip(own, case.scored(totals.effect)[1:], strict=True):
             row["effect"] = effect

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import polars as pl
@@ -134,5 +135,5 @@ class TasksExperiment(Generic[S]):
                 for table, records in unit.run(context).items():
                     found[table] += records
                 context.progress.advance()
-        frames = {name: as_frame(name, records) for name, records in found.items()}
-        return {**frames, **self.summarise(frames.__getitem__, context.study.seed)}
+        table = cache(lambda name: as_frame(name, found.get(name, ())))
+        return {**{name: table(name) for name in found}, **self.summarise(table, context.study.seed)}

@@ -41,6 +41,9 @@ class Fields:
 PROMPT_FIELDS = Fields(("text", "concept"), ("pair_id",))
 TASK_FIELDS = Fields(("prompt", "target", "concept"), ("id",), "alternative")
 TEST_FIELDS = Fields(("prompt", "target"), ("foil", "id"))
+OTHER_ANSWERS = ("counterfactual_target", "counterfactual_answer")
+"""The counterfactual's own answer is the foil."""
+PAIR_FIELDS = Fields(("prompt", "counterfactual", "target"), ("foil", "id", *OTHER_ANSWERS))
 CORPUS_FIELDS = Fields(("text",))
 ITEM_FIELDS = Fields(
     ("prompt",), ("name", "target", "operation", "decoy", "position_rule"), "intermediate", needs_several=True
@@ -75,9 +78,13 @@ class TableSettings:
         lacking = [name for name in dict.fromkeys(wanted) if self.column(name) not in present]
         taken = {self.column(name) for name in wanted}
         line = dict(self.columns)
+        others = [h for h in headings if _is_counterfactual(h) and column_name(h) not in fields]
         for name in lacking:
             line[name] = likely_heading(name, (h for h in headings if column_name(h) not in taken)) or "..."
             taken.add(column_name(line[name]))
+        for name, like in (("counterfactual", "prompt"), ("foil", "target")):
+            if name in fields and name not in present and line.get(name, "...") == "...":
+                line |= {name: found} if (found := _of_the_other_prompt(like, others)) else {}
         pairs = ", ".join(f"{name} = {json.dumps(text, ensure_ascii=False)}" for name, text in line.items())
         return f" Or name the file's own columns in the study, {self.place}: {self.key} = {{ {pairs} }}"
 
@@ -86,6 +93,19 @@ class MissingColumnError(TwinLensError):
     def __init__(self, message: str, headings: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.headings = headings
+
+
+def _is_counterfactual(heading: str) -> bool:
+    return not _COUNTERFACTUAL.isdisjoint(column_name(heading).split("_"))
+
+
+def _of_the_other_prompt(like: str, headings: Sequence[str]) -> str | None:
+    """Such as `patch_prefix` for a prompt. A heading like `corrupted` alone is a prompt too."""
+    words = {heading: set(column_name(heading).split("_")) for heading in headings}
+    fitting = [
+        h for h in headings if words[h] & set(_ALSO_CALLED[like]) or (like == "prompt" and len(words[h]) == 1)
+    ]
+    return next(iter(fitting), None)
 
 
 def likely_heading(name: str, headings: Iterable[str]) -> str | None:

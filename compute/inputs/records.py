@@ -43,7 +43,8 @@ def read_fields(path: Path, fields: Fields, settings: TableSettings) -> list[Row
         raise TwinLensError(f"{path.name} has no records. Add rows with {', '.join(required)}.")
     if fields is not CORPUS_FIELDS:  # in text from the web they belong
         _warn_of_no_break_spaces(named)
-        named = [with_messages(row, fields.required[0], settings.chat) for row in named]
+        for column in (fields.required[0], "counterfactual"):
+            named = [with_messages(row, column, settings.chat) for row in named]
     return with_lists(named, fields, is_json(path))
 
 
@@ -60,7 +61,9 @@ def _only_formulas(row: Row, unused: Sequence[str]) -> bool:
 
 def _warn_of_no_break_spaces(rows: Sequence[Row]) -> None:
     """Pasting from a page brings them in unseen."""
-    texts = ((row, row.cells.get(name)) for row in rows for name in ("text", "prompt", "target"))
+    texts = (
+        (row, row.cells.get(name)) for row in rows for name in ("text", "prompt", "counterfactual", "target")
+    )
     if found := [row for row, text in texts if isinstance(text, str) and "\xa0" in text]:
         log.warning(
             "%s has a no-break space (U+00A0), which gives other tokens than a space (%d such texts in all). "

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compute.inputs.columns import TASK_FIELDS, TEST_FIELDS, TableSettings
+from compute.inputs.columns import OTHER_ANSWERS, TASK_FIELDS, Fields, TableSettings
 from compute.inputs.files import shown
 from compute.inputs.records import read_fields
 from compute.inputs.repeats import composed, counted_once, plain
@@ -28,6 +28,7 @@ class Task:
     alternatives: tuple[str, ...]
     """Other continuations, to be compared with the target."""
     where: str
+    counterfactual: str = ""
 
     def with_foil_as_target(self) -> "Task":
         return replace(self, target=self.alternatives[0])
@@ -68,21 +69,35 @@ def _task(row: Row) -> Task:
     return Task(row.label("id"), prompt, target, row.required_label("concept"), alternatives, row.where)
 
 
-def read_test_tasks(path: Path, settings: TableSettings) -> list[Task]:
-    """Columns: prompt, target and optionally foil and id. The foil is a task's one alternative."""
+def read_own_tasks(path: Path, settings: TableSettings, fields: Fields) -> list[Task]:
+    """Those of a test, or a pair set's. The foil is a task's one alternative."""
     groups = counted_once(
-        map(_test_task, read_fields(path, TEST_FIELDS, settings)),
-        lambda task: tuple(map(composed, (task.prompt, task.target, *task.alternatives))),
+        (_own_task(row, fields) for row in read_fields(path, fields, settings)),
+        lambda task: tuple(
+            map(composed, (task.prompt, task.counterfactual, task.target, *task.alternatives))
+        ),
     )
     tasks = [replace(task, id=task.id or str(number)) for number, (task, *_) in enumerate(groups)]
     check_unique(tasks, "id", [task.id for task in tasks])
     return tasks
 
 
-def _test_task(row: Row) -> Task:
-    foil = tuple(filter(None, [row.text("foil")]))
+def _own_task(row: Row, fields: Fields) -> Task:
+    foils = tuple(dict.fromkeys(filter(None, map(row.text, ("foil", *OTHER_ANSWERS)))))
+    if len(foils) > 1:
+        raise TwinLensError(
+            f"{row.where}: the foil is {shown(foils[0])}, and the counterfactual's answer is {shown(foils[1])}. "
+            "They are one thing, so delete one column."
+        )
+    other = row.required_words("counterfactual") if "counterfactual" in fields else ""
     return Task(
-        row.label("id"), row.required_words("prompt"), row.required_text("target"), "", foil, row.where
+        row.label("id"),
+        row.required_words("prompt"),
+        row.required_text("target"),
+        "",
+        foils,
+        row.where,
+        other,
     )
 
 
@@ -90,7 +105,12 @@ def warn_of_near_copies(tasks: Iterable[Task]) -> None:
     """Spaces are data, so such tasks are both run. Whether they are two pieces of evidence, their author knows."""
     first: dict[tuple[str, str], Task] = {}
     pairs = (
-        (task, first.setdefault((task.concept, plain(f"{task.prompt} {task.target}")), task))
+        (
+            task,
+            first.setdefault(
+                (task.concept, plain(f"{task.prompt} {task.counterfactual} {task.target}")), task
+            ),
+        )
         for task in tasks
     )
     if copies := [(task, other) for task, other in pairs if other is not task]:

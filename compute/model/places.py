@@ -48,6 +48,10 @@ def module_at(lm: LanguageModel, place: Place) -> nn.Module:
     return module
 
 
+def has(lm: LanguageModel, place: Place) -> bool:
+    return place.site == "resid" or _find(lm, place) is not None
+
+
 def all_heads(lm: LanguageModel) -> list[tuple[int, int]]:
     """Each (block, head). A recurrent mixer has none."""
     blocks = [layer for layer in range(lm.n_layers) if _find(lm, Place(layer, "head"))]

@@ -143,9 +143,12 @@ class ModelSource:
 
     def spelled_out(self, ids: Sequence[int]) -> str:
         """Each token's text beside its id, for a person to check: `"The"=504 " cat"=2644`. A template's are in ⟨ ⟩."""
+        return " ".join(self.each_spelled_out(ids))
+
+    def each_spelled_out(self, ids: Sequence[int]) -> list[str]:
         template = getattr(ids, "template", ())
         pairs = (f"{json.dumps(self.decode([i]), ensure_ascii=False)}={i}" for i in ids)
-        return " ".join(f"⟨{pair}⟩" if position in template else pair for position, pair in enumerate(pairs))
+        return [f"⟨{pair}⟩" if position in template else pair for position, pair in enumerate(pairs)]
 
     def _decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 
 class Target(NamedTuple):
     text: str
@@ -25,6 +27,10 @@ class Case:
         if self.foil is None:
             return {self.target.ids: 1 / len(self.target.ids)}
         return {self.target.ids: 1.0, self.foil.ids: -1.0}
+
+    def scored(self, sums: np.ndarray) -> list[float]:
+        """The score of each row, from the summed log probabilities [targets of `weighted`, rows]."""
+        return (np.array(list(self.weighted.values())) @ sums).tolist()
 
     @property
     def key(self) -> tuple[object, ...]:

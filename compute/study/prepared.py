@@ -20,10 +20,12 @@ from compute.study.hypotheses import PreparedHypothesis, prepare_hypothesis, war
 from compute.study.inputs import StudyInputs
 from compute.study.item_sets import ItemSets, read_item_sets
 from compute.study.lenses import FittedLens, GivenLens, declare
+from compute.study.pair_sets import PairSet, prepare_pairs
 from compute.study.passages import Passage, read_passages
 from store.errors import TwinLensError
 from store.hashing import stable_seed
 from store.jobs.requests.hypothesis import Hypothesis
+from store.jobs.requests.pairs import Pairs
 
 BORROWED_TARGETS = 3
 """A task that names no alternative target is compared with this many targets of other tasks."""
@@ -80,6 +82,10 @@ class PreparedStudy(StudyInputs):
 
     def prepare_hypotheses(self, family: Sequence[Hypothesis]) -> list[PreparedHypothesis]:
         return [prepare_hypothesis(self, each, len(family)) for each in family]
+
+    @cached_property
+    def pair_sets(self) -> list[PairSet]:
+        return [prepare_pairs(self, each) for each in self.study.listed(Pairs)]
 
     @cached_property
     def cases(self) -> list[Case]:

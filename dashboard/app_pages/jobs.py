@@ -11,6 +11,7 @@ from dashboard.components.context import current_run
 from dashboard.components.widgets import show_table
 from dashboard.figures.figure import with_visible_spaces
 from store.jobs.job import Job, Standing
+from store.jobs.on_tasks import OnTasks
 from store.jobs.request import Request
 
 MOST_LISTED = 500
@@ -24,7 +25,7 @@ def words(job: Job) -> str:
 
 
 def link(job: Job) -> str:
-    page = "workbench" if isinstance(job.request, Request) else f"{job.request.kind}s"
+    page = job.request.page if isinstance(job.request, OnTasks) else "workbench"
     return f"{page}?" + urlencode({"run": job.run, "job": job.id})
 
 

@@ -9,7 +9,7 @@ from dashboard.figures.causal import HEADLINE
 from dashboard.figures.marks import escaped
 from dashboard.figures.verdicts import VERDICTS
 from store.findings import evidence as evidence_findings
-from store.findings import feature_warnings, hypotheses
+from store.findings import feature_warnings, hypotheses, pairs
 from store.findings import lens as lens_findings
 from store.findings import two_lenses as two_lenses_findings
 from store.findings.summary import answer, prediction
@@ -27,6 +27,11 @@ if tests:
     st.page_link("app_pages/tests.py", label=f"Tests: {more}the effect on each task →", query_params=here)
 elif live_tests := len(query("FROM live_test_verdicts")):
     st.page_link("app_pages/tests.py", label=f"Tests: {live_tests} live test(s) →", query_params=here)
+if carried := said(pairs.sentences):
+    st.header("What carries the difference between your pairs?", anchor=False)
+    st.container(border=True).markdown("\n\n".join(map(escaped, carried)))
+    warn(pairs.warnings)
+    st.page_link("app_pages/pairs.py", label="Pairs: the map, the curves and the graph →", query_params=here)
 if verdicts or pooled or predicted:
     st.header("Do the features that predict a concept also drive behaviour?", anchor=False)
     if verdicts:
@@ -45,6 +50,6 @@ if pooled:
 if lens_results:
     st.header("Does the lens show what the model works out on the way?", anchor=False)
     st.container(border=True).markdown("\n\n".join(map(escaped, lens_results)))
-if not (tests or verdicts or pooled or predicted or lens_results):
+if not (tests or carried or verdicts or pooled or predicted or lens_results):
     say_why_empty("This run has no results on features, and none on a lens's items.")
 warn(lens_findings.warnings)

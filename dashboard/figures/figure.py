@@ -20,6 +20,8 @@ class InReport:
     section: str
     order: int = 1000
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    each: str | None = None
+    """SQL whose rows are more parameters. The figure is drawn for each, under a heading of the first column's value."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ def with_visible_spaces(rows: pl.DataFrame) -> pl.DataFrame:
     """Mark the white space in columns named `prompt`, and in those whose names end in `token`, `target` or `foil`."""
     texts = [name for name, kind in rows.schema.items() if kind == pl.String]
     markers = {name: visible for name in texts if name.endswith(("token", "target", "foil"))}
-    markers |= {name: visible_edges for name in texts if name == "prompt"}
+    markers |= {name: visible_edges for name in texts if name in ("prompt", "counterfactual")}
     return rows.with_columns(pl.col(name).map_elements(mark, pl.String) for name, mark in markers.items())
 
 

@@ -106,7 +106,7 @@ ORDER BY place""",
         "p_tasks": "p over tasks",
         "damage": "Damage",
     },
-    report=InReport("Tests", 1),
+    report=InReport("Tests", 0),
 )
 
 
@@ -162,4 +162,5 @@ ORDER BY effect, length(task), task""",
         "foil": "Foil",
         "edited_token": "Edited tokens",
     },
+    report=InReport("Test", 1, each="SELECT test FROM test_verdicts ORDER BY test"),
 )

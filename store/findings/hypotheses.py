@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from store.findings.spaces import glued
 from store.findings.words import listed, p_text
 from store.query.reader import Reader
 
@@ -27,11 +28,6 @@ JOIN (SELECT * EXCLUDE (run, unit, damage) FROM test_settings) USING (test)
 ORDER BY list_position({list(GRADES)}, grade), abs(mean_effect) DESC, test"""
 
 _DAMAGING = "SELECT test FROM test_verdicts WHERE damage >= ? ORDER BY test"
-_GLUED = """
-SELECT test, min(task), count(*) FROM test_effects JOIN test_tasks USING (test, task)
-WHERE condition = 'edit' AND regexp_matches(tokens[-1], '[A-Za-z]$')
-  AND (regexp_matches(target, '^[A-Za-z0-9]') OR regexp_matches(foil, '^[A-Za-z0-9]'))
-GROUP BY test ORDER BY test"""
 
 _EDITS = {
     "ablate": "Ablating {subject}",
@@ -107,8 +103,6 @@ def warnings(reader: Reader) -> list[str]:
             f"The edit of {listed(damaging)} changes predictions on ordinary text by {DAMAGING} nats a token or "
             "more. An effect on the tasks may come from breaking the model."
         )
-    return found + [
-        f"In the test {test}, {n} task(s) have a target or foil with no leading space, as task {task} has. It is "
-        "scored as the end of the prompt's last word. If it is a new word, begin it with a space."
-        for test, task, n in reader.query(_GLUED).rows()
-    ]
+    return found + glued(
+        reader, "test", "FROM test_effects JOIN test_tasks USING (test, task) WHERE condition = 'edit'"
+    )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from store.findings import evidence as evidence_findings
-from store.findings import feature_warnings, hypotheses
+from store.findings import feature_warnings, hypotheses, pairs
 from store.findings import lens as lens_findings
 from store.findings import two_lenses as two_lenses_findings
 from store.findings.words import POLICY_WORDS, PRIMARY_POLICY, p_text
@@ -55,6 +55,7 @@ def findings_by_topic(reader: Reader) -> dict[str, list[str]]:
     leading = (evidence_findings.verdicts(reader), answer(reader), prediction(reader))
     topics = {
         "Tests": hypotheses.sentences(reader),
+        "Pairs": pairs.sentences(reader),
         "Features": [text for text in leading if text],
         "Evidence": [*causal_effects(reader), *evidence_findings.sentences(reader)],
         "Lens": lens_findings.sentences(reader),
@@ -69,7 +70,12 @@ def findings(reader: Reader) -> list[str]:
 
 def warnings(reader: Reader) -> list[str]:
     """What to check before concluding anything from one run."""
-    return [*hypotheses.warnings(reader), *feature_warnings.warnings(reader), *lens_findings.warnings(reader)]
+    return [
+        *hypotheses.warnings(reader),
+        *pairs.warnings(reader),
+        *feature_warnings.warnings(reader),
+        *lens_findings.warnings(reader),
+    ]
 
 
 def _headlines(reader: Reader) -> list[dict[str, Any]]:

@@ -48,6 +48,8 @@ def file_name(file: str | Attached) -> str:
 
 
 class OnTasks(AnyRequest):
+    page: ClassVar[str]
+    """The address of the page that shows its results."""
     files: ClassVar[tuple[str, ...]] = ("tasks",)
     """Its fields that are files."""
 

@@ -7,7 +7,7 @@ from store.tables.texts import PROMPT, TARGET, TASK, TOKEN_IDS, TOKENS
 TEST = Column("test", TEXT, "The test's name.")
 FOIL = Column("foil", TEXT, "The text that the target is scored against, if any.")
 
-_GRADED = (
+GRADED = (
     Column("n_tasks", INT, "The number of tasks. Those with one prompt count as one, here and below."),
     Column("n_active", INT, "In how many the edit changes anything. The others are left out."),
     Column("n_agree", INT, "In how many of those the effect has the sign of the mean."),
@@ -92,7 +92,7 @@ TEST_VERDICTS = Table(
     ("test",),
     (
         TEST,
-        *_GRADED,
+        *GRADED,
         Column("verdict", TEXT, "`supports`, `opposes`, `no better than chance` or `untested`."),
         TEST_SETTINGS.fields[-1],
         Column(
@@ -108,5 +108,5 @@ VERDICT_GRADES = Table(
     "verdict_grades",
     "The grade of each row of `verdicts`, by the rules of a test's. Join them on `run` and `subject`.",
     ("subject",),
-    (Column("subject", TEXT, "What the verdict is about, as a hash."), EXPERIMENT, *_GRADED),
+    (Column("subject", TEXT, "What the verdict is about, as a hash."), EXPERIMENT, *GRADED),
 )

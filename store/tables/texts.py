@@ -57,8 +57,12 @@ TEMPLATE_TOKENS = Table(
     "Which tokens of each prompt are the chat template's. A run without `chat` has no rows.",
     ("source", "text_id"),
     (
-        SOURCE._replace(description="`prompt`, `task`, `lens` for a lens item, or `test` for a test's task."),
-        TEXT_ID._replace(description="The `prompt_id`; the `task`; `item_set/item/variant`; or `test/task`."),
+        SOURCE._replace(
+            description="`prompt`, `task`, `lens` for a lens item, `test` for a test's task, or `pairs`."
+        ),
+        TEXT_ID._replace(
+            description="The `prompt_id`; the `task`; `item_set/item/variant`; `test/task`; or `pairs/task`."
+        ),
         Column(
             "template_positions", INTS, "The indices of the ids that hold nothing of what the user wrote."
         ),

@@ -16,8 +16,9 @@ from store.disk.runs import Run
 from store.errors import TwinLensError
 from store.jobs.request import kinds
 from tests.devices import work
-from tests.hypotheses import drawn
+from tests.hypotheses import PAIRS, drawn
 from tests.lens_studies import write_lens_study
+from tests.studies import write_csv
 from tests.tiny import D_MODEL
 
 pytestmark = pytest.mark.slow
@@ -41,6 +42,8 @@ RESULTS = [
        FROM effects GROUP BY ALL""",
     "SELECT lens, item_set, item, variant, layer, top_probs[1] FROM lens_reads",
     "SELECT test, task, condition, null_kind, control_index, effect, norm FROM test_effects",
+    "SELECT task, site, layer, position, head, effect FROM patch_map",
+    "SELECT task, layer, basis, k, effect FROM patch_effects WHERE basis <> 'principal' OR k < 4",
     "SELECT test, damage FROM test_verdicts",
     "SELECT task, layer, sum(abs(effect)) FROM screen_effects GROUP BY ALL",
 ]
@@ -121,6 +124,8 @@ def whole_study(folder, model_folder, placement):
     sections |= {"sae": {}, "concepts": {"corpus": "texts.txt"}, "causal": {}, "test": TESTS}
     folder.mkdir(exist_ok=True)
     np.save(folder / "u.npy", drawn(D_MODEL))
+    write_csv(folder / "pairs.csv", ["prompt", "counterfactual", "target", "foil"], PAIRS[:4])
+    sections["pairs"] = [{"tasks": "pairs.csv", "sites": ["resid", "mlp", "head"]}]
     return write_lens_study(folder, model_folder, model={"device": work.DEVICES[placement]}, **sections)
 
 

@@ -38,7 +38,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")], store: StoreOpt
 
 @app.command()
 def check(study: StudyArgument, store: StoreOption = DEFAULT_STORE) -> None:
-    """Validate a study, and show its token ids, planned work and memory. Loads no weights."""
+    """Validate a study, and show its token ids, planned work and memory. Loads weights only to try pairs."""
     from compute.study.file import load_study
 
     loaded = load_study(study)

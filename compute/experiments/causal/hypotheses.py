@@ -1,32 +1,26 @@
 """A user's own test: one edit on each of its tasks, beside matched controls."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from compute.analysis.hypotheses import verdicts_of_tests
 from compute.edits import controls, reference, screen
-from compute.edits.ladder import POOL_TOKENS, Ladder
+from compute.edits.ladder import Ladder
 from compute.edits.positions import edited_passes
 from compute.edits.subjects import Features, Heads, subject_of
 from compute.experiments.experiment import TasksExperiment
-from compute.model.chat import content_positions, template_rows
+from compute.model.chat import template_rows
 from compute.model.engine import Totals
 from compute.pipeline.context import UnitContext
 from compute.pipeline.stages import PlannedUnit, Stage, chunks
 from compute.study.cases import Case
-from compute.study.hypotheses import PreparedHypothesis, shipped_reference
+from compute.study.hypotheses import PreparedHypothesis
 from compute.study.prepared import PreparedStudy
 from store.hashing import stable_hash
 from store.jobs.requests.hypothesis import Hypothesis, features_in_words
 from store.tables.schema import Rows
 
-POOL = 320
-"""Covariance controls draw on this many tokens or more, which leaves 256 once any sinks are gone."""
 _ROWS_PER_UNIT, _MOST_TASKS = 1600, 64
 _EDIT = {"features", "concept", "heads", "layer", "site", "mode", "coefficient"}
 
@@ -68,7 +62,7 @@ def _rows(
     case = done.case
     shared = {"test": name, "task": case.task, "prompt": case.prompt, "target": case.target.text}
     placed = {**shared, "foil": case.foil and case.foil.text, "positions": done.positions}
-    scores, effects = ((np.array(list(case.weighted.values())) @ values).tolist() for values in totals)
+    scores, effects = map(case.scored, totals)
     if controls.EDIT in listed.roles:
         yield placed | {"condition": "reference", "score": scores[0], "effect": 0.0, "norm": 0.0}
     rows = zip(listed.roles, scores[1:], effects[1:], controls.norms(listed, done), strict=True)
@@ -100,20 +94,9 @@ def _screened(context: UnitContext, name: str, cases: Sequence[Case]) -> Rows:
 
 
 def ladder_of(prepared: PreparedStudy, test: PreparedHypothesis) -> Ladder:
-    """It draws on the labelled prompts, then on the reference, and if that is too short on the shipped text."""
-    labelled, tasks = (ids for _, ids in prepared.labelled), (case.ids for case in test.cases)
-    ladder = Ladder.drawn_from(labelled, tasks, test.controls, prepared.study.seed)
-    texts, special = list(ladder.prompts), prepared.source.special_ids
-    spare = (ids[:POOL_TOKENS] for ids in chain(test.reference.passages, shipped_reference(prepared)))
-
-    def n_tokens() -> int:
-        return len(
-            {ids[: p + 1] for ids in texts for p in content_positions(ids) if p and ids[p] not in special}
-        )
-
-    while n_tokens() < POOL and (ids := next(spare, None)):
-        texts += [ids] * (ids not in texts)
-    return replace(ladder, prompts=tuple(texts))
+    return Ladder.topped_up(
+        prepared, [case.ids for case in test.cases], test.reference.passages, test.controls
+    )
 
 
 def _units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[PlannedUnit]:

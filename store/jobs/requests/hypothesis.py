@@ -21,7 +21,7 @@ _SUBJECTS = ("features", "concept", "direction", "heads")
 class Hypothesis(OnTasks):
     """One edit on many tasks, beside matched controls."""
 
-    kind = "test"
+    kind, page = "test", "tests"
     reads = ("selected_features",)
     parent_stages = ("prompts", "selection", "corpus")
     files = ("tasks", "direction", "reference")

@@ -9,8 +9,10 @@ import pytest
 import twinlens
 from store.disk.integrity import problems
 from store.disk.runs import Run
+from tests.hypotheses import PAIRS
 from tests.lens_studies import write_lens_study
 from tests.stores import assert_same_rows
+from tests.studies import write_csv
 
 # Left to itself, Ray looks up outside addresses. It gets a namespace with only a loopback, and no reason to try.
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
@@ -31,7 +33,10 @@ def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tiny_fol
     tests = [
         {"tasks": "tasks.csv", "controls": 3} | each for each in ({"concept": "german"}, {"heads": [[1, 1]]})
     ]
-    write_lens_study(study, tiny_folder(), sae={}, concepts={}, causal={}, test=tests)
+    write_csv(study / "pairs.csv", ["prompt", "counterfactual", "target", "foil"], PAIRS)
+    write_lens_study(
+        study, tiny_folder(), sae={}, concepts={}, causal={}, test=tests, pairs=[{"tasks": "pairs.csv"}]
+    )
     local = shutil.copytree(both_store, tmp_path / "local")
     assert len(twinlens.run(study, local).view("test_verdicts")) == 2
     (study / "store.py").write_text("raise SystemExit('the wrong module')")

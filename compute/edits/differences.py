@@ -1,0 +1,133 @@
+"""How a pair's two residuals differ at one block, and what of that difference the score rests on."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from compute.model.capture import capture, sink_mask
+from compute.model.gradients import shifted_gradients
+from compute.pipeline.context import UnitContext
+from compute.pipeline.stages import chunks
+from compute.sae.dictionary import Dictionary
+from compute.study.pair_sets import Pair
+from store.hashing import stable_seed
+
+STEPS = 8
+"""Points of the midpoint rule, on the line between the two residuals."""
+MOST = 64
+"""The most features, coordinates or directions that are patched together."""
+PAIRS_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The source's less that of the prompt that is run, at the pair's `positions`, on the CPU."""
+
+    pair: Pair
+    layer: int
+    whole: Tensor
+    """[positions, d_model]."""
+    kept: Tensor
+    """[positions, 1]: False at a sink of either prompt, which is left to what a dictionary misses."""
+    codes: Tensor | None
+    """Sparse [positions, width], with the dictionary's scale. None without a dictionary."""
+
+    def of_features(self, features: Sequence[int]) -> Tensor:
+        """[positions, features]."""
+        assert self.codes is not None
+        return self.codes.index_select(1, torch.tensor(features, dtype=torch.long)).to_dense()
+
+
+def differences(
+    context: UnitContext, pairs: Sequence[Pair], layers: Sequence[int]
+) -> Iterator[list[dict[int, Difference]]]:
+    """A few pairs at a time, each by layer."""
+    for part in chunks(pairs, PAIRS_AT_ONCE):
+        captured = list(
+            capture(context.lm, [ids for pair in part for ids in (pair.run, pair.source)], layers)
+        )
+        yield [
+            {layer: _difference(context, pair, layer, run[layer], source[layer]) for layer in layers}
+            for pair, run, source in zip(part, captured[::2], captured[1::2], strict=True)
+        ]
+
+
+def _difference(context: UnitContext, pair: Pair, layer: int, run: Tensor, source: Tensor) -> Difference:
+    special, start = context.prepared.source.special_ids, pair.positions[0]
+    sinks = sink_mask(pair.run, run, special) | sink_mask(pair.source, source, special)
+    kept = ~(sinks & context.study.model.mask_sinks)[start:].cpu()
+    run, source, codes = run[start:], source[start:], None
+    if dictionary := context.dictionaries.get(layer):
+        codes = (scaled_codes(dictionary, source, kept) - scaled_codes(dictionary, run, kept)).coalesce()
+    return Difference(pair, layer, (source - run).cpu(), kept[:, None], codes)
+
+
+def scaled_codes(dictionary: Dictionary, h: Tensor, kept: Tensor) -> Tensor:
+    """How much of each feature's direction is at each kept token: sparse [tokens, width], on the CPU."""
+    token, feature, value = (part.cpu() for part in dictionary.encode(h))
+    amounts = value * dictionary.scale(h).cpu()[token] * kept[token]
+    shape = len(h), dictionary.width
+    return torch.sparse_coo_tensor(torch.stack([token, feature]), amounts, shape, check_invariants=True)
+
+
+class Attribution:
+    """Sums over the first half's pairs at one block, from which features and their rivals are chosen."""
+
+    def __init__(self, context: UnitContext, layer: int) -> None:
+        self.context, self.layer, self.dictionary = context, layer, context.dictionaries.get(layer)
+        d_model, width = context.lm.d_model, self.dictionary.width if self.dictionary else 0
+        self.n_pairs, self.total = 0, 0.0
+        self.by_feature = torch.zeros(width, dtype=torch.float64)
+        self.differs = torch.zeros(width, dtype=torch.bool)
+        self.by_coordinate = torch.zeros(d_model, dtype=torch.float64)
+        self.second_moment = torch.zeros(d_model, d_model, dtype=torch.float64)
+
+    def add(self, difference: Difference) -> None:
+        gradient, outside_sinks = (
+            self._mean_gradient(difference),
+            (difference.whole * difference.kept).double(),
+        )
+        self.n_pairs += 1
+        self.total += float((gradient * difference.whole).double().sum())
+        self.by_coordinate += (gradient * outside_sinks).sum(0)
+        self.second_moment += outside_sinks.T @ outside_sinks
+        if self.dictionary and difference.codes is not None:
+            (token, feature), amount = difference.codes.indices(), difference.codes.values()
+            along = (gradient[token] * self.dictionary.directions(feature.tolist()).cpu()).sum(-1)
+            self.by_feature.index_add_(0, feature, (amount * along).double())
+            self.differs[feature[amount != 0]] = True
+
+    def _mean_gradient(self, difference: Difference) -> Tensor:
+        pair, lm, start = difference.pair, self.context.lm, difference.pair.positions[0]
+        line = torch.nn.functional.pad(difference.whole, (0, 0, start, 0))
+        shares = ((torch.arange(STEPS) + 0.5) / STEPS).split(max(1, lm.pass_tokens() // 4 // len(line)))
+        parts = (
+            shifted_gradients(lm, pair.run, pair.case.weighted, self.layer, s[:, None, None] * line)
+            for s in shares
+        )
+        return torch.cat([part.cpu() for part in parts]).mean(0)[start:]
+
+    @property
+    def features(self) -> list[int]:
+        """Those that differ, by the size of their attribution."""
+        order = self.by_feature.abs().argsort(descending=True, stable=True)
+        return order[self.differs[order]].tolist()
+
+    def members(self) -> dict[str, list[int]]:
+        """For each basis, what is patched first, second and so on."""
+        differing = sorted(self.features)
+        draw = random.Random(stable_seed(self.context.study.seed, "random features", self.layer))
+        return {
+            "feature": self.features[:MOST],
+            "coordinate": self.by_coordinate.abs().argsort(descending=True, stable=True)[:MOST].tolist(),
+            "principal": list(range(len(self.principal()))),
+            "random": draw.sample(differing, min(MOST, len(differing))),
+        }
+
+    def principal(self) -> Tensor:
+        """The differences' principal directions about zero, as far as they span any: [directions, d_model]."""
+        sizes, vectors = (part.flip(-1) for part in torch.linalg.eigh(self.second_moment))
+        return vectors.T[sizes > 1e-9 * sizes[0]][:MOST].float()

@@ -1,0 +1,90 @@
+"""The tasks that a test or a pair set brings, and the ordinary text that stands beside them."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from compute.builtin import DATA
+from compute.inputs.columns import Fields
+from compute.inputs.files import shown
+from compute.inputs.repeats import counted_once
+from compute.inputs.tasks import Task, read_own_tasks, warn_of_near_copies
+from compute.model.source import Ids
+from compute.study.cases import Case
+from compute.study.inputs import StudyInputs
+from compute.study.passages import read_passages
+from store.errors import TwinLensError
+from store.jobs.on_tasks import Attached, OnTasks, file_name
+
+if TYPE_CHECKING:
+    from compute.study.prepared import PreparedStudy
+
+log = logging.getLogger(__name__)
+
+SHIPPED_REFERENCE = DATA / "reference.txt"
+
+
+class Reference(NamedTuple):
+    name: str
+    passages: tuple[Ids, ...]
+
+
+def read_cases(inputs: StudyInputs, asked: OnTasks, fields: Fields) -> dict[Task, Case]:
+    columns: Mapping[str, str] | None = getattr(asked, "columns", None)
+    with inputs.opened(asked.tasks) as path:
+        tasks = read_own_tasks(path, inputs.table_settings(columns, f"under [[{asked.kind}]]"), fields)
+    cases = {task: _case(inputs, task) for task in tasks}
+    # Texts that differ can still be one to a tokenizer that normalises them.
+    groups = counted_once(tasks, lambda task: (cases[task].ids, task.counterfactual, *cases[task].weighted))
+    tasks = [task for task, *_ in groups]
+    foiled = [task for task in tasks if task.alternatives]
+    inputs.warn_of_missing_spaces([*tasks, *(task.with_foil_as_target() for task in foiled)])
+    warn_of_near_copies(tasks)
+    if 0 < len(foiled) < len(tasks):
+        log.warning(
+            "%s has no foil, and %d other task(s) have one. The two are scored on different scales, which their mean "
+            "mixes.",
+            next(task for task in tasks if not task.alternatives).where,
+            len(foiled),
+        )
+    return {task: cases[task] for task in tasks}
+
+
+def _case(inputs: StudyInputs, task: Task) -> Case:
+    ids = inputs.encode(task.prompt, task.where)
+    texts = (task.target, *task.alternatives)
+    target, *foil = (inputs.target_after(ids, text, task.where, task.prompt) for text in texts)
+    if foil and foil[0].ids == target.ids:
+        raise TwinLensError(
+            f"{task.where}: the foil is the target, {shown(task.target)}, so their difference is always zero. "
+            "Give the answer that the target competes with, or no foil."
+        )
+    inputs.encode(task.prompt, task.where, max(len(each.ids) for each in (target, *foil)))
+    return Case(task.id, None, task.prompt, ids, target, foil=foil[0] if foil else None)
+
+
+def shipped_reference(inputs: StudyInputs) -> tuple[Ids, ...]:
+    return tuple(each.token_ids for each in read_passages(inputs, SHIPPED_REFERENCE))
+
+
+def read_reference(
+    prepared: "PreparedStudy", file: str | Attached | None, cases: Iterable[Case]
+) -> Reference:
+    """Never the tasks themselves: a true cause is always present there, so its mean would hold it."""
+    if file is not None:
+        with prepared.opened(file) as path:
+            name, passages = file_name(file), [each.token_ids for each in read_passages(prepared, path)]
+    elif corpus := prepared.corpus:
+        name, passages = "the study's corpus", [each.token_ids for each in corpus]
+    else:
+        name, passages = "the shipped text", list(shipped_reference(prepared))
+    source = prepared.source
+    texts = (text for case in cases for text in (case.prompt, case.prompt + case.target.text))
+    own = {source.encode(text, prepared.bos) for text in texts}
+    kept = tuple(ids for ids in passages if ids not in own and not source.special_ids.issuperset(ids[1:]))
+    if not kept:
+        raise TwinLensError(
+            f"The reference, {name}, has no text of two tokens or more that is not one of the test's own prompts. "
+            "Give ordinary text as reference."
+        )
+    return Reference(name, kept)

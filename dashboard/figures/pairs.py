@@ -1,0 +1,328 @@
+"""Figures on a pair set, in the order in which they are read. Each takes `$pairs`."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figures.figure import Figure, InReport
+from dashboard.figures.palette import (
+    BLUE,
+    DIVERGING,
+    GREEN,
+    GREY,
+    ORANGE,
+    VERMILION,
+    coloured,
+    guide,
+    row_axis,
+)
+from store.findings import pairs as words
+
+CELL = "cell"
+FAINT_EDGE = 0.05
+TOKEN_GROUPS = {"differing": "Differing", "between": "Between", "last": "Last"}
+SITES = {"resid": "the residual", "attn": "attention's output", "mlp": "the MLP's output", "head": "a head"}
+
+_EACH_SET = "SELECT pairs FROM patch_sets ORDER BY pairs"
+_SHARE = "Share of the whole effect"
+_ONE_PAIR = "This needs a second pair to hold out, and prompts whose scores differ."
+_NO_FEATURES = "This needs a dictionary at a traced block."
+_LINK = "format('features?run={}&layer={}&feature={}', url_encode(run), layer, feature)"
+_ENDS = {"ci_low": "95% low", "ci_high": "95% high"}
+
+
+def _behaviour_chart(rows: pl.DataFrame) -> Any:
+    colours = {"Prompt": BLUE, "Counterfactual": ORANGE}
+    named = rows.select("task", Prompt="pair_score", Counterfactual="pair_counterfactual_score")
+    ticks = alt.Chart(named.unpivot(index="task", variable_name="which").drop_nulls()).mark_tick(
+        thickness=2, opacity=0.6
+    )
+    x = alt.X("value:Q", title="Score on the prompt's answer (nats); one mark a pair")
+    encoded = ticks.encode(
+        x=x, y=row_axis("which"), color=coloured("which", colours).legend(None), tooltip=["task"]
+    )
+    return (encoded + guide(x=0)).properties(height=alt.Step(32))
+
+
+BEHAVIOUR = Figure(
+    title="The model's behaviour",
+    sql="""
+SELECT s.*, task, prompt, counterfactual, target, foil, left_out, p.score AS pair_score,
+       p.counterfactual_score AS pair_counterfactual_score
+FROM patch_sets s JOIN patch_pairs p USING (pairs) WHERE pairs = $pairs ORDER BY length(task), task""",
+    says=lambda rows: words.behaviour_says(rows.row(0, named=True)),
+    chart=_behaviour_chart,
+    caveat="The score is log p(target) − log p(foil) or, without a foil, the target's mean log probability a token. "
+    "Pairs that the model gets wrong stay in. Every share below is of the difference between these two means.",
+    empty="This run has no finished pair set. Add [[pairs]] to its study.",
+    columns={
+        "task": "Pair",
+        "prompt": "Prompt",
+        "counterfactual": "Counterfactual",
+        "target": "Target",
+        "foil": "Foil",
+        "pair_score": "Score",
+        "pair_counterfactual_score": "On the counterfactual",
+        "left_out": "Left out",
+    },
+    report=InReport("Pairs", 2, each=_EACH_SET),
+)
+
+
+def _map_says(rows: pl.DataFrame) -> str:
+    row = rows.sort(pl.col("share").abs().round(6), "layer", descending=[True, False]).row(0, named=True)
+    if row["site"] == "head":
+        return (
+            f"The head that carries most is {row['layer']}.{row['head']}, with a share of {row['share']:.2f}."
+        )
+    if row["site"] != "resid":
+        return (
+            f"Of {SITES[row['site']]}, block {row['layer']} carries most, at the {row['tokens']} token(s): a share of "
+            f"{row['share']:.2f}."
+        )
+    held = (
+        rows.filter(pl.col("share") >= 0.5).group_by("tokens").agg(low=pl.min("layer"), high=pl.max("layer"))
+    )
+    spans = [
+        f"the {tokens} token(s) in blocks {low} to {high}"
+        for tokens, low, high in held.sort("low", "tokens").rows()
+    ]
+    if not spans:
+        return f"No group of tokens carries half at any block. The most is {row['share']:.2f}, at block {row['layer']}."
+    return f"Half or more is carried at {', and at '.join(spans)}."
+
+
+def _map_chart(rows: pl.DataFrame) -> Any:
+    by_head = rows["site"][0] == "head"
+    parts = (
+        list(map(str, sorted(set(rows["head"]))))
+        if by_head
+        else [t for t in TOKEN_GROUPS if t in rows["tokens"]]
+    )
+    top = max(map(abs, rows["share"])) or 1.0
+    return (
+        alt.Chart(rows.select("layer", "part", "share", *_ENDS))
+        .mark_rect(cursor="pointer")
+        .encode(
+            x=alt.X("layer:O", title="Block", axis=alt.Axis(labelAngle=0)),
+            y=alt.Y("part:N", title="Head" if by_head else "Tokens", scale=alt.Scale(domain=parts)),
+            color=alt.Color(
+                "share:Q",
+                scale=alt.Scale(scheme=DIVERGING, domain=[-top, top]),
+                legend=alt.Legend(title=_SHARE, orient="top", gradientThickness=8, titleLimit=0),
+            ),
+            tooltip=[
+                "layer:O",
+                "part:N",
+                *(alt.Tooltip(f"{name}:Q", format=".3f") for name in ("share", *_ENDS)),
+            ],
+        )
+        .add_params(alt.selection_point(CELL, fields=["layer", "part"], toggle=False))
+        .properties(height=alt.Step(20 if by_head else 40))
+    )
+
+
+MAP = Figure(
+    title="Where it is carried",
+    sql="""
+SELECT *, coalesce(tokens, head::VARCHAR) AS part FROM patch_shares
+WHERE pairs = $pairs AND site = $site AND share IS NOT NULL ORDER BY abs(share) DESC, layer, part""",
+    says=_map_says,
+    chart=_map_chart,
+    caveat="Each block is patched at one token at a time, and a head at all tokens together. A pair's effects are "
+    "summed within each group: the tokens that differ, the last, and those between. Shares need not add up to 1.",
+    empty="The two prompts have the same score, so nothing has a share.",
+    columns={"layer": "Block", "part": "Tokens or head", "share": "Share", **_ENDS},
+    report=InReport(
+        "Pairs", 3, each="SELECT DISTINCT pairs, site FROM patch_shares ORDER BY pairs, site DESC"
+    ),
+)
+
+CELL_PAIRS = Figure(
+    title="That cell, pair by pair",
+    sql="""
+SELECT task, prompt, counterfactual, effect, whole_effect FROM patch_cells c JOIN patch_pairs USING (pairs, task)
+WHERE pairs = $pairs AND site = $site AND layer = $layer AND coalesce(c.tokens, head::VARCHAR) = $part
+ORDER BY abs(effect) DESC, task""",
+    says=lambda rows: (
+        f"The patch moves {(rows['effect'] * rows['whole_effect'] > 0).sum()} of {len(rows)} pair(s) the way that the "
+        "whole other prompt does."
+    ),
+    caveat="A pair with no token in this group is not listed.",
+    empty="No pair has a token in this group.",
+    columns={
+        "task": "Pair",
+        "effect": "Effect (nats)",
+        "whole_effect": "Whole prompt's",
+        "prompt": "Prompt",
+        "counterfactual": "Counterfactual",
+    },
+)
+
+
+def _attributions_chart(rows: pl.DataFrame) -> Any:
+    colours = {"A feature": BLUE, "What the dictionary misses": GREY}
+    feature, missed = map(pl.lit, colours)
+    drawn = rows.select(
+        "attribution",
+        "link",
+        line=pl.format("Block {}, {}", "layer", pl.format("feature {}", "feature").fill_null("missed")),
+        kind=pl.when(pl.col("feature").is_null()).then(missed).otherwise(feature),
+    )
+    bars = (
+        alt.Chart(drawn)
+        .mark_bar()
+        .encode(
+            x=alt.X("attribution:Q", title="Attribution (nats); an estimate"),
+            y=row_axis("line"),
+            color=coloured("kind", colours),
+            href="link:N",
+        )
+    )
+    return (bars + guide(x=0)).properties(height=alt.Step(18))
+
+
+ATTRIBUTIONS = Figure(
+    title="Which features",
+    sql=f"""
+SELECT *, {_LINK} AS link FROM patch_attributions JOIN ({words.BLOCKS}) USING (run, pairs, layer)
+LEFT JOIN (SELECT pairs, layer, feature, mean_effect, grade FROM patch_grades) USING (pairs, layer, feature)
+WHERE pairs = $pairs AND (rank <= 5 OR feature IS NULL) ORDER BY layer, rank""",
+    says=words.attributions_say,
+    chart=_attributions_chart,
+    caveat="Integrated gradients on half of the pairs; five features of each block are drawn. Each block's first is "
+    "then patched alone on the other half, and graded as a test is. Click a feature to open it.",
+    empty=_NO_FEATURES,
+    columns={
+        "layer": "Block",
+        "feature": "Feature",
+        "attribution": "Attribution (nats)",
+        "mean_effect": "Measured, held out",
+        "grade": "Grade",
+    },
+    report=InReport("Pairs", 4, each=_EACH_SET),
+)
+
+
+def _curve_chart(rows: pl.DataFrame) -> Any:
+    palette = dict(zip(words.BASES, (VERMILION, BLUE, GREEN, GREY), strict=True))
+    colours = {
+        name.capitalize(): palette[basis] for basis, name in words.BASES.items() if basis in rows["basis"]
+    }
+    named = pl.col("basis").replace({basis: name.capitalize() for basis, name in words.BASES.items()})
+    data = rows.select("k", "share", "ceiling", *_ENDS, block="layer", series=named)
+    x = alt.X("k:Q", title="Number patched", scale=alt.Scale(type="log", base=2))
+    curves = alt.Chart().encode(x=x, color=coloured("series", colours))
+    layers = alt.layer(
+        curves.mark_area(opacity=0.15).encode(y=alt.Y("ci_low:Q", title=_SHARE), y2="ci_high:Q"),
+        curves.mark_line(point=True).encode(
+            y="share:Q", tooltip=["k:Q", alt.Tooltip("share:Q", format=".3f")]
+        ),
+        alt.Chart().mark_rule(color=GREY, strokeDash=[4, 4]).encode(y="max(ceiling):Q"),
+        data=data,
+    )
+    header = alt.Header(labelExpr="'Block ' + datum.value", labelFontSize=12)
+    return layers.properties(width=190, height=200).facet(
+        alt.Facet("block:O", title=None, header=header), columns=4
+    )
+
+
+CURVE = Figure(
+    title="How many",
+    sql=f"{words.CURVES} AND pairs = $pairs ORDER BY layer, basis, k",
+    says=words.curve_says,
+    chart=_curve_chart,
+    caveat="Exact patches on the half of the pairs that chose nothing, with 95% intervals. The dashed line is the whole "
+    f"block. The sentence names the fewest that reach {words.ENOUGH:.0%} of it; a rival does as well if it reaches "
+    "their interval.",
+    empty=_ONE_PAIR,
+    columns={"layer": "Block", "basis": "Basis", "k": "Patched", "share": "Share", **_ENDS},
+    report=InReport("Pairs", 5, each=_EACH_SET),
+)
+
+
+def _graph_says(rows: pl.DataFrame) -> str:
+    strong = rows.filter(pl.col("share").abs() >= FAINT_EDGE)
+    if strong.is_empty():
+        return f"None of the {len(rows)} measured edges reaches a share of {FAINT_EDGE}."
+    row = strong.row(0, named=True)
+    return (
+        f"{len(strong)} of the {len(rows)} measured edges reach {FAINT_EDGE}. The strongest: patching "
+        f"feature {row['from_feature']} of block {row['from_layer']} gives {row['share']:.2f} of the change in feature "
+        f"{row['to_feature']} of block {row['to_layer']}."
+    )
+
+
+def _graph_chart(rows: pl.DataFrame) -> Any:
+    """Every second block is half a step lower, so that an edge which passes over one misses its nodes."""
+    blocks = sorted({*rows["from_layer"], *rows["to_layer"]})
+    lowered = {layer: 0.5 * (place % 2) for place, layer in enumerate(blocks)}
+    placed = rows.with_columns(
+        **{
+            f"{end}_y": pl.col(f"{end}_rank") + pl.col(f"{end}_layer").replace_strict(lowered)
+            for end in ("from", "to")
+        }
+    )
+    ends = (
+        placed.select(**{n: f"{end}_{n}" for n in ("layer", "feature", "y", "link")})
+        for end in ("from", "to")
+    )
+    x = {
+        "title": "Block",
+        "scale": alt.Scale(type="point", domain=blocks, padding=0.2),
+        "axis": alt.Axis(labelAngle=0),
+    }
+    y = {"axis": None, "scale": alt.Scale(reverse=True, zero=False, padding=30)}
+    colours = {"Moves it towards the other prompt": BLUE, "Moves it away": ORANGE}
+    towards, away = map(pl.lit, colours)
+    strong = placed.filter(pl.col("share").abs() >= FAINT_EDGE).with_columns(
+        size=pl.col("share").abs(), sign=pl.when(pl.col("share") > 0).then(towards).otherwise(away)
+    )
+    edges = (
+        alt.Chart(strong)
+        .mark_rule(opacity=0.7)
+        .encode(
+            x=alt.X("from_layer:O", **x),
+            y=alt.Y("from_y:Q", **y),
+            x2="to_layer:O",
+            y2="to_y:Q",
+            strokeWidth=alt.StrokeWidth(
+                "size:Q", scale=alt.Scale(domain=[0, 1], range=[0.5, 9], clamp=True), legend=None
+            ),
+            color=coloured("sign", colours),
+            tooltip=["from_feature:O", "to_feature:O", alt.Tooltip("share:Q", format=".2f")],
+        )
+    )
+    nodes = alt.Chart(pl.concat(ends).unique(maintain_order=True)).encode(
+        x=alt.X("layer:O", **x), y=alt.Y("y:Q", **y), href="link:N"
+    )
+    circles = nodes.mark_point(size=1500, fill="white", stroke=GREY, opacity=1)
+    return alt.layer(edges, circles, nodes.mark_text(color="black").encode(text="feature:O")).properties(
+        height=320
+    )
+
+
+_NODES = f"(SELECT pairs, layer, feature, rank, {_LINK} AS link FROM patch_attributions)"
+GRAPH = Figure(
+    title="How they connect",
+    sql=f"""
+SELECT e.*, a.rank AS from_rank, a.link AS from_link, b.rank AS to_rank, b.link AS to_link
+FROM patch_edges e
+JOIN {_NODES} a ON (a.pairs, a.layer, a.feature) = (e.pairs, from_layer, from_feature)
+JOIN {_NODES} b ON (b.pairs, b.layer, b.feature) = (e.pairs, to_layer, to_feature)
+WHERE e.pairs = $pairs ORDER BY abs(share) DESC, from_layer, from_feature, to_layer, to_feature""",
+    says=_graph_says,
+    chart=_graph_chart,
+    caveat="Up to four top features of each block. An edge is measured by patching the earlier one, so it counts every "
+    "path to the later one, also through other features. Click a feature to open it.",
+    empty="This needs dictionaries at two traced blocks, whose features differ between the prompts.",
+    columns={
+        "from_layer": "From block",
+        "from_feature": "From feature",
+        "to_layer": "To block",
+        "to_feature": "To feature",
+        "share": "Share",
+    },
+    report=InReport("Pairs", 6, each=_EACH_SET),
+)

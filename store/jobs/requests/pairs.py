@@ -1,0 +1,37 @@
+"""Pairs of prompts, each with a counterfactual that changes the answer."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StrictInt
+
+from store.jobs.on_tasks import File, OnTasks, file_name
+
+Site = Literal["resid", "attn", "mlp", "head"]
+Patch = Literal["break", "restore"]
+_Column = Literal["prompt", "counterfactual", "target", "foil", "id"]
+_Once = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
+
+
+class Pairs(OnTasks):
+    """Where a behaviour is carried, by which features, by how many, and how they connect."""
+
+    kind = page = "pairs"
+    reads = ("patch_cells",)
+    parent_stages = ("prompts", "corpus")
+
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """Its name in the results. By default the file's."""
+    tasks: File
+    """A table with the columns `prompt`, `counterfactual` and `target`, and optionally `foil` and `id`."""
+    columns: dict[_Column, Annotated[str, Field(min_length=1)]] | None = None
+    """That table's own headings, where they differ: `{ counterfactual = "patch_prefix", foil = "patch_answer" }`."""
+    sites: Annotated[tuple[Site, ...], Field(min_length=1), _Once] = ("resid",)
+    """What the map patches: `resid`, `attn` and `mlp` by block and token, and `head` by head."""
+    layers: Annotated[tuple[StrictInt, ...], Field(min_length=1), _Once] | None = None
+    """The blocks whose features are traced. By default the dictionaries', or else four spread evenly."""
+    patch: Patch = "break"
+    """`break` runs the prompt with the counterfactual's values, and `restore` is the reverse."""
+
+    @property
+    def label(self) -> str:
+        return self.name or file_name(self.tasks).rpartition(".")[0]

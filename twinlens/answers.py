@@ -1,0 +1,110 @@
+"""What a session's `test` and `patch` return."""
+
+from store.findings import evidence
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.figures import pairs
+from dashboard.figures.figure import Figure, with_visible_spaces
+from dashboard.figures.hypotheses import BY_TASK
+from dashboard.figures.images import image
+from store.findings import hypotheses as words
+from store.findings import pairs as pair_words
+from store.query.reader import Reader
+
+
+class _Answer(ABC):
+    """A notebook shows its sentence and its chart, and `str` gives the sentence."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    @abstractmethod
+    def chart(self) -> Any: ...
+
+    def _drawn(self, figure: Figure, **parameters: Any) -> Any:
+        rows = self._reader.query(figure.sql, parameters)
+        return figure.chart(with_visible_spaces(rows)) if figure.chart and len(rows) else None
+
+    def _repr_html_(self) -> str:
+        drawn = b64encode(image(self.chart(), "svg")).decode()
+        return f'<p>{escape(repr(self))}</p><img alt="Its chart" src="data:image/svg+xml;base64,{drawn}">'
+
+
+class GradedTest(_Answer):
+    """One test's result."""
+
+    @cached_property
+    def summary(self) -> pl.DataFrame:
+        """Its one row of `test_verdicts`: the mean effect, its interval, the p-values, verdict and grade."""
+        return self._reader.query("FROM test_verdicts")
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """Its rows of `test_effects`: for each task, the reference, the edit and every control."""
+        return self._reader.query(
+            "FROM test_effects ORDER BY length(task), task, condition DESC, null_kind DESC, control_index"
+        )
+
+    def chart(self) -> alt.LayerChart:
+        """The effect on each task, and their mean, against the spread of the controls."""
+        return self._drawn(BY_TASK, test=self.summary["test"].item()).properties(width=480)
+
+    def __repr__(self) -> str:
+        said = [*words.sentences(self._reader), words.STANDS_ALONE, *words.warnings(self._reader)]
+        if len(screened := self._reader.query(evidence.SCREENED)):
+            said.append(f"{evidence.screen_says(screened)} The view live_screen_effects has the rest.")
+        return " ".join(said)
+
+
+class PatchedPairs(_Answer):
+    """One pair set's result."""
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        """Its rows of `patch_map`: each pair's exact effect at each block and token, or head."""
+        return self._reader.query(
+            "FROM patch_map ORDER BY site DESC, length(task), task, layer, position, head"
+        )
+
+    @cached_property
+    def summary(self) -> pl.DataFrame:
+        """Its rows of `patch_curve`: the share that the top k features, and their rivals, carry on held-out pairs."""
+        return self._reader.query("FROM patch_curve ORDER BY layer, basis, k")
+
+    @cached_property
+    def attributions(self) -> pl.DataFrame:
+        """Its rows of `patch_attributions`: each differing feature's part, and what the dictionary misses."""
+        return self._reader.query("FROM patch_attributions ORDER BY layer, rank")
+
+    @cached_property
+    def edges(self) -> pl.DataFrame:
+        """Its rows of `patch_edges`: how far patching one top feature moves a later one."""
+        return self._reader.query(
+            "FROM patch_edges ORDER BY abs(share) DESC, from_layer, from_feature, to_feature"
+        )
+
+    def chart(self) -> alt.VConcatChart:
+        """The model's behaviour, each site's map, the curves and the graph."""
+        name, sites = self.rows["pairs"][0], self.rows["site"].unique(maintain_order=True)
+        wide = [(pairs.BEHAVIOUR.title, self._drawn(pairs.BEHAVIOUR, pairs=name))]
+        wide += [
+            (f"Patching {pairs.SITES[site]}", self._drawn(pairs.MAP, pairs=name, site=site)) for site in sites
+        ]
+        charts = [chart.properties(title=title, width=600) for title, chart in wide if chart]
+        if curve := self._drawn(pairs.CURVE, pairs=name):
+            charts.append(curve.properties(title=pairs.CURVE.title))
+        if graph := self._drawn(pairs.GRAPH, pairs=name):
+            charts.append(graph.properties(title=pairs.GRAPH.title, width=600))
+        for chart in charts:  # the page's click has no use here, and its name would stand twice
+            chart.params = alt.Undefined
+        return alt.vconcat(*charts).resolve_scale(color="independent")
+
+    def __repr__(self) -> str:
+        return " ".join([*pair_words.sentences(self._reader), *pair_words.warnings(self._reader)])
