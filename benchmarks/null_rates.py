@@ -1,6 +1,6 @@
 """How often a random direction, tested alone with 199 controls, is graded above chance.
 
-python -m benchmarks.null_rates [--model ID] [--directions N]
+python -m benchmarks.null_rates [--model ID] [--directions N] [--blocks L ...]
 """
 
 import argparse
@@ -53,11 +53,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--directions", type=int, default=400)
+    parser.add_argument("--blocks", type=int, nargs="+", default=[27])
     args = parser.parse_args()
-    for layers in ([27], list(range(21, 29))):
-        for mode in ("ablate", "inject"):
-            counts = above_chance(args.model, TASKS, layers, mode, args.directions)
-            print(f"{mode} in {len(layers)} block(s), of {args.directions}: {dict(counts)}", flush=True)
+    for mode in ("ablate", "inject"):
+        counts = above_chance(args.model, TASKS, args.blocks, mode, args.directions)
+        print(f"{mode} in the blocks {args.blocks}, of {args.directions}: {dict(counts)}", flush=True)
 
 
 if __name__ == "__main__":

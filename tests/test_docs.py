@@ -2,6 +2,7 @@ import ast
 import importlib
 import re
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -29,6 +30,7 @@ def read_by(title):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("dashboard.figures")
         for each in node.names
     ]
+    imported += [value for each in imported if isinstance(each, ModuleType) for value in vars(each).values()]
     if any(each is displays for each in imported):
         tabs = [display for display in displays() if display.tab]
         imported += [

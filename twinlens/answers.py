@@ -1,6 +1,5 @@
 """What a session's `test` and `patch` return."""
 
-from store.findings import evidence
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from functools import cached_property
@@ -14,6 +13,7 @@ from dashboard.figures import pairs
 from dashboard.figures.figure import Figure, with_visible_spaces
 from dashboard.figures.hypotheses import BY_TASK
 from dashboard.figures.images import image
+from store.findings import evidence
 from store.findings import hypotheses as words
 from store.findings import pairs as pair_words
 from store.query.reader import Reader

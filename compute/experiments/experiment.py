@@ -135,5 +135,5 @@ class TasksExperiment(Generic[S]):
                 for table, records in unit.run(context).items():
                     found[table] += records
                 context.progress.advance()
-        table = cache(lambda name: as_frame(name, found.get(name, ())))
-        return {**{name: table(name) for name in found}, **self.summarise(table, context.study.seed)}
+        frame = cache(lambda name: as_frame(name, found.get(name, ())))
+        return {**{name: frame(name) for name in found}, **self.summarise(frame, context.study.seed)}

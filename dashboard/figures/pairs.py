@@ -233,9 +233,9 @@ CURVE = Figure(
     sql=f"{words.CURVES} AND pairs = $pairs ORDER BY layer, basis, k",
     says=words.curve_says,
     chart=_curve_chart,
-    caveat="Exact patches on the half of the pairs that chose nothing, with 95% intervals. The dashed line is the whole "
-    f"block. The sentence names the fewest that reach {words.ENOUGH:.0%} of it; a rival does as well if it reaches "
-    "their interval.",
+    caveat="Exact patches on the half of the pairs that chose nothing, with 95% intervals. The dashed line is the "
+    f"whole block. The sentence names the fewest that reach {words.ENOUGH:.0%} of it; a rival does as well if it "
+    "reaches their interval.",
     empty=_ONE_PAIR,
     columns={"layer": "Block", "basis": "Basis", "k": "Patched", "share": "Share", **_ENDS},
     report=InReport("Pairs", 5, each=_EACH_SET),
@@ -255,9 +255,9 @@ def _graph_says(rows: pl.DataFrame) -> str:
 
 
 def _graph_chart(rows: pl.DataFrame) -> Any:
-    """Every second block is half a step lower, so that an edge which passes over one misses its nodes."""
+    """Every second block is a little lower, so that an edge which passes over one misses its nodes."""
     blocks = sorted({*rows["from_layer"], *rows["to_layer"]})
-    lowered = {layer: 0.5 * (place % 2) for place, layer in enumerate(blocks)}
+    lowered = {layer: 0.25 * (place % 2) for place, layer in enumerate(blocks)}
     placed = rows.with_columns(
         **{
             f"{end}_y": pl.col(f"{end}_rank") + pl.col(f"{end}_layer").replace_strict(lowered)
@@ -268,12 +268,12 @@ def _graph_chart(rows: pl.DataFrame) -> Any:
         placed.select(**{n: f"{end}_{n}" for n in ("layer", "feature", "y", "link")})
         for end in ("from", "to")
     )
-    x = {
+    x: dict[str, Any] = {
         "title": "Block",
         "scale": alt.Scale(type="point", domain=blocks, padding=0.2),
         "axis": alt.Axis(labelAngle=0),
     }
-    y = {"axis": None, "scale": alt.Scale(reverse=True, zero=False, padding=30)}
+    y: dict[str, Any] = {"axis": None, "scale": alt.Scale(reverse=True, zero=False, padding=30)}
     colours = {"Moves it towards the other prompt": BLUE, "Moves it away": ORANGE}
     towards, away = map(pl.lit, colours)
     strong = placed.filter(pl.col("share").abs() >= FAINT_EDGE).with_columns(
@@ -297,7 +297,7 @@ def _graph_chart(rows: pl.DataFrame) -> Any:
     nodes = alt.Chart(pl.concat(ends).unique(maintain_order=True)).encode(
         x=alt.X("layer:O", **x), y=alt.Y("y:Q", **y), href="link:N"
     )
-    circles = nodes.mark_point(size=1500, fill="white", stroke=GREY, opacity=1)
+    circles = nodes.mark_point(size=1100, fill="white", stroke=GREY, opacity=1)
     return alt.layer(edges, circles, nodes.mark_text(color="black").encode(text="feature:O")).properties(
         height=320
     )

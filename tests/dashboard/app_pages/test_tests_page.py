@@ -1,5 +1,4 @@
 import shutil
-import threading
 
 import pytest
 from playwright.sync_api import expect
@@ -13,6 +12,7 @@ from store.jobs.on_tasks import Attached
 from store.jobs.queue import Queue
 from store.jobs.request import request
 from tests.browser import serving, settle
+from tests.dashboard.working import worker_on
 from tests.hypotheses import TASKS, drawn, write_test_study
 from tests.tiny import D_MODEL
 
@@ -37,14 +37,8 @@ def store(finished, tmp_path):
 
 @pytest.fixture
 def form(store, open_page):
-    stop = threading.Event()
-    worker = threading.Thread(target=Worker(store).serve, args=(stop,))
-    worker.start()
-    try:
+    with worker_on(store):
         yield open_page(store, "tests", layer=2, features="3,4")
-    finally:
-        stop.set()
-        worker.join()
 
 
 def text_of(app):

@@ -1,15 +1,14 @@
 import shutil
-import threading
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
 import twinlens
-from compute.live.worker import Worker
 from store.disk.runs import Run
 from store.jobs.queue import Queue
 from tests.browser import serving, settle
+from tests.dashboard.working import worker_on
 from tests.studies import TASKS
 
 PROMPT, TARGET, _ = TASKS[0]
@@ -23,18 +22,12 @@ def store(both_store, tmp_path):
 @pytest.fixture
 def bench(store, open_page):
     """The workbench once it has read a prompt, with a worker beside it."""
-    stop = threading.Event()
-    worker = threading.Thread(target=Worker(store).serve, args=(stop,))
-    worker.start()
-    try:
+    with worker_on(store):
         app = open_page(store, "workbench")
         app.text_area("prompt").set_value(PROMPT)
         click(app, "Read the prompt").text_input("target").set_value(TARGET)
         app.text_area("alternatives").set_value(" park\n dog")
         yield app.run()
-    finally:
-        stop.set()
-        worker.join()
 
 
 def click(app, label):

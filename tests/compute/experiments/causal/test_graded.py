@@ -43,6 +43,7 @@ def test_at_most_one_random_direction_in_twenty_is_graded_above_chance(tmp_path,
     model = save_model(tmp_path / "model", num_hidden_layers=9)
     tasks = [("The cat sat on", " the"), ("one plus two equals", " three")]
     counts = above_chance(str(model), tasks, layers, mode, directions=400)
+    print(mode, layers, dict(counts))  # for docs/performance.md
     assert counts["both"] <= stats.binom.ppf(0.99, 400, 0.05)
     # The isotropic null is the directions' own, so it is beaten one time in twenty: neither more nor less.
     assert stats.binom.ppf(0.001, 400, 0.05) <= counts["isotropic"] <= stats.binom.ppf(0.999, 400, 0.05)

@@ -36,7 +36,7 @@ def test_every_sites_patch_equals_hooks(tiny_folder, tmp_path, architecture, pat
     )
     tasks = [
         ("The cat sat on the", "The dog sat on the", " mat and", " park"),
-        ("The one plus two", "Der one plus six", " four"),
+        (" one plus two equals", " ten plus six equals", " four"),
     ]
     rows = session.patch(tasks, sites=["resid", "attn", "mlp", "head"], patch=patch, layers=[1]).rows
     attending = 2 if architecture == "qwen3_5_text" else 4
