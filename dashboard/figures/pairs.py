@@ -299,7 +299,7 @@ def _graph_chart(rows: pl.DataFrame) -> Any:
     )
     circles = nodes.mark_point(size=1100, fill="white", stroke=GREY, opacity=1)
     return alt.layer(edges, circles, nodes.mark_text(color="black").encode(text="feature:O")).properties(
-        height=320
+        height=400
     )
 
 

@@ -82,7 +82,7 @@ def attributions_say(rows: pl.DataFrame) -> str:
             f"With the missed term, attributions are over {CLOSE:.0%} from the exact effect at {listed(off)}."
         )
     worst = max((abs(a / e - 1) for e, a in rows["exact", "attributed"].rows() if e), default=0)
-    return f"With what the dictionary misses, each block's attributions sum to within {worst:.1%} of its exact effect."
+    return f"With what the dictionary misses, each block's attributions sum to within {worst:.2%} of its effect."
 
 
 def sentences(reader: Reader) -> list[str]:
