@@ -61,7 +61,9 @@ class ByHooks:
     """One unbatched pass for each number. It shares no code with TwinLens."""
 
     def __init__(self, folder):
-        self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+        self.model = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, attn_implementation="eager", dtype=torch.float32
+        )
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
         self.blocks = next(m for m in self.model.modules() if isinstance(m, torch.nn.ModuleList))
 

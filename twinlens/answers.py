@@ -13,9 +13,11 @@ from dashboard.figures import pairs
 from dashboard.figures.figure import Figure, with_visible_spaces
 from dashboard.figures.hypotheses import BY_TASK
 from dashboard.figures.images import image
+from store.errors import TwinLensError
 from store.findings import evidence
 from store.findings import hypotheses as words
 from store.findings import pairs as pair_words
+from store.query.catalog import live_views, relations
 from store.query.reader import Reader
 
 
@@ -27,6 +29,14 @@ class _Answer(ABC):
 
     @abstractmethod
     def chart(self) -> Any: ...
+
+    def view(self, name: str) -> pl.DataFrame:
+        """Its rows of any other view, such as `patch_edges`, `patch_grades` or `screen_features`."""
+        if name not in relations() or name in live_views():
+            raise TwinLensError(
+                f"There is no view {name!r:.60} of one result. The views' reference lists them."
+            )
+        return self._reader.query(f"FROM {name}")
 
     def _drawn(self, figure: Figure, **parameters: Any) -> Any:
         rows = self._reader.query(figure.sql, parameters)
@@ -59,7 +69,7 @@ class GradedTest(_Answer):
     def __repr__(self) -> str:
         said = [*words.sentences(self._reader), words.STANDS_ALONE, *words.warnings(self._reader)]
         if len(screened := self._reader.query(evidence.SCREENED)):
-            said.append(f"{evidence.screen_says(screened)} The view live_screen_effects has the rest.")
+            said.append(f"{evidence.screen_says(screened)} view('screen_features') has the rest.")
         return " ".join(said)
 
 
@@ -77,18 +87,6 @@ class PatchedPairs(_Answer):
     def summary(self) -> pl.DataFrame:
         """Its rows of `patch_curve`: the share that the top k features, and their rivals, carry on held-out pairs."""
         return self._reader.query("FROM patch_curve ORDER BY layer, basis, k")
-
-    @cached_property
-    def attributions(self) -> pl.DataFrame:
-        """Its rows of `patch_attributions`: each differing feature's part, and what the dictionary misses."""
-        return self._reader.query("FROM patch_attributions ORDER BY layer, rank")
-
-    @cached_property
-    def edges(self) -> pl.DataFrame:
-        """Its rows of `patch_edges`: how far patching one top feature moves a later one."""
-        return self._reader.query(
-            "FROM patch_edges ORDER BY abs(share) DESC, from_layer, from_feature, to_feature"
-        )
 
     def chart(self) -> alt.VConcatChart:
         """The model's behaviour, each site's map, the curves and the graph."""

@@ -22,7 +22,7 @@ from store.findings import pairs as words
 CELL = "cell"
 FAINT_EDGE = 0.05
 TOKEN_GROUPS = {"differing": "Differing", "between": "Between", "last": "Last"}
-SITES = {"resid": "the residual", "attn": "attention's output", "mlp": "the MLP's output", "head": "a head"}
+SITES = words.SITES
 
 _EACH_SET = "SELECT pairs FROM patch_sets ORDER BY pairs"
 _SHARE = "Share of the whole effect"
@@ -70,29 +70,6 @@ FROM patch_sets s JOIN patch_pairs p USING (pairs) WHERE pairs = $pairs ORDER BY
 )
 
 
-def _map_says(rows: pl.DataFrame) -> str:
-    row = rows.sort(pl.col("share").abs().round(6), "layer", descending=[True, False]).row(0, named=True)
-    if row["site"] == "head":
-        return (
-            f"The head that carries most is {row['layer']}.{row['head']}, with a share of {row['share']:.2f}."
-        )
-    if row["site"] != "resid":
-        return (
-            f"Of {SITES[row['site']]}, block {row['layer']} carries most, at the {row['tokens']} token(s): a share of "
-            f"{row['share']:.2f}."
-        )
-    held = (
-        rows.filter(pl.col("share") >= 0.5).group_by("tokens").agg(low=pl.min("layer"), high=pl.max("layer"))
-    )
-    spans = [
-        f"the {tokens} token(s) in blocks {low} to {high}"
-        for tokens, low, high in held.sort("low", "tokens").rows()
-    ]
-    if not spans:
-        return f"No group of tokens carries half at any block. The most is {row['share']:.2f}, at block {row['layer']}."
-    return f"Half or more is carried at {', and at '.join(spans)}."
-
-
 def _map_chart(rows: pl.DataFrame) -> Any:
     by_head = rows["site"][0] == "head"
     parts = (
@@ -128,7 +105,7 @@ MAP = Figure(
     sql="""
 SELECT *, coalesce(tokens, head::VARCHAR) AS part FROM patch_shares
 WHERE pairs = $pairs AND site = $site AND share IS NOT NULL ORDER BY abs(share) DESC, layer, part""",
-    says=_map_says,
+    says=words.map_says,
     chart=_map_chart,
     caveat="Each block is patched at one token at a time, and a head at all tokens together. A pair's effects are "
     "summed within each group: the tokens that differ, the last, and those between. Shares need not add up to 1.",

@@ -15,12 +15,16 @@ BASES = {
     "principal": "principal directions",
     "random": "random features",
 }
+SITES = {"resid": "the residual", "attn": "attention's output", "mlp": "the MLP's output", "head": "a head"}
 ENOUGH = 0.8
 """The share of a block's ceiling from which a set is said to carry the behaviour."""
 CLOSE = 0.05
 """Attributions that miss the exact effect by more than this share of it are pointed out."""
 
 CURVES = "FROM patch_curve JOIN patch_blocks USING (run, pairs, layer) WHERE share IS NOT NULL"
+_MAPS = "FROM patch_shares WHERE share IS NOT NULL"
+_AT_THE_SINK = """SELECT pairs, count(*) FROM patch_pairs
+                  WHERE left_out IS NULL AND token_ids[1] <> counterfactual_ids[1] GROUP BY ALL ORDER BY ALL"""
 BLOCKS = "FROM patch_blocks WHERE attributed IS NOT NULL"
 
 
@@ -33,13 +37,37 @@ def behaviour_says(row: dict[str, Any]) -> str:
     wrong = (
         "" if row["n_wrong"] is None else f" The model prefers the foil on {row['n_wrong']} of the prompts."
     )
-    lost = f" {row['n_left_out']} more do not line up token for token, and are left out." * bool(
+    lost = f" {row['n_left_out']} left out: their prompts are the same, or of unequal length." * bool(
         row["n_left_out"]
     )
     return (
         f"On {row['n_pairs']} pair(s) the mean score is {row['score']:.3g} nats, and "
         f"{row['counterfactual_score']:.3g} on the counterfactuals.{wrong}{lost}"
     )
+
+
+def map_says(rows: pl.DataFrame) -> str:
+    """Rows of `patch_shares` for one pair set and site."""
+    row = rows.sort(pl.col("share").abs().round(6), "layer", descending=[True, False]).row(0, named=True)
+    if row["site"] == "head":
+        return (
+            f"The head that carries most is {row['layer']}.{row['head']}, with a share of {row['share']:.2f}."
+        )
+    if row["site"] != "resid":
+        return (
+            f"Of {SITES[row['site']]}, block {row['layer']} carries most, at the {row['tokens']} token(s): a share of "
+            f"{row['share']:.2f}."
+        )
+    held = (
+        rows.filter(pl.col("share") >= 0.5).group_by("tokens").agg(low=pl.min("layer"), high=pl.max("layer"))
+    )
+    spans = [
+        f"the {tokens} token(s) in blocks {low} to {high}"
+        for tokens, low, high in held.sort("low", "tokens").rows()
+    ]
+    if not spans:
+        return f"No group of tokens carries half at any block. The most is {row['share']:.2f}, at block {row['layer']}."
+    return f"Half or more is carried at {', and at '.join(spans)}."
 
 
 def curve_says(rows: pl.DataFrame) -> str:
@@ -66,7 +94,7 @@ def _block_says(rows: pl.DataFrame) -> str:
         return f"{text}."
     best = rivals.row(0, named=True)
     if best["share"] >= (row["share"] if row["ci_low"] is None else row["ci_low"]):
-        return f"{text}, but {BASES[best['basis']]} do as well, with {best['share']:.2f}."
+        return f"{text}, but {BASES[best['basis']]} do at least as well, with {best['share']:.2f}."
     return f"{text}, against {best['share']:.2f} for as many {BASES[best['basis']]}."
 
 
@@ -82,23 +110,41 @@ def attributions_say(rows: pl.DataFrame) -> str:
             f"With the missed term, attributions are over {CLOSE:.0%} from the exact effect at {listed(off)}."
         )
     worst = max((abs(a / e - 1) for e, a in rows["exact", "attributed"].rows() if e), default=0)
-    return f"With what the dictionary misses, each block's attributions sum to within {worst:.2%} of its effect."
+    return (
+        f"With what the dictionary misses, each block's attributions sum to within {worst:.2%} of its effect."
+    )
 
 
 def sentences(reader: Reader) -> list[str]:
     found = []
     for row in reader.records("FROM patch_sets ORDER BY pairs"):
-        curves = reader.query(f"{CURVES} AND pairs = ?", [row["pairs"]])
-        carried = f" Of that difference, on {row['n_held_out']} held-out pair(s): {curve_says(curves)}"
-        found.append(f"{row['pairs']}: {behaviour_says(row)}{carried if len(curves) else ''}")
+        maps, curves = (reader.query(f"{sql} AND pairs = ?", [row["pairs"]]) for sql in (_MAPS, CURVES))
+        parts = [behaviour_says(row), *map(map_says, maps.sort("site", descending=True).partition_by("site"))]
+        if len(curves):
+            parts.append(f"Of the difference, on {row['n_held_out']} held-out pair(s): {curve_says(curves)}")
+        elif not row["n_held_out"]:
+            parts.append("There is no curve, since no other pair can be held out.")
+        found.append(f"{row['pairs']}: {' '.join(parts)}")
     return found
 
 
 def warnings(reader: Reader) -> list[str]:
-    apart = [
-        f"The model does not tell the two prompts of {row['pairs']} apart: they differ by {row['whole_effect']:+.3g} "
-        "nats on average. Shares of so uncertain a difference mean little."
-        for row in reader.records("FROM patch_sets ORDER BY pairs")
-        if not is_told_apart(row["whole_effect"], row["ci_low"], row["ci_high"])
+    found = []
+    for row in reader.records("FROM patch_sets ORDER BY pairs"):
+        if not is_told_apart(row["whole_effect"], row["ci_low"], row["ci_high"]):
+            ends = "" if row["ci_low"] is None else f" ({row['ci_low']:+.3g} to {row['ci_high']:+.3g})"
+            found.append(
+                f"The model does not tell the two prompts of {row['pairs']} apart in one direction: the mean "
+                f"difference is {row['whole_effect']:+.3g} nats{ends}, so shares of it mean little. "
+                "Is each target its own prompt's answer?"
+            )
+        elif 2 * (row["n_wrong"] or 0) > row["n_pairs"]:
+            found.append(
+                f"The model prefers the foil on most prompts of {row['pairs']}. Are two columns swapped?"
+            )
+    found += [
+        f"In {name}, {n} pair(s) differ at the first token. It is an attention sink, which the curves leave out. Put a "
+        "word before it, or set bos = true."
+        for name, n in reader.query(_AT_THE_SINK).rows()
     ]
-    return apart + glued(reader, "pairs", "FROM patch_pairs")
+    return found + glued(reader, "pairs", "FROM patch_pairs")

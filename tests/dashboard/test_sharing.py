@@ -23,6 +23,7 @@ def odd_run(store):
     return analysed(store, {"causal": {"effects": edit_rows(1.0, [0.5], concept=ODD, prompt=ODD)}}, "odd")
 
 
+@pytest.mark.slow
 def test_the_sql_page_answers_says_when_it_cuts_and_refuses_a_write(open_page, tiny_store):
     app = open_page(tiny_store, "sql", q="SELECT count(*) AS n FROM tasks")
     assert app.dataframe[0].value["n"].tolist() == [6]

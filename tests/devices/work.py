@@ -163,9 +163,10 @@ def inputs_left_on_the_cpu():
 def edit_beside_the_inputs():
     """Right on one device, and wrong for a block on another."""
 
-    return patch(
-        "compute.model.writes.Write.added", lambda _, value, rows: _drawn(len(rows), 1, 32).to("sim:0")
-    )
+    def tap_there(lm, place, _):
+        return lm.tap(place.layer, lambda residual: residual + torch.ones(1, device=lm.device))
+
+    return patch("compute.model.plain.tap", tap_there)
 
 
 def dictionaries_left_on_the_cpu():

@@ -42,6 +42,7 @@ def store(request, tmp_path):
     return import_bundle(FOLDER / request.param, tmp_path / "store").root
 
 
+@pytest.mark.slow
 def test_every_stored_value_is_read_back(store):
     results = twinlens.open(store)
     assert problems(Run(store, "tiny")) == [] and Run(store, "tiny").state() == "complete"

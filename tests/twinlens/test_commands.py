@@ -116,6 +116,7 @@ def test_only_names_the_stages(cli, tiny_study, store):
     assert code == 2 and "causal" in error
 
 
+@pytest.mark.slow
 def test_verify_finds_an_unsupported_summary_and_analysis_only_mends_it(cli, store):
     assert cli("verify", "--store", store)[0] == 0
     before = twinlens.open(store).sql("FROM causal_summary ORDER BY ALL")
@@ -146,6 +147,7 @@ def test_open_names_what_is_missing(store, tmp_path):
 
 
 @pytest.mark.real_model
+@pytest.mark.slow
 def test_the_starter_and_the_example_are_valid_and_init_overwrites_nothing(cli, tmp_path):
     assert cli("init", tmp_path / "mine")[0] == 0
     assert cli("check", tmp_path / "mine" / "study.toml")[0] == 0

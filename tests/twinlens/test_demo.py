@@ -30,6 +30,7 @@ def test_what_ships_is_small_whole_and_supported_by_its_raw_rows(demo, cli):
 
 
 @pytest.mark.parametrize("sql", WORKED_QUERIES.values(), ids=WORKED_QUERIES)
+@pytest.mark.slow
 def test_each_worked_query_has_an_answer_on_the_demo(demo, sql):
     rows, cut = guarded_query(Reader(demo.root), sql, ON_SCREEN)
     assert not cut and rows.is_empty() == (LIVE_PREFIX in sql)

@@ -97,6 +97,7 @@ def test_the_limits_of_a_page_do_not_apply_and_nothing_is_queued(session, tmp_pa
 
 
 @pytest.mark.parametrize("by_name", [True, False])
+@pytest.mark.slow
 def test_a_session_gives_the_batchs_numbers_and_leaves_its_rows_alone(tiny_folder, tmp_path, by_name):
     test = {"concept": "german", "mode": "mean", "controls": 19}
     (tmp_path / "texts.txt").write_text("the dog ran in the park\nseven eight nine ten")
@@ -137,6 +138,7 @@ def test_a_direction_is_the_difference_of_means_at_the_last_token(session, tiny_
     np.testing.assert_allclose(session.direction(groups[0] * 2, groups[1], 2), first - second, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_read_has_every_lens_and_ends_in_the_models_own_output(both_store, tiny_folder, tmp_path):
     grid = twinlens.load("tiny", shutil.copytree(both_store, tmp_path / "store")).read("The cat sat")
     assert dict(grid["lens"].value_counts().rows()) == {"own": 4 * 3, "logit": 4 * 3}

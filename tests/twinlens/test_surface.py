@@ -31,7 +31,7 @@ def surface():
         f"twinlens.{name}": arguments(getattr(twinlens, name)) for name in ("open", "run", "probe", "load")
     }
     for kind in (Results, Session, GradedTest, PatchedPairs):
-        public = {name: f for name, f in vars(kind).items() if not name.startswith("_")}
+        public = {name: f for name, f in inspect.getmembers(kind) if not name.startswith("_")}
         found |= {
             f"{kind.__name__}.{n}": arguments(f) if callable(f) else ["a value"] for n, f in public.items()
         }

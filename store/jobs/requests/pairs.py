@@ -8,7 +8,7 @@ from store.jobs.on_tasks import File, OnTasks, file_name
 
 Site = Literal["resid", "attn", "mlp", "head"]
 Patch = Literal["break", "restore"]
-_Column = Literal["prompt", "counterfactual", "target", "foil", "id"]
+_Column = Literal["prompt", "counterfactual", "target", "foil", "counterfactual_target", "id"]
 _Once = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
 
 
@@ -28,7 +28,7 @@ class Pairs(OnTasks):
     sites: Annotated[tuple[Site, ...], Field(min_length=1), _Once] = ("resid",)
     """What the map patches: `resid`, `attn` and `mlp` by block and token, and `head` by head."""
     layers: Annotated[tuple[StrictInt, ...], Field(min_length=1), _Once] | None = None
-    """The blocks whose features are traced. By default the dictionaries', or else four spread evenly."""
+    """The blocks whose features are traced; -1 is block 0's input. By default the dictionaries', else four."""
     patch: Patch = "break"
     """`break` runs the prompt with the counterfactual's values, and `restore` is the reverse."""
 

@@ -73,6 +73,7 @@ def test_a_labelled_direction_keeps_its_controls_over_tasks(context):
 
 
 @pytest.mark.parametrize("null", ["isotropic", "covariance"])
+@pytest.mark.slow
 def test_an_edit_drawn_from_the_null_passes_at_the_nominal_rate(context, tmp_path, null):
     draws, ladder = 2000, replace(Ladder.for_tasks(context.prepared), controls=19)
     cases = [case for case in context.prepared.cases if case.concept == "german"]

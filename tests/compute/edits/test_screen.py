@@ -1,8 +1,11 @@
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import twinlens
+from compute.builtin import DATA
 from compute.edits import screen
+from compute.experiments.causal.dictionary_screen import estimates
 from compute.pipeline.context import UnitContext
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
@@ -115,4 +118,18 @@ def test_the_screen_finds_the_effect_that_saturation_hides_from_a_gradient(smoll
         context, type(case)("keys", None, case.prompt, case.ids, case.target), exact_up_to=0
     )
     [row] = [row for row in rows if (row["layer"], row["feature"], row["position"]) == (4, 1498, 1)]
-    assert row["effect"] == pytest.approx(-4.71, abs=0.01) and row["estimate"] < -1
+    weights, oracle = (
+        load_file(DATA / "example/dictionaries/layer_4/sae_weights.safetensors"),
+        by_hooks(smollm.source.name),
+    )
+
+    def ablation(h):
+        code = ((h - weights["b_dec"]) @ weights["W_enc"] + weights["b_enc"])[:, 1498, None]
+        return -code * weights["W_dec"][1498]
+
+    expected = oracle.effect(list(case.ids), " are", None, [1], {("resid", 4): ablation})
+    assert row["effect"] == pytest.approx(expected, abs=1e-4) and expected < -4
+    [first_order] = [
+        r["estimate"] for r in estimates(context, case) if (r["layer"], r["feature"]) == (4, 1498)
+    ]
+    assert row["estimate"] < -1 < first_order

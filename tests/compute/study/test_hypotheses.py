@@ -197,6 +197,7 @@ def test_a_change_renames_just_the_units_that_it_affects(tiny_folder, tmp_path):
     assert renamed(test, then=lambda: np.save(tmp_path / "u.npy", drawn(D_MODEL, seed=1))) == [True, True]
 
 
+@pytest.mark.slow
 def test_a_concepts_test_edits_its_selected_feature_and_waits_only_for_the_selection(
     tiny_folder, tmp_path, cli
 ):

@@ -74,8 +74,9 @@ def test_a_click_on_a_cell_shows_its_pairs_and_one_on_a_feature_opens_it(finishe
         settle(page)
         charts = page.get_by_test_id("stVegaLiteChart")
         charts.nth(1).locator('path[aria-label*="Block: 2; Tokens: last"]').click()
-        page.wait_for_url("**cell_block=2**")
-        assert "cell_part=last" in page.url
+        page.wait_for_url(
+            lambda address: "cell_block=2" in address and "cell_part=last" in address, timeout=20_000
+        )
         settle(page)
         with browser.expect_page() as opened:
             charts.last.locator(".mark-symbol.role-mark path").first.click(force=True)

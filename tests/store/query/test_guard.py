@@ -52,6 +52,7 @@ def contents(folder):
         ("FROM '{tables}/link.csv'", "outside the store"),
     ],
 )
+@pytest.mark.slow
 def test_writes_and_outside_reads_are_stopped(tmp_path, sql, message):
     reader = make_run(tmp_path / "store", {"causal": {"effects": edit_rows(1.0)}})
     (outside := tmp_path / "outside.csv").write_text("word\nswordfish\n")

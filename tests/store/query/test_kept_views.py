@@ -7,6 +7,8 @@ from store.disk.writer import writing
 from store.query.reader import Reader
 from store.views.view import views
 
+pytestmark = pytest.mark.slow
+
 KEPT_VIEWS = {name for name, view in views().items() if view.kept}
 
 

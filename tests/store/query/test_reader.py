@@ -52,6 +52,7 @@ def test_a_damaged_file_is_blamed_on_the_store(results, tmp_path):
 
 
 @pytest.mark.parametrize("name", private_views())
+@pytest.mark.slow
 def test_a_private_view_serves_the_pages_and_no_user(tiny_store, tmp_path, cli, name):
     store = shutil.copytree(tiny_store, tmp_path / "store")
     assert Reader(store, "tiny").query(f"FROM {name}").columns and name not in views()

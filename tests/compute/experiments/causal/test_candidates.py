@@ -124,6 +124,7 @@ def test_what_cannot_be_run_is_refused(context, site):
         profile_rows(context, replace(site, case=same), [1])
 
 
+@pytest.mark.slow
 def test_analysis_only_rebuilds_what_was_lost(tiny_store, tmp_path):
     store = shutil.copytree(tiny_store, tmp_path / "store")
     reader, run = Reader(store, "tiny"), Run(store, "tiny")

@@ -153,6 +153,7 @@ def test_every_mode_and_position_equals_hooks(context_of, tiny_folder, architect
 
 @pytest.mark.parametrize("architecture", quick_for_llama(ARCHITECTURES))
 @pytest.mark.parametrize("site", ["attn", "mlp"])
+@pytest.mark.slow
 def test_a_direction_in_a_modules_output_equals_hooks(context_of, tiny_folder, architecture, site):
     context, oracle = context_of(architecture), by_hooks(tiny_folder(architecture))
     u = drawn(D_MODEL)

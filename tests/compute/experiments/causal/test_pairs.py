@@ -187,14 +187,15 @@ def test_a_mirror_image_does_not_narrow_an_interval():
     )
 
 
+@pytest.mark.slow
 def test_a_session_gives_the_batchs_rows_and_the_store_verifies(tiny_folder, tmp_path, cli):
     batch = twinlens.run(write_pair_study(tmp_path, tiny_folder()), tmp_path / "store")
     result = twinlens.load("tiny", tmp_path / "store").patch(PAIRS, name="mine")
     frames = {
         "map": result.rows,
         "curve": result.summary,
-        "attributions": result.attributions,
-        "edges": result.edges,
+        "attributions": result.view("patch_attributions"),
+        "edges": result.view("patch_edges"),
     }
     for name, frame in frames.items():
         found, expected = (
@@ -215,7 +216,11 @@ def test_without_a_dictionary_there_are_the_map_and_two_rivals(tiny_folder, tmp_
         2,
         3,
     }
-    assert result.attributions.is_empty() and result.edges.is_empty() and "svg" in result._repr_html_()
+    assert (
+        result.view("patch_attributions").is_empty()
+        and result.view("patch_edges").is_empty()
+        and "svg" in result._repr_html_()
+    )
     assert result.summary.filter(basis="coordinate", k=D_MODEL)["share"].to_list() == pytest.approx(
         [1] * 4, abs=1e-3
     )
@@ -281,7 +286,7 @@ def test_a_planted_circuit_of_two_steps_is_found_with_no_other_edge(tmp_path):
         (2, 3, "robust"),
     ]
     # The dictionary is the axes, so coordinates are just as good, and the sentence must say so.
-    assert "do as well" in words.sentences(results._reader)[0]
+    assert "do at least as well" in words.sentences(results._reader)[0]
 
 
 def test_check_lines_the_tokens_up_and_warns(tiny_folder, tmp_path, cli, caplog):
@@ -300,6 +305,19 @@ def test_check_lines_the_tokens_up_and_warns(tiny_folder, tmp_path, cli, caplog)
     assert "does not tell the two prompts apart" in out
     cli("check", write_pair_study(tmp_path, tiny_folder(), blind))
     assert "has no leading space" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("tasks", "words"),
+    [
+        ([(" cat sat on", " dog sat on", " four", " six")], "differ at the first token"),
+        ([("The cat sat ", "The dog sat ", "four", "six")], "end in a space"),
+        ([PAIRS[0], (*PAIRS[1][:2], *PAIRS[0][2:])], "Is each target its own prompt's answer?"),
+    ],
+)
+def test_pairs_that_would_mislead_are_pointed_out(tiny_folder, tmp_path, tasks, words):
+    said = str(twinlens.load(model=tiny_folder(), store=tmp_path).patch(tasks, layers=[1]))
+    assert words in said and "no other pair can be held out" in said
 
 
 def test_pair_files_are_read_as_people_have_them(tiny_folder, tmp_path):

@@ -148,6 +148,7 @@ def test_a_lens_is_refitted_from_the_store_alone(copy, tiny_model):
         refit(tiny_model(), copy, "logit")
 
 
+@pytest.mark.slow
 def test_changes_recompute_only_what_they_touch_and_a_lost_lens_never_mixes(copy, study):
     def reads():
         return {unit.name for unit in copy.units() if unit.stage == "lens_reads"}
@@ -229,6 +230,7 @@ def test_bad_settings_are_refused_before_anything_is_stored(study, cli, tmp_path
     assert code == 2 and message in error and not (tmp_path / "store/runs").exists()
 
 
+@pytest.mark.slow
 def test_ranks_from_blocks_past_an_early_target_are_pointed_out(reader, study, tmp_path):
     assert "does not transport" not in " ".join(lens_findings.warnings(reader))
     results = twinlens.run(study(lens=[FIT | {"target_layer": 1}]), tmp_path / "store")

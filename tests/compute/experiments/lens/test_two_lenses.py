@@ -20,6 +20,8 @@ from store.findings.summary import findings
 from store.query.reader import Reader
 from tests.tiny import D_MODEL, save_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def results(both_store):
