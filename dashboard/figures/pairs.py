@@ -155,6 +155,7 @@ def _attributions_chart(rows: pl.DataFrame) -> Any:
             y=row_axis("line"),
             color=coloured("kind", colours),
             href="link:N",
+            tooltip=["line:N", alt.Tooltip("attribution:Q", format="+.3f")],
         )
     )
     return (bars + guide(x=0)).properties(height=alt.Step(18))
@@ -272,7 +273,7 @@ def _graph_chart(rows: pl.DataFrame) -> Any:
         )
     )
     nodes = alt.Chart(pl.concat(ends).unique(maintain_order=True)).encode(
-        x=alt.X("layer:O", **x), y=alt.Y("y:Q", **y), href="link:N"
+        x=alt.X("layer:O", **x), y=alt.Y("y:Q", **y), href="link:N", tooltip=["layer:O", "feature:O"]
     )
     circles = nodes.mark_point(size=1100, fill="white", stroke=GREY, opacity=1)
     return alt.layer(edges, circles, nodes.mark_text(color="black").encode(text="feature:O")).properties(

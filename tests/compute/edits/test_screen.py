@@ -123,6 +123,8 @@ def test_the_screen_finds_the_effect_that_saturation_hides_from_a_gradient(smoll
         by_hooks(smollm.source.name),
     )
 
+    weights = {name: tensor.float() for name, tensor in weights.items()}
+
     def ablation(h):
         code = ((h - weights["b_dec"]) @ weights["W_enc"] + weights["b_enc"])[:, 1498, None]
         return -code * weights["W_dec"][1498]

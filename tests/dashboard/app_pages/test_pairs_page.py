@@ -1,7 +1,6 @@
 import shutil
 
 import pytest
-from playwright.sync_api import expect
 
 import twinlens
 from dashboard.report import report
@@ -78,6 +77,8 @@ def test_a_click_on_a_cell_shows_its_pairs_and_one_on_a_feature_opens_it(finishe
             lambda address: "cell_block=2" in address and "cell_part=last" in address, timeout=20_000
         )
         settle(page)
-        with browser.expect_page() as opened:
-            charts.last.locator(".mark-symbol.role-mark path").first.click(force=True)
-        expect(opened.value.locator("h1")).to_contain_text("Feature")
+        node = charts.last.locator(".mark-text.role-mark text").first
+        feature = node.text_content()
+        with browser.expect_event("request", lambda request: "/features?" in request.url) as opened:
+            node.click()
+    assert opened.value.url.endswith(f"&feature={feature}")
