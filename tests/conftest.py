@@ -11,6 +11,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
+SLOW_FOLDERS = {"acceptance", "app_pages", "live", "published", "running", "workbench"}
+"""Their tests draw whole pages, or run and import whole studies."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run tests/acceptance on the real model and in full")
@@ -18,10 +21,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A real model, a browser and the acceptance tests are slow wherever they are used."""
+    """A real model and a browser are slow wherever they are used."""
     for item in items:
         marks = {mark.name for mark in item.iter_markers()}
-        if marks & {"real_model", "browser"} or item.path.parent.name == "acceptance":
+        if marks & {"real_model", "browser"} or item.path.parent.name in SLOW_FOLDERS:
             item.add_marker(pytest.mark.slow)
 
 

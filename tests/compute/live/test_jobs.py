@@ -15,8 +15,6 @@ from store.jobs.request import kinds, request
 from store.query.reader import Reader
 from tests.studies import TASKS, write_dictionaries
 
-pytestmark = pytest.mark.slow
-
 PROMPT, TARGET, CONCEPT = TASKS[0]
 
 

@@ -73,7 +73,6 @@ def test_a_job_whose_worker_dies_is_retried_once_and_leaves_no_rows(store):
     assert list(store.glob("live/**/*.parquet")) == []
 
 
-@pytest.mark.slow
 def test_a_server_starts_a_worker_replaces_it_and_leaves_nothing_behind(store):
     def workers():
         return [
@@ -93,7 +92,6 @@ def test_a_server_starts_a_worker_replaces_it_and_leaves_nothing_behind(store):
     assert psutil.wait_procs([first, second], timeout=30)[1] == []
 
 
-@pytest.mark.slow
 def test_a_worker_alone_serves_while_a_batch_writes(store, tmp_path):
     (tmp_path / "compute.py").write_text("raise SystemExit('the wrong module')")
     queue, run = Queue(store), Run(store, "tiny")

@@ -241,7 +241,6 @@ def test_the_published_samples_give_the_published_ranks(published, tmp_path, wit
     assert reader.query(sql).rows() == [("flags", True), ("results", True)]
 
 
-@pytest.mark.slow
 def test_captures_of_a_lens_that_skips_blocks_keep_their_block_numbers(tmp_path, open_page):
     """The API lists a lens's source blocks and the last. The intermediate is 2nd at block 3, and 1st in the output."""
     for item, model in zip(ITEMS, ("made/up", "Made/Up", "up"), strict=True):

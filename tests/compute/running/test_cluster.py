@@ -23,7 +23,6 @@ QUIET = {
 }
 
 
-@pytest.mark.slow
 def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tiny_folder, tmp_path):
     pytest.importorskip("ray")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:

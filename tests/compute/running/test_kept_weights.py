@@ -9,8 +9,6 @@ from store.disk.runs import Run
 from store.hashing import file_sha256
 from tests.lens_studies import FIT, write_lens_study
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def fitted(tiny_folder, tmp_path_factory):

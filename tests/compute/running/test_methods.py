@@ -49,7 +49,6 @@ def later(both_store, tmp_path_factory):
     return SimpleNamespace(store=store, live=live, verified=verified, ran=ran)
 
 
-@pytest.mark.slow
 def test_a_changed_view_fails_verify_and_recomputes_just_what_read_it(later, both_store):
     assert (
         later.verified.returncode == 1 and "causal read the view selected_features" in later.verified.stdout
@@ -70,12 +69,10 @@ def test_a_changed_view_fails_verify_and_recomputes_just_what_read_it(later, bot
     assert {"activations", "selection", "dictionary_screen"} <= kept and "causal" not in kept
 
 
-@pytest.mark.slow
 def test_a_live_answer_by_an_earlier_method_is_stale_and_is_not_served(later):
     assert later.live.stdout.strip() == "[(False, 7.0), (True, 3.0)]", later.live.stderr
 
 
-@pytest.mark.slow
 def test_a_new_method_of_fitting_fits_the_lens_again(later, both_store):
     sql = "SELECT fit_seconds FROM lenses WHERE lens = 'own'"
     assert twinlens.open(later.store).sql(sql).item() != twinlens.open(both_store).sql(sql).item()
@@ -83,7 +80,6 @@ def test_a_new_method_of_fitting_fits_the_lens_again(later, both_store):
     assert old.name != new.name
 
 
-@pytest.mark.slow
 def test_a_misspelt_need_is_an_error_at_import(tmp_path):
     source = Checkout(tmp_path)
     source.change("compute/experiments/causal/candidates.py", 'needs=("screen",)', 'needs=("scren",)')

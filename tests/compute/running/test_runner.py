@@ -41,7 +41,6 @@ def test_a_second_run_computes_nothing_and_loads_no_model(run, tiny_study, monke
     assert_glob_equals_views(run.root)
 
 
-@pytest.mark.slow
 def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_study):
     study = tiny_study(causal={"controls": 4})
     stages = redone(run, study)
@@ -70,7 +69,6 @@ def test_changing_one_task_keeps_the_other_units(run, tiny_study):
 
 
 @pytest.mark.parametrize("change", ["rope", "dictionary", "dtype", "bos", "mask_sinks", "k", "seed"])
-@pytest.mark.slow
 def test_no_edit_outlives_a_change_that_affects_it(run, tiny_study, tiny_folder, tmp_path, change):
     model = shutil.copytree(tiny_folder(), tmp_path / "model")
     config = json.loads((model / "config.json").read_text())

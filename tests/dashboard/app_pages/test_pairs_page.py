@@ -37,14 +37,12 @@ def test_the_page_reads_in_order_and_the_address_chooses_a_cell(finished, open_p
     assert sorted(app.dataframe[1].value["effect"]) == pytest.approx(sorted(stored["effect"]))
 
 
-@pytest.mark.slow
 def test_the_report_has_the_same_figures(finished):
     page = report(Run(finished, "tiny"))
     assert "<h2>Pairs: mine</h2>" in page and page.count('alt="Where it is carried"') == 3
     assert all(f'alt="{title}"' in page for title in IN_ORDER[3:])
 
 
-@pytest.mark.slow
 def test_a_typed_pair_gives_the_batchs_map_and_a_bad_one_its_message(finished, open_page, tmp_path):
     store = shutil.copytree(finished, tmp_path / "store")
 

@@ -16,8 +16,6 @@ from tests.dashboard.working import worker_on
 from tests.hypotheses import TASKS, drawn, write_test_study
 from tests.tiny import D_MODEL
 
-pytestmark = pytest.mark.slow
-
 PASTED = "prompt\ttarget\n" + "".join(f"{prompt}\t{target}\n" for prompt, target, _ in TASKS)
 
 

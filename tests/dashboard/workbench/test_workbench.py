@@ -11,8 +11,6 @@ from tests.browser import serving, settle
 from tests.dashboard.working import worker_on
 from tests.studies import TASKS
 
-pytestmark = pytest.mark.slow
-
 PROMPT, TARGET, _ = TASKS[0]
 
 
