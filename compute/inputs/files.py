@@ -1,8 +1,10 @@
 """Opening a user's file, and the limits on what is read."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from store.errors import TwinLensError
 
@@ -16,6 +18,7 @@ MAX_DEPTH = 16
 """Of lists and objects in JSON."""
 
 _MOST_LISTED = 40
+_NOT_SPACE = re.compile(r"\S")
 _STRING_OR_MARK = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{},]', re.DOTALL)
 
 
@@ -58,6 +61,25 @@ def check_json_shape(path: Path, text: str) -> None:
             check_rows(path, entries[-1])
         elif entries and first in "]}":
             entries.pop()
+
+
+def json_values(
+    path: Path, text: str, decoder: json.JSONDecoder, explain: Callable[[json.JSONDecodeError, int, int], str]
+) -> Iterator[tuple[int, Any]]:
+    """Each value at the top level, with the line on which it begins.
+
+    `explain` words a fault, given that line and the value's number from 1.
+    """
+    check_json_shape(path, text)
+    line, start, end, count = 1, 0, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start, count = line + text.count("\n", start, found.start()), found.start(), count + 1
+        check_rows(path, count)
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise TwinLensError(explain(error, line, count)) from error
+        yield line, value
 
 
 def read_text(path: Path) -> str:

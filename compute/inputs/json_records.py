@@ -1,16 +1,13 @@
 """JSON and JSON Lines. Numbers keep the text that they were written in."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compute.inputs.columns import MissingColumnError
-from compute.inputs.files import check_json_shape, check_rows, listed, read_text, shown
+from compute.inputs.files import json_values, listed, read_text, shown
 from compute.inputs.row import Row, column_name
 from store.errors import TwinLensError
-
-_VALUE = re.compile(r"\S")
 
 
 def read(path: Path, required: Sequence[str]) -> list[Row]:
@@ -19,7 +16,6 @@ def read(path: Path, required: Sequence[str]) -> list[Row]:
     The content tells which, since data sets give either ending to either form.
     """
     text = read_text(path)
-    check_json_shape(path, text)
     values = list(_values(path, text))
     if len(values) != 1 or _is_record(values[0][1], required):
         return _rows(path, [(f"line {line}", value) for line, value in values], required)
@@ -45,19 +41,15 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, object]]:
         parse_constant=lambda name: None if name == "NaN" else name,
         object_pairs_hook=without_repeats,
     )
-    line, start, end, count = 1, 0, 0, 0
-    while found := _VALUE.search(text, end):
-        line, start, count = line + text.count("\n", start, found.start()), found.start(), count + 1
-        check_rows(path, count)
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            begun = f", in the record that begins on line {line}" if count > 1 and error.lineno > line else ""
-            raise TwinLensError(
-                f"{path.name}, line {error.lineno}, column {error.colno} is not valid JSON ({error.msg}{begun}). "
-                "Use double quotes and no comments or trailing commas, in one list or with one object a line."
-            ) from error
-        yield line, value
+
+    def explain(error: json.JSONDecodeError, line: int, count: int) -> str:
+        begun = f", in the record that begins on line {line}" if count > 1 and error.lineno > line else ""
+        return (
+            f"{path.name}, line {error.lineno}, column {error.colno} is not valid JSON ({error.msg}{begun}). "
+            "Use double quotes and no comments or trailing commas, in one list or with one object a line."
+        )
+
+    return json_values(path, text, decoder, explain)
 
 
 def _is_record(value: object, required: Sequence[str]) -> bool:

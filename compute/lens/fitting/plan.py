@@ -1,13 +1,12 @@
 """What a fit will do: its calibration prompts and settings, checked before any weights load."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from compute.inputs.files import check_json_shape, check_rows, read_text, text_lines
+from compute.inputs.files import json_values, read_text, text_lines
 from compute.model.language_model import dtype_named
 from compute.model.quantised import check_differentiable
 from compute.model.source import Ids, ModelSource
@@ -15,8 +14,6 @@ from store.errors import TwinLensError
 
 Prompt = str | Ids
 """Text, or exact token ids."""
-
-_NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
@@ -118,20 +115,10 @@ def read_calibration(path: Path) -> list[Prompt]:
 
 
 def _json_values(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value at the top level, with the line on which it begins."""
-    text, decoder = read_text(path), json.JSONDecoder()
-    check_json_shape(path, text)
-    line, start, end, count = 1, 0, 0, 0
-    while found := _NOT_SPACE.search(text, end):
-        line, start, count = line + text.count("\n", start, found.start()), found.start(), count + 1
-        check_rows(path, count)
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise TwinLensError(
-                f"{path}, line {line} is not valid JSON ({error}). Write one list, or one value on each line."
-            ) from error
-        yield line, value
+    def explain(error: json.JSONDecodeError, line: int, _: int) -> str:
+        return f"{path}, line {line} is not valid JSON ({error}). Write one list, or one value on each line."
+
+    return json_values(path, read_text(path), json.JSONDecoder(), explain)
 
 
 def _is_one_prompt(value: Any) -> bool:
