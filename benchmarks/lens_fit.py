@@ -18,10 +18,10 @@ import torch
 from torch import Tensor
 
 from benchmarks.measure import machine, print_profile, report, timed
-from compute.lens.fitting.autograd import autograd_rows
+from compute.lens.fitting.autograd import TOLERANCE, autograd_rows
 from compute.lens.fitting.cost import flops, flops_per_second
 from compute.lens.fitting.fast import fast_rows
-from compute.lens.fitting.jacobian import TOLERANCE, choose_method, prompt_jacobian, relative_error
+from compute.lens.fitting.jacobian import choose_method, prompt_jacobian, relative_error
 from compute.model.language_model import LanguageModel
 from compute.model.out_of_memory import is_out_of_memory
 from compute.model.source import Ids, ModelSource

@@ -34,6 +34,7 @@ _LINEAR = {
     "layer_types": ["linear_attention", "full_attention", "linear_attention", "full_attention"],
     "head_dim": 32,
 }
+_EXPERTS = {"moe_intermediate_size": 16, "num_experts": 4, "num_experts_per_tok": 2}
 _LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [3.0] * 4}
 ARCHITECTURES = {
     "gpt2": {},
@@ -56,7 +57,10 @@ ARCHITECTURES = {
     "olmo2": _GATED,
     "olmo3": _GATED | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"] * 2},
     "phi3": _GATED | {"sliding_window": 4},
-    "qwen3_moe": _GATED | {"moe_intermediate_size": 16, "num_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_moe": _GATED | _EXPERTS,
+    "qwen2_moe": _GATED | _EXPERTS | {"shared_expert_intermediate_size": 24, "mlp_only_layers": [2]},
+    "qwen3_5_moe_text": _GATED | _LINEAR | _EXPERTS | {"shared_expert_intermediate_size": 24},
+    "mixtral": _GATED | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "longrope": _GATED
     | {"model_type": "phi3", "original_max_position_embeddings": 128, "rope_parameters": _LONGROPE},
 }

@@ -12,6 +12,7 @@ from compute.model.hashed_file import HashedFile
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
 from store.model_names import public_name, same_model
+from store.tables.lenses import CHAINED
 
 SETTINGS = ("model_identity", "target_layer", "skip_first", "bos")
 """Lenses must agree on these entries of their provenance before they can be averaged into one."""
@@ -49,6 +50,10 @@ class Lens:
     @property
     def target_layer(self) -> int | None:
         return self.provenance.get("target_layer")
+
+    @property
+    def is_chained(self) -> bool:
+        return self.provenance.get("method") == CHAINED
 
     @property
     def model_name(self) -> str | None:
@@ -110,6 +115,11 @@ class Lens:
 
 def merge(lenses: Sequence[Lens]) -> Lens:
     """Average lenses, weighted by their numbers of prompts, which gives the lens of all their prompts together."""
+    if chained := next((lens for lens in lenses if lens.is_chained), None):
+        raise TwinLensError(
+            f"Lens {chained.name} is a chained lens, which is a product of means, so an average of such lenses is not "
+            "the lens of all their prompts. Fit one on all the prompts together."
+        )
     traits = [_traits(lens) for lens in lenses]
     for pair in combinations(lenses, 2):
         _refuse_other_model(*pair)

@@ -61,7 +61,7 @@ def fit_to_file(
     result = fit(jacobians, plan, checkpoint, halves=True, progress=progress, notify=log.warning)
     agreement = {"half_agreement": half_agreement(*result.halves)} if result.halves else {}
     save_lens(replace(result.lens, provenance=result.lens.provenance | agreement), path)
-    checkpoint.unlink()
+    checkpoint.unlink(missing_ok=True)
 
 
 def remote_lens(source: str, file: str | None, revision: str | None, sha256: str | None) -> Path:

@@ -5,6 +5,7 @@ No tensor in the shards is skipped silently: one that is not used causes an erro
 
 import logging
 import re
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -21,6 +22,11 @@ log = logging.getLogger(__name__)
 
 _RECOMPUTED = (r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$")
 """Older checkpoints store these buffers, which transformers now computes itself, so they can be ignored."""
+_EXPERT_NAMES = {
+    "mlp": {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)},
+    "block_sparse_moe": {"gate_up_proj": ("w1", "w3"), "down_proj": ("w2",)},
+}
+"""For Qwen's name of a mixture and for Mixtral's, what the shards call the parts of each joined tensor."""
 
 
 class Checkpoint:
@@ -30,17 +36,59 @@ class Checkpoint:
         self._source, self._stored = lm.source, headers(lm.source)
         self._fp8 = quantisation(lm.source) in FP8_METHODS
         state_dict = lm.backbone.state_dict()
+        self._shapes = {name: tensor.shape for name, tensor in state_dict.items()}
         self._prefix = self._find_prefix([name for name, _ in lm.backbone.named_parameters()])
-        self.names = {name for name in state_dict if self._prefix + name in self._stored}
-        used = {key for name in self.names for key in self._keys_of(name, state_dict[name])}
+        self.names = {name for name in state_dict if self._pieces(self._prefix, name)}
+        used = {
+            each
+            for name in self.names
+            for key, index in self._pieces(self._prefix, name).items()
+            for each in self._keys_of(key, state_dict[name][index])
+        }
+        self._head = next(name for name, module in lm.hf.named_modules() if module is lm.head)
         self._account_for(sorted(self._stored.keys() - used), lm)
 
     def read(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
         """Read one tensor by its name within the backbone. An FP8 weight is dequantised."""
-        tensor = self._tensor(key := self._prefix + name)
-        if key + SCALES in self._stored:
-            return dequantised(self._source, tensor, self._tensor(key + SCALES)).to(device, dtype)
-        return tensor.to(device, dtype)
+        tensor = torch.empty(self._shapes[name], device=device, dtype=dtype)
+        for key, index in self._pieces(self._prefix, name).items():
+            tensor[index] = self._weight(key)
+        return tensor
+
+    def read_head(self, name: str) -> Tensor | None:
+        """Read the output head's `weight` or `bias`, or return None if the shards hold none of its own."""
+        keys = (key for key in self._stored if f".{key}".endswith(f".{self._head}.{name}"))
+        return next(map(self._weight, keys), None)
+
+    def _pieces(self, prefix: str, name: str) -> dict[str, Any]:
+        """Map the keys under which one tensor is stored to its index for each. It is empty if any is missing.
+
+        transformers holds all experts of a mixture in one tensor, and saves each expert's projections apart.
+        """
+        mixture, _, projection = name.rpartition(".experts.")
+        shape = self._shapes[name]
+        layouts: list[dict[str, Any]] = [
+            {prefix + name.replace(".mlp.", f".{module}."): ...} for module in _EXPERT_NAMES
+        ]
+        for module, names in _EXPERT_NAMES.items() if len(shape) == 3 else ():
+            parts = names.get(projection, ())
+            stem, size = (
+                f"{prefix}{mixture.removesuffix('mlp')}{module}.experts",
+                shape[1] // (len(parts) or 1),
+            )
+            layouts.append(
+                {
+                    f"{stem}.{expert}.{part}.weight": (expert, slice(n * size, (n + 1) * size))
+                    for expert in range(shape[0])
+                    for n, part in enumerate(parts)
+                }
+            )
+        return next((layout for layout in layouts if layout.keys() <= self._stored.keys()), {})
+
+    def _weight(self, key: str) -> Tensor:
+        tensor = self._tensor(key)
+        has_scales = key + SCALES in self._stored
+        return dequantised(self._source, tensor, self._tensor(key + SCALES)) if has_scales else tensor
 
     def _tensor(self, key: str) -> Tensor:
         """Copy one tensor out of its shard, so that a later write to the file cannot change it."""
@@ -52,7 +100,7 @@ class Checkpoint:
         """Find the prefix, such as `model.`, that the checkpoint puts before the names of the backbone's tensors."""
         first, *others = names
         for prefix in (key.removesuffix(first) for key in self._stored if key.endswith(first)):
-            if all(prefix + name in self._stored for name in others):
+            if all(self._pieces(prefix, name) for name in others):
                 return prefix
         raise cannot_stream(
             self._source,
@@ -60,9 +108,9 @@ class Checkpoint:
             "Save it with save_pretrained",
         )
 
-    def _keys_of(self, name: str, like: Tensor) -> list[str]:
+    def _keys_of(self, key: str, like: Tensor) -> list[str]:
         """Check a stored tensor's shape and dtype, and return its key together with the keys of any FP8 scales."""
-        stored = self._stored[key := self._prefix + name]
+        stored = self._stored[key]
         if stored.shape != like.shape:
             raise self._refusal(f"{key} has the shape {list(stored.shape)}, not {list(like.shape)}")
         if self._fp8 and stored.dtype.startswith("F8_"):
@@ -80,13 +128,12 @@ class Checkpoint:
         ignoring it would change the model's output, and any other unknown one gives a warning.
         """
         ignorable = re.compile("|".join([*_RECOMPUTED, *(lm.hf._keys_to_ignore_on_load_unexpected or ())]))
-        head = next(name for name, module in lm.hf.named_modules() if module is lm.head)
         inside = tuple(
             f"{self._prefix}{name}."
             for name, module in lm.backbone.named_modules()
             if module is not lm.blocks
         )
-        unknown = [key for key in unused if not ignorable.search(key) and head not in key.split(".")]
+        unknown = [key for key in unused if not ignorable.search(key) and self._head not in key.split(".")]
         if strays := [key for key in unknown if key.startswith(inside)]:
             raise self._refusal(
                 f"the model has no place for {len(strays)} of its tensors, such as {strays[0]}"

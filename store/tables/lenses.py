@@ -1,8 +1,14 @@
 """The table of a run's lenses, which several experiments use."""
 
+from typing import Final, Literal
+
 from store.tables.schema import BOOL, INT, INTS, REAL, TEXT, TEXTS, Column, Table
 
 LOGIT_LENS = "logit"
+FitMethod = Literal["jacobian", "chained"]
+JACOBIAN: Final = "jacobian"
+CHAINED: Final = "chained"
+"""The method that approximates the Jacobian lens in seconds. Any run can make a lens of this name by it."""
 
 LENS = Column("lens", TEXT, "The lens's name; `logit` is the logit lens, which transports nothing.")
 SOURCE = Column("source", TEXT, "`local` for a read of the model's weights, `api` for a hosted one.")
@@ -31,7 +37,11 @@ LENSES = Table(
             BOOL,
             "Whether the lens was fitted on exactly this run's model; null if the file does not say.",
         ),
-        Column("fit_methods", TEXTS, "`fast`, `autograd`, or both after a resume."),
+        Column(
+            "fit_methods",
+            TEXTS,
+            "`chained` for a chained lens. For a Jacobian lens `fast`, `autograd`, or both after a resume.",
+        ),
         Column("fit_seconds", REAL, "The time of the fit, over all resumes."),
     ),
 )

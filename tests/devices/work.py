@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_map_only
 
 import twinlens
 from compute.lens.directions import direction_logits, token_direction
-from compute.lens.fitting.jacobian import Method, choose_method, prompt_jacobian
+from compute.lens.fitting.jacobian import choose_method, prompt_jacobian
+from compute.lens.fitting.result import Method
 from compute.lens.lens import Lens
 from compute.lens.readout import Query, read
 from compute.model.capture import capture

@@ -8,4 +8,6 @@ each.
 `jacobian.py` computes one prompt's Jacobian in one of two ways. `autograd.py` works on any model. `fast.py` goes
 backwards block by block with the closed forms in `steps.py`, and is used only after it has matched autograd on a
 sample. `stopping.py` lets a caller cancel either.
+
+`chained/` fits the chained lens, an approximation that takes seconds. `result.py` is what both kinds of fit give.
 """

@@ -14,6 +14,11 @@ from compute.lens.fitting.stopping import stop_if_asked
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
 
+CHECKED_POSITIONS = 12
+"""A quicker method is compared with autograd on this many positions of one prompt."""
+TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
+"""It may differ from autograd by this relative error. In 16 bits, autograd itself rounds at every step."""
+
 
 class _Reached(Exception):
     """Raised by a hook to end the forward pass once the target block has run."""
@@ -51,12 +56,20 @@ def _residuals(lm: LanguageModel, ids: Tensor, target: int) -> list[Tensor]:
 
     def keep(layer: int, residual: Tensor) -> Tensor:
         seen.append(residual if layer else residual.detach().requires_grad_())
-        if layer == target:
-            raise _Reached
         return seen[-1]
 
-    with lm.unpatched(), ExitStack() as hooks, suppress(_Reached):
+    with lm.unpatched(), ExitStack() as hooks:
         for layer in range(target + 1):
             hooks.enter_context(lm.tap(layer, partial(keep, layer)))
-        lm.backbone(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        run_up_to(lm, ids, target)
     return seen
+
+
+def run_up_to(lm: LanguageModel, ids: Tensor, target: int) -> None:
+    """Run token ids [batch, tokens] through the model for the sake of its hooks, and stop after block `target`."""
+
+    def stop(_: Tensor) -> None:
+        raise _Reached
+
+    with lm.tap(target, stop), suppress(_Reached):
+        lm.backbone(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)

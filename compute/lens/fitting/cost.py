@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 
+from compute.lens.fitting.chained.sublayers import blocks_up_to
 from compute.lens.fitting.fast import has_closed_form_mixer, obstacle
 from compute.lens.fitting.plan import FitPlan
 from compute.lens.fitting.steps import TILE
-from compute.model.language_model import LanguageModel, resolve_device
+from compute.model.language_model import _CPU_PASS_TOKENS, _GPU_PASS_TOKENS, LanguageModel, resolve_device
 from compute.model.memory import GRAPH_WIDTHS, free_bytes
 from compute.model.products import linear
 from compute.model.streamed import StreamedModel, why_not_streamed
+from store.tables.lenses import CHAINED
 
 CPU_WORKING_BYTES = 2 * 2**30
 MAX_BATCH = 8
@@ -29,8 +31,10 @@ class Sizes(NamedTuple):
 
     chunk: int
     """The fast path computes this many rows of the Jacobian at once."""
+    block_batch: int
+    """It runs this many copies of the prompt through one block whose mixer has no closed form."""
     batch: int
-    """Autograd runs this many copies of the prompt in one pass, each for one row of the Jacobian."""
+    """Autograd runs this many copies of the prompt through the whole model, each for one row of the Jacobian."""
     chunk_bytes: int
     batch_bytes: int
 
@@ -40,7 +44,7 @@ class Estimate:
     """The estimated time, memory and disk space for fitting a lens."""
 
     method: str
-    """The way of computing Jacobians that the model's architecture allows: `fast` or `autograd`.
+    """The way of computing Jacobians that the model's architecture allows: `fast`, `autograd` or `chained`.
 
     The fit may still fall back to autograd, if the fast path fails its numerical check.
     """
@@ -50,7 +54,7 @@ class Estimate:
     working_bytes: int
     """The memory that the fit needs on the device, in addition to the model's weights."""
     host_bytes: int
-    """The CPU memory for the running sum and for one prompt's Jacobians. The checkpoint takes half as much on disk."""
+    """The CPU memory for the running sums. The checkpoint of a Jacobian lens takes half as much on disk."""
     file_bytes: int
 
 
@@ -69,10 +73,17 @@ def sizes(lm: LanguageModel, device: torch.device, tokens: int, target: int) -> 
     )
     # A row's cotangents of the residual, and of attention's output and scores; its results; a tile's temporaries.
     row_bytes = tokens * (4 * d + lm.dtype.itemsize * attention_width) + 4 * (target + 5 * TILE) * d
-    copy_bytes = tokens * target * GRAPH_WIDTHS * d * lm.dtype.itemsize
+    block_bytes = tokens * GRAPH_WIDTHS * d * lm.dtype.itemsize
     chunk = math.ceil(d / math.ceil(d / max(1, allowed // row_bytes)))  # equal chunks
-    batch = max(1, min(MAX_BATCH, allowed // copy_bytes))
-    return Sizes(chunk, batch, chunk * row_bytes, batch * copy_bytes)
+    most_copies = max(MAX_BATCH, _most_tokens(device) // tokens)
+    block_batch = max(1, min(most_copies, chunk, allowed // 2 // block_bytes))
+    batch = max(1, min(MAX_BATCH, allowed // (target * block_bytes)))
+    graph_bytes = 0 if all(map(has_closed_form_mixer, lm.blocks)) else block_batch * block_bytes
+    return Sizes(chunk, block_batch, batch, chunk * row_bytes + graph_bytes, batch * target * block_bytes)
+
+
+def _most_tokens(device: torch.device) -> int:
+    return _CPU_PASS_TOKENS if device.type == "cpu" else _GPU_PASS_TOKENS
 
 
 def _attention_width(config: Any) -> int:
@@ -87,7 +98,7 @@ def must_stream(plan: FitPlan, device: str = "auto") -> bool:
     A model that cannot be read in that way is loaded whole, if that is possible at all.
     """
     shell = LanguageModel.shell(plan.source, plan.dtype)
-    if shell.fits_on(resolve_device(device)) or obstacle(shell.blocks):
+    if shell.fits_on(resolve_device(device)) or (plan.method != CHAINED and obstacle(shell.blocks)):
         return False
     return not (why_not_streamed(plan.source) and can_load_whole(plan, device))
 
@@ -109,6 +120,8 @@ def estimate(plan: FitPlan, device: str = "auto", done: int = 0) -> Estimate:
         if streams
         else LanguageModel.shell(plan.source, plan.dtype)
     )
+    if plan.method == CHAINED:
+        return _chained_estimate(lm, plan, where)
     target = plan.target_layer
     fast = obstacle(lm.blocks) is None
     batch_sizes = sizes(lm, where, max(map(len, plan.prompts)), target)
@@ -119,6 +132,24 @@ def estimate(plan: FitPlan, device: str = "auto", done: int = 0) -> Estimate:
     working = batch_sizes.chunk_bytes if fast else batch_sizes.batch_bytes
     method = "fast" if fast else "autograd"
     return Estimate(method, str(where), seconds, lm.resident_bytes, working, 8 * entries, 2 * entries)
+
+
+def _chained_estimate(lm: LanguageModel, plan: FitPlan, device: torch.device) -> Estimate:
+    """Estimate a chained fit from its products: a forward pass, one more product with each output projection, and two
+    for each sublayer's mean Jacobian.
+    """
+    d, tokens, work = lm.d_model, sum(map(len, plan.prompts)), 0.0
+    for sublayer in (each for block in blocks_up_to(lm, plan.target_layer) for each in block.sublayers):
+        cores = sublayer.cores()
+        outputs = sum(core.output.weight.numel() for core in cores)
+        used = min(1, getattr(lm.source.config, "num_experts_per_tok", 1) / len(cores))
+        work += 2 * tokens * (used * (_matrix_entries(sublayer.module) + outputs) + d * d)
+        work += 2 * d * (outputs + d * d)
+    seconds = work / (_MATMUL_SHARE * flops_per_second(device, lm.dtype))
+    in_a_batch = min(tokens, _most_tokens(device))
+    working = 4 * (in_a_batch * 2 * GRAPH_WIDTHS * d + 2 * max(map(_matrix_entries, lm.blocks)))
+    entries = plan.target_layer * d * d
+    return Estimate(CHAINED, str(device), seconds, lm.resident_bytes, working, 8 * entries, 2 * entries)
 
 
 def flops(lm: LanguageModel, lengths: list[int], target: int, skip: int, chunk: int) -> float:

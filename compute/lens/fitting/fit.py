@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +9,17 @@ import torch
 from torch import Tensor
 
 from compute.lens.files import check_writable, read_tensors, write_tensors
-from compute.lens.fitting.jacobian import Jacobians, Method
+from compute.lens.fitting.jacobian import Jacobians
 from compute.lens.fitting.plan import FitPlan
+from compute.lens.fitting.result import Fit
 from compute.lens.lens import SETTINGS, Lens
 from compute.model.quantised import dequantising
 from compute.model.torch_state import own_torch_state
 from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
+from store.tables.lenses import CHAINED
 
 _NAMES = {"model_identity": "another model", "input_ids": "other prompts, or prompts cut to another length"}
-
-
-@dataclass(frozen=True)
-class Fit:
-    """The result of fitting a Jacobian lens, with how its Jacobians were computed and how long that took."""
-
-    lens: Lens
-    """The fitted lens in fp32. Its file is in fp16, so load that to get the numbers that its other users will."""
-    halves: tuple[Lens, Lens] | None
-    """Two lenses, fitted on the first n // 2 prompts and on the rest. It is None if not asked for, or if n is 1."""
-    method: Method
-    seconds: float
-    """The time that the fit took, including the time before any interruptions."""
 
 
 @own_torch_state()
@@ -43,11 +31,13 @@ def fit(
     progress: Progress = SILENT,
     notify: Callable[[str], None] | None = None,
 ) -> Fit:
-    """Fit a Jacobian lens, resuming from `checkpoint` if it exists. The caller deletes that once the lens is saved.
+    """Fit a lens by the plan's method. With `halves`, a lens is also fitted on each half of the prompts.
 
-    With `halves`, a lens is also fitted on each half of the prompts. If the fit must fall back to autograd, `notify`
-    is called with the reason before the work begins.
+    A Jacobian lens resumes from `checkpoint` if it exists, and the caller deletes that once the lens is saved. If its
+    fit must fall back to autograd, `notify` is called with the reason before the work begins.
     """
+    if plan.method == CHAINED:
+        return jacobians.chained(plan, halves, progress)
     state = _resume(plan, checkpoint, halves) or _begin(plan, halves)
     began = time.monotonic() - state["provenance"]["fit_seconds"]
     method = jacobians.method(max(plan.prompts, key=len), plan.target_layer, plan.skip_first)
@@ -73,7 +63,7 @@ def prompts_done(plan: FitPlan, checkpoint: Path, halves: bool = False) -> int:
 
     Another fit's checkpoint is an error.
     """
-    state = _resume(plan, checkpoint, halves)
+    state = None if plan.method == CHAINED else _resume(plan, checkpoint, halves)
     return state["n_done"] if state else 0
 
 

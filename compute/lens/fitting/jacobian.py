@@ -5,37 +5,25 @@ and else by autograd.
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from compute.lens.fitting.autograd import autograd_rows
+from compute.lens.fitting.autograd import CHECKED_POSITIONS, TOLERANCE, autograd_rows
+from compute.lens.fitting.chained.fit import fit_chained
 from compute.lens.fitting.cost import sizes
 from compute.lens.fitting.fast import fast_rows, obstacle
+from compute.lens.fitting.plan import FitPlan
+from compute.lens.fitting.result import Fit, Method
 from compute.model.language_model import LanguageModel
 from compute.model.memory import retry_halving
 from compute.model.source import Ids
 from compute.model.streamed import StreamedModel
+from compute.progress import Progress
 from store.errors import TwinLensError
 
 CHECKED_ROWS = 4
-CHECKED_POSITIONS = 12
 CHECKED_WHEN_STREAMED = 2
 """A model that is read a layer at a time is checked on only this many blocks, as autograd keeps their weights."""
-TOLERANCE = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
-"""The fast path may differ from autograd by this relative error. In 16 bits, autograd itself rounds at every step."""
-
-
-class Method(NamedTuple):
-    """The way in which a fit computes its Jacobians, with the outcome of the trial that decided it."""
-
-    name: str
-    """This is `fast` for the block-by-block closed forms, or `autograd`."""
-    error: float | None = None
-    """The relative error of the fast path against autograd in the trial, or None if the trial gave no finite one."""
-    notice: str | None = None
-    """A message for the user on why the fast path is not used, or None if it is used."""
 
 
 def choose_method(lm: LanguageModel, ids: Ids, target: int, skip: int) -> Method:
@@ -72,14 +60,17 @@ def prompt_jacobian(lm: LanguageModel, ids: Ids, target: int, skip: int, method:
     """Compute one prompt's Jacobians for layers 0 to target - 1: fp32 [layer, out, in] on the CPU."""
     batch_sizes, rows = sizes(lm, lm.device, len(ids), target), range(lm.d_model)
     if method.name == "fast":
-        return retry_halving(
-            lambda chunk: fast_rows(lm, ids, target, skip, rows, chunk, batch_sizes.batch), batch_sizes.chunk
-        )[0]
+
+        def in_chunks_of(chunk: int) -> Tensor:
+            batch = max(1, batch_sizes.block_batch * chunk // batch_sizes.chunk)
+            return fast_rows(lm, ids, target, skip, rows, chunk, batch)
+
+        return retry_halving(in_chunks_of, batch_sizes.chunk)[0]
     return retry_halving(partial(autograd_rows, lm, ids, target, skip, rows), batch_sizes.batch)[0]
 
 
 class Jacobians:
-    """The source of a fit's per-prompt Jacobians. It uses one loaded model, and a subclass uses a Ray cluster."""
+    """What runs the model for a fit. It uses one loaded model, and a subclass uses a Ray cluster."""
 
     def __init__(self, lm: LanguageModel) -> None:
         self._lm = lm
@@ -91,6 +82,10 @@ class Jacobians:
     def of(self, prompts: Sequence[Ids], target: int, skip: int, method: Method) -> Iterator[Tensor]:
         """Yield each prompt's Jacobians [layer, out, in], in the order of the prompts."""
         return (prompt_jacobian(self._lm, ids, target, skip, method) for ids in prompts)
+
+    def chained(self, plan: FitPlan, halves: bool, progress: Progress) -> Fit:
+        """Fit a whole chained lens, which is too little work to share out."""
+        return fit_chained(self._lm, plan, halves, progress)
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from compute.lens.fitting.chained.check import check
+from compute.lens.fitting.chained.sublayers import blocks_up_to
 from compute.lens.fitting.cost import can_load_whole, must_stream
 from compute.lens.fitting.jacobian import choose_method
 from compute.lens.fitting.plan import FitPlan
@@ -9,6 +11,7 @@ from compute.model.language_model import LanguageModel
 from compute.model.streamed import StreamedModel
 from compute.model.torch_state import own_torch_state
 from store.errors import TwinLensError
+from store.tables.lenses import CHAINED
 
 
 @own_torch_state()
@@ -20,7 +23,11 @@ def model_to_fit(plan: FitPlan, notify: Callable[[str], None]) -> LanguageModel:
     if must_stream(plan):
         try:
             streamed = StreamedModel(plan.source, plan.dtype)
-            choose_method(streamed, max(plan.prompts, key=len), plan.target_layer, plan.skip_first)
+            ids, target = max(plan.prompts, key=len), plan.target_layer
+            if plan.method == CHAINED:
+                check(streamed, blocks_up_to(streamed, 1), ids, plan.skip_first)
+            else:
+                choose_method(streamed, ids, target, plan.skip_first)
         except TwinLensError:
             if not can_load_whole(plan):
                 raise

@@ -6,11 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from compute.builtin import DATA
 from compute.inputs.files import json_values, read_text, text_lines
+from compute.lens.fitting.chained.sublayers import check_family
 from compute.model.language_model import dtype_named
 from compute.model.quantised import check_differentiable
 from compute.model.source import Ids, ModelSource
 from store.errors import TwinLensError
+from store.tables.lenses import CHAINED, JACOBIAN, FitMethod
+
+SHIPPED_TEXT = DATA / "calibration.jsonl"
+"""The prompts that a chained lens is fitted on unless others are given: 16 model-written passages of many kinds."""
 
 Prompt = str | Ids
 """A calibration prompt is given either as text or as exact token ids."""
@@ -29,6 +35,7 @@ class FitPlan:
     skip_first: int
     bos: bool
     dtype: str
+    method: FitMethod = JACOBIAN
 
     def provenance(self) -> dict[str, Any]:
         """Build the record of the model, settings and prompts that is saved with the lens.
@@ -39,6 +46,7 @@ class FitPlan:
             "model_id": self.source.name,
             "model_revision": self.source.revision,
             "model_identity": self.source.identity,
+            "method": self.method,
             "target_layer": self.target_layer,
             "skip_first": self.skip_first,
             "bos": self.bos,
@@ -55,6 +63,7 @@ def plan_fit(
     max_tokens: int = 128,
     bos: bool = False,
     dtype: str = "float32",
+    method: FitMethod = JACOBIAN,
 ) -> FitPlan:
     """Check the settings for fitting a lens, and tokenise and truncate its prompts.
 
@@ -68,6 +77,8 @@ def plan_fit(
         )
     dtype_named(dtype)
     check_differentiable(source)
+    if method == CHAINED:
+        check_family(source)
     if skip_first < 0:
         raise TwinLensError(f"Cannot skip the first {skip_first} positions. Give 0 or more.")
     shortest = skip_first + 2
@@ -84,7 +95,7 @@ def plan_fit(
             "Give longer prompts, or skip fewer positions."
         )
     too_short = tuple(number for number, ids in enumerate(encoded, 1) if len(ids) < shortest)
-    return FitPlan(source, kept, too_short, target, skip_first, source.adds_bos(bos), dtype)
+    return FitPlan(source, kept, too_short, target, skip_first, source.adds_bos(bos), dtype, method)
 
 
 def _encode(source: ModelSource, prompt: Prompt, number: int, bos: bool) -> Ids:

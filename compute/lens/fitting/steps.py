@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from compute.model.memory import Scratch
 from compute.model.products import linear
@@ -20,8 +20,9 @@ Index = tuple[slice | int | None, ...] | slice | int
 
 
 class Norm(NamedTuple):
-    """An RMS norm y = gain * x * scale, linearised at inputs x [..., width], so that gradients
-    can be passed through it.
+    """A norm y = gain * x * scale, linearised at inputs x [..., width].
+
+    A LayerNorm centres x first. `pull` and `add_pulled` leave that step out, so they are for RMS norms alone.
     """
 
     gain: Tensor
@@ -33,12 +34,23 @@ class Norm(NamedTuple):
 
     @classmethod
     def at(cls, module: Any, x: Tensor) -> "Norm":
-        eps = module.variance_epsilon if hasattr(module, "variance_epsilon") else module.eps
         x = x.float().unsqueeze(-2)
-        scale = (x.square().mean(-1, keepdim=True) + eps).rsqrt()
-        # Some families store the gain and some the gain minus one. A large constant input shows it in both.
-        gain = module(x.new_full(x.shape[-1:], 2.0**20))
-        return cls(gain, scale, x * scale / x.shape[-1] ** 0.5)
+        if isinstance(module, nn.LayerNorm):
+            x = x - x.mean(-1, keepdim=True)
+        scale = cls.scale_of(module, x)
+        return cls(cls.gain_of(module), scale, x * scale / x.shape[-1] ** 0.5)
+
+    @staticmethod
+    def scale_of(module: Any, x: Tensor) -> Tensor:
+        eps = module.variance_epsilon if hasattr(module, "variance_epsilon") else module.eps
+        return (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+
+    @staticmethod
+    def gain_of(module: Any) -> Tensor:
+        """Return a norm's gain in fp32. Some RMS norms store it minus one, but a large constant input shows it."""
+        if isinstance(module, nn.LayerNorm):
+            return module.weight.float()
+        return module.forward(torch.full_like(module.weight, 2.0**20, dtype=torch.float32))
 
     def pull(self, grad: Tensor, where: Index) -> Tensor:
         """Backpropagate gradients [..., out, width] from the norm's output to its input, at the

@@ -15,7 +15,8 @@ from ray.exceptions import RayActorError, RayTaskError
 from ray.util import ActorPool
 from torch import Tensor
 
-from compute.lens.fitting.jacobian import Jacobians, Method
+from compute.lens.fitting.jacobian import Jacobians
+from compute.lens.fitting.result import Method
 from compute.model.source import Ids
 from compute.model.torch_state import own_torch_state
 from compute.progress import Progress

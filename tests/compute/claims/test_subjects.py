@@ -132,7 +132,10 @@ def test_random_subspaces_overlap_between_layers_as_the_subjects_do(context_of):
 
 
 @pytest.mark.parametrize(
-    "architecture", quick_for_llama(sorted(ARCHITECTURES.keys() - {"gpt_oss", "qwen3_moe"}))
+    "architecture",
+    quick_for_llama(
+        sorted(name for name in ARCHITECTURES if "moe" not in name and name not in ("gpt_oss", "mixtral"))
+    ),
 )
 def test_neurons_equal_hooks(context_of, tiny_folder, architecture):  # noqa: F811
     context, oracle = context_of(architecture), WithNeurons(tiny_folder(architecture))

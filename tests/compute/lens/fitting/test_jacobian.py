@@ -8,7 +8,8 @@ from torch import nn
 from compute.lens.fitting import cost
 from compute.lens.fitting.autograd import autograd_rows
 from compute.lens.fitting.fast import fast_rows
-from compute.lens.fitting.jacobian import Method, choose_method, prompt_jacobian, relative_error
+from compute.lens.fitting.jacobian import choose_method, prompt_jacobian, relative_error
+from compute.lens.fitting.result import Method
 from compute.model.language_model import LanguageModel
 from compute.model.source import ModelSource
 from tests import tiny
