@@ -4,11 +4,10 @@ Autograd runs through the model's own code, with the same things held. The pass 
 input plus its two sublayers, as the lens assumes.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,6 +25,14 @@ _HELD = ("q_proj", "k_proj", "in_proj_a", "in_proj_b", "in_proj_z", "gate", "sha
 """The parts of a sublayer that carry no change: queries, keys, a mixer's gates, and a mixture's routing."""
 
 
+class _Seen(NamedTuple):
+    """What a sublayer read and added in the model's own pass, and the checked mix of its mean Jacobian's rows."""
+
+    residual: Tensor
+    added: Tensor
+    rows: Tensor
+
+
 def check(lm: LanguageModel, blocks: Sequence[Block], ids: Ids, skip: int) -> float:
     """Return the largest relative error of any sublayer or block, or raise an error if it is beyond rounding.
 
@@ -33,17 +40,29 @@ def check(lm: LanguageModel, blocks: Sequence[Block], ids: Ids, skip: int) -> fl
     """
     ids = ids[: skip + CHECKED_POSITIONS + 1]
     mix = lm.send(torch.randn(1, lm.d_model, generator=torch.Generator().manual_seed(0)).sign())
-    found: dict[Sublayer, Tensor] = {}
-
-    def keep(sublayer: Sublayer, slopes: list[Tensor], length_term: Tensor) -> None:
-        found[sublayer] = mean_jacobian(sublayer, Sums(slopes, length_term), 1, mix.to(length_term.device))
-
-    add_batch(lm, blocks, [ids], skip, keep)
     expected, errors = _by_autograd(lm, blocks, ids, skip, mix)
-    for sublayer, rows in found.items():
+
+    def same_input(sublayer: Sublayer, _: Tensor) -> Tensor:
+        return expected[sublayer].residual  # Pythia's attention would magnify any rounding in earlier layers
+
+    def compare_rows(sublayer: Sublayer, slopes: list[Tensor], length_term: Tensor) -> None:
+        rows = mean_jacobian(sublayer, Sums(slopes, length_term), 1, mix.to(length_term.device))
         errors[f"the mean Jacobian of {sublayer} differs from autograd's"] = _relative(
-            rows, expected[sublayer]
+            rows, expected[sublayer].rows
         )
+
+    def compare_output(sublayer: Sublayer, added: Tensor) -> None:
+        errors[f"the output of {sublayer} differs from the model's"] = _relative(
+            added, expected[sublayer].added
+        )
+
+    with lm.unpatched(), ExitStack() as hooks:
+        for sublayer in expected:
+            hooks.enter_context(on_input(sublayer.before, partial(same_input, sublayer)))
+            hooks.enter_context(
+                on_output(sublayer.after or sublayer.module, partial(compare_output, sublayer))
+            )
+        add_batch(lm, blocks, [ids], skip, compare_rows)
     sizes = torch.stack([error.to(lm.device) for error in errors.values()]).tolist()
     for fault, error in zip(errors, sizes, strict=True):
         if not error <= TOLERANCE[lm.dtype]:
@@ -57,30 +76,28 @@ def check(lm: LanguageModel, blocks: Sequence[Block], ids: Ids, skip: int) -> fl
 @torch.enable_grad()
 def _by_autograd(
     lm: LanguageModel, blocks: Sequence[Block], ids: Ids, skip: int, mix: Tensor
-) -> tuple[dict[Sublayer, Tensor], dict[str, Tensor]]:
-    """Compute mix·M for each sublayer's mean Jacobian M, and the errors of how each block is assumed to join them."""
-    rows: dict[Sublayer, Tensor] = {}
+) -> tuple[dict[Sublayer, _Seen], dict[str, Tensor]]:
+    """Run the model's own code. Return what each sublayer did, and how far each block is from the sum of its parts."""
+    seen: dict[Sublayer, _Seen] = {}
     errors: dict[str, Tensor] = {}
-    seen: dict[Sublayer, list[Tensor]] = defaultdict(list)
+    leaves: dict[Sublayer, Tensor] = {}
 
     def entering(sublayer: Sublayer, residual: Tensor) -> Tensor:
-        seen[sublayer].append(residual.detach().requires_grad_())
-        return seen[sublayer][0]
+        leaves[sublayer] = residual.detach().requires_grad_()
+        return leaves[sublayer]
 
     def leaving(sublayer: Sublayer, added: Tensor) -> Tensor:
         total = (added[0, skip:-1].float() * mix.to(added.device)).sum()
-        (grad,) = torch.autograd.grad(total, seen[sublayer][0])
-        rows[sublayer] = grad[:, skip:-1].float().mean(1)
-        seen[sublayer].append(added.detach())
+        (grad,) = torch.autograd.grad(total, leaves[sublayer])
+        seen[sublayer] = _Seen(leaves[sublayer].detach(), added.detach(), grad[:, skip:-1].float().mean(1))
         return added.detach()
 
     def compare(block: Block, output: Tensor) -> None:
-        (x, mixed), (read_by_mlp, added) = (
-            [part.detach() for part in seen.pop(each)] for each in block.sublayers
-        )
-        assumed = torch.cat([x if block.side_by_side else x + mixed, x + mixed + added])
+        mixer, mlp = seen[block.mixer], seen[block.mlp]
+        middle = mixer.residual + mixer.added
+        assumed = torch.cat([mixer.residual if block.side_by_side else middle, middle + mlp.added])
         fault = f"the output of layer {block.mlp.layer} differs from the sum of its input and its sublayers"
-        errors[fault] = _relative(assumed[:, skip:], torch.cat([read_by_mlp, output])[:, skip:])
+        errors[fault] = _relative(assumed[:, skip:], torch.cat([mlp.residual, output])[:, skip:])
 
     with lm.unpatched(), ExitStack() as hooks:
         for block in blocks:
@@ -90,7 +107,7 @@ def _by_autograd(
                 hooks.enter_context(on_input(sublayer.before, partial(entering, sublayer)))
                 hooks.enter_context(on_output(sublayer.after or sublayer.module, partial(leaving, sublayer)))
         run_up_to(lm, lm.send(torch.tensor([ids])), blocks[-1].mlp.layer)
-    return rows, errors
+    return seen, errors
 
 
 def _hold(hooks: ExitStack, sublayer: Sublayer) -> None:

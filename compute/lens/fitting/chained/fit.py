@@ -17,7 +17,7 @@ from compute.lens.fitting.stopping import stop_if_asked
 from compute.lens.lens import Lens
 from compute.model.language_model import LanguageModel
 from compute.model.memory import retry_halving
-from compute.model.products import linear
+from compute.model.products import linear, quick_linears
 from compute.model.quantised import dequantising
 from compute.model.source import Ids
 from compute.model.torch_state import own_torch_state
@@ -69,7 +69,8 @@ def _sums(
 ) -> SumsOfPrompts:
     sums: dict[Sublayer, Sums] = defaultdict(Sums)
     for batch in batches(prompts, most_tokens):
-        add_batch(lm, blocks, batch, skip, lambda sublayer, *terms: sums[sublayer].add(*terms))
+        with quick_linears(lm):
+            add_batch(lm, blocks, batch, skip, lambda sublayer, *terms: sums[sublayer].add(*terms))
         progress.advance(len(batch))
     return len(prompts), sums
 

@@ -23,7 +23,7 @@ from compute.lens.fitting.chained.sublayers import Block, Mixer, Mlp, Sublayer
 from compute.lens.fitting.steps import Norm
 from compute.model.language_model import LanguageModel
 from compute.model.patches import on_input
-from compute.model.products import linear, quick_linears
+from compute.model.products import linear
 from compute.model.source import Ids
 
 
@@ -83,7 +83,7 @@ def add_batch(
         return result
 
     sublayers = [sublayer for block in blocks for sublayer in block.sublayers]
-    with quick_linears(lm), ExitStack() as hooks:
+    with ExitStack() as hooks:
         for sublayer in sublayers:
             hooks.enter_context(on_input(sublayer.before, partial(residuals.__setitem__, sublayer)))
         with lm.patched({each.module: partial(measured, each, each.module.forward) for each in sublayers}):
