@@ -1,18 +1,23 @@
-"""Reading captured residuals through a lens. The logits are unembed(h·Jᵀ), and only top tokens and ranks are kept."""
+"""Reading captured residuals through lenses. The logits are unembed(h·Jᵀ), and only top tokens and ranks are kept.
 
-from collections.abc import Callable, Iterator, Sequence
+A cell is one token at one layer, and nearly all of a read's time goes to unembedding cells. So no cell is unembedded
+twice: prompts share the cells of a common prefix, and lenses share the layers for which they have no matrix.
+"""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from compute.chunks import chunks
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals
 from compute.model.language_model import LanguageModel
-from compute.model.products import ReusingHead
+from compute.model.memory import free_bytes
+from compute.model.products import ReusingHead, linear
 from store.errors import TwinLensError
 
 GRID_TOP = 8
@@ -20,9 +25,17 @@ GRID_TOP = 8
 READOUT_TOP = 64
 """The number of likeliest tokens that are kept for each layer at a query's own position."""
 UNEMBED_ROWS = 256
-"""This many residuals are unembedded at once, which is enough for the matrix product to run at full speed."""
+"""A CPU unembeds this many residuals at once, which is enough for the matrix product to run at full speed."""
 _CACHED_ROWS = 16
 """A CPU ranks this many rows of logits at once, so that the temporaries stay in its cache."""
+_MOST_GPU_ROWS = 4096
+_BYTES_PER_LOGIT = 24
+"""A logit takes this many bytes on a GPU, with the temporaries that rank it."""
+_PRODUCTS_PER_BATCH = 16
+"""Residuals are transported for about this many unembedding products at a time, which bounds their memory."""
+
+_LensLayer = tuple[Lens | None, int]
+"""A layer and the lens that transports it, or None if it is read as it is."""
 
 
 class Query(NamedTuple):
@@ -63,42 +76,57 @@ class Readout:
     """The likeliest tokens at every position, of shape [layers, positions, 8], or None if they were not asked for."""
 
 
-@torch.no_grad()
 def read(lm: LanguageModel, lens: Lens | None, queries: Sequence[Query], grid: bool = False) -> list[Readout]:
-    """Read prompts' residuals, all captured at the same layers, through a lens. With `lens=None` it is the logit lens.
+    """Read prompts' residuals through one lens, as `read_all` does. With `grid`, every position is read."""
+    return read_all(lm, {"": lens}, queries, range(len(queries)) if grid else ())[""]
 
-    With `grid`, the top tokens are read at every position too. The unembedding is batched over all prompts and
-    layers, so pass many prompts at once.
+
+@torch.no_grad()
+def read_all(
+    lm: LanguageModel, lenses: Mapping[str, Lens | None], queries: Sequence[Query], grids: Container[int] = ()
+) -> dict[str, list[Readout]]:
+    """Read prompts' residuals, all captured at the same layers, through each lens. None is the logit lens.
+
+    The queries whose indices are in `grids` are read at every position too. Products are batched over prompts, layers
+    and lenses, so pass many at once. The host waits for the device only when all of the work is queued.
     """
-    if lens is not None:
+    for lens in filter(None, lenses.values()):
         lens.check_fits(lm.source)
     if not queries:
-        return []
+        return {name: [] for name in lenses}
     _check(lm, queries)
     layers = tuple(sorted(queries[0].residuals))
-    residuals = _transport(
-        lens, layers, lambda layer: torch.stack([q.residuals[layer][q.position] for q in queries])
-    )
-    width = max(len(query.candidates) for query in queries)
-    padded = [[*query.candidates, *[0] * (width - len(query.candidates))] for query in queries]
-    candidates = torch.tensor(padded, dtype=torch.long, device=lm.device).repeat(len(layers), 1)
-    ids, probs, ranks = _scan(lm, residuals, READOUT_TOP, candidates)
-    grids = _grids(lm, lens, layers, queries) if grid else [None] * len(queries)
-    readouts = []
-    for i, (query, cells) in enumerate(zip(queries, grids, strict=True)):
-        top, n = Top(ids[:, i], probs[:, i]), len(query.candidates)
-        if cells is not None:  # the same row in another batch may round a near tie the other way
-            cells.ids[:, query.position] = top.ids[:, :GRID_TOP]
-            cells.probs[:, query.position] = top.probs[:, :GRID_TOP]
-        readouts.append(Readout(layers, top, ranks[:, i, :n], cells))
-    return readouts
+    lens_layers = {
+        name: [(lens if lens and layer in lens.stored else None, layer) for layer in layers]
+        for name, lens in lenses.items()
+    }
+    distinct = list(dict.fromkeys(each for of_lens in lens_layers.values() for each in of_lens))
+    tokens, cells_by_query = _cells(queries, grids)
+    top, ranks, cells = _read_cells(lm, distinct, queries, tokens)
+
+    def readout(at: list[int], n: int) -> Readout:
+        grid = Top(*(part[np.ix_(at, cells_by_query[n])] for part in cells)) if n in grids else None
+        own_ranks = ranks[at, n, : len(queries[n].candidates)]
+        return Readout(layers, Top(top.ids[at, n], top.probs[at, n]), own_ranks, grid)
+
+    indices = {name: list(map(distinct.index, of_lens)) for name, of_lens in lens_layers.items()}
+    return {name: [readout(at, n) for n in range(len(queries))] for name, at in indices.items()}
 
 
 def exact_ranks(logits: Tensor, candidates: Tensor) -> Tensor:
     """Rank candidate token ids [rows, n] in logits [rows, vocab]. A rank is 1 + the number of larger logits.
 
-    Each logit is located among the sorted candidates' logits in one pass, so the cost hardly grows with n.
+    The cost hardly grows with n. A CPU sorts the logits, which numpy does with vector instructions, and finds the
+    candidates among them. A GPU finds each logit among the sorted candidates.
     """
+    if logits.device.type == "cpu":
+        rows = zip(np.sort(logits.numpy()), logits.gather(1, candidates).numpy(), strict=True)
+        not_larger = np.stack([row.searchsorted(values, side="right") for row, values in rows])
+        return torch.from_numpy(1 + logits.shape[1] - not_larger)
+    return _ranks_by_counting(logits, candidates)
+
+
+def _ranks_by_counting(logits: Tensor, candidates: Tensor) -> Tensor:
     sorted_logits, order = logits.gather(1, candidates).sort()
     beaten = torch.searchsorted(sorted_logits, logits)
     counts = beaten.new_zeros(len(sorted_logits), sorted_logits.shape[1] + 1)
@@ -124,54 +152,110 @@ def _length(query: Query) -> int:
     return len(next(iter(query.residuals.values())))
 
 
-def _transport(lens: Lens | None, layers: Sequence[int], rows: Callable[[int], Tensor]) -> Tensor:
-    """Map each layer's residuals, which `rows(layer)` gives, through the lens, and stack them:
-    [layers, rows, d_model].
+def _cells(queries: Sequence[Query], grids: Container[int]) -> tuple[list[int], dict[int, list[int]]]:
+    """Choose the tokens to unembed: each query's own position, then one token for every other context in a grid.
+
+    Return their indices among all prompts' tokens laid end to end and, for each query that has a grid, which of the
+    chosen tokens stands for each of its positions.
     """
-    return torch.stack([rows(n) if lens is None else lens.transport(rows(n), n) for n in layers])
+    starts = np.cumsum([0, *map(_length, queries)]).tolist()
+    positions = [query.position % _length(query) for query in queries]
+    tokens = [start + position for start, position in zip(starts, positions, strict=False)]
+
+    def context(n: int, position: int) -> object:
+        return ids[: position + 1] if (ids := queries[n].ids) else (None, n, position)
+
+    cell_of_context = {context(n, position): n for n, position in enumerate(positions)}
+    cells_by_query: dict[int, list[int]] = {n: [] for n in range(len(queries)) if n in grids}
+    for n, cells in cells_by_query.items():
+        for position in range(_length(queries[n])):
+            cells.append(cell_of_context.setdefault(context(n, position), len(tokens)))
+            if cells[-1] == len(tokens):
+                tokens.append(starts[n] + position)
+        cells[positions[n]] = n  # another query's equal row may round a near tie the other way
+    return tokens, cells_by_query
 
 
-def _grids(
-    lm: LanguageModel, lens: Lens | None, layers: Sequence[int], queries: Sequence[Query]
-) -> list[Top]:
-    """Read the top tokens at every layer and position of each prompt.
+def _read_cells(
+    lm: LanguageModel, lens_layers: Sequence[_LensLayer], queries: Sequence[Query], tokens: Sequence[int]
+) -> tuple[Top, np.ndarray, Top]:
+    """Read the tokens that `_cells` chose. Each array that is returned has `lens_layers` on its first axis.
 
-    A prefix that prompts share is unembedded once.
+    The results are the top 64 and the candidates' ranks for each query, and the top 8 for each of `tokens`.
     """
-    rows = _transport(lens, layers, lambda layer: torch.cat([query.residuals[layer] for query in queries]))
-    index_of_context: dict[object, int] = {}
-    is_new, cells = [], []
-    for n, query in enumerate(queries):
-        contexts = [query.ids[: p + 1] if query.ids else (None, n, p) for p in range(_length(query))]
-        is_new += [context not in index_of_context for context in contexts]
-        cells.append([index_of_context.setdefault(context, len(index_of_context)) for context in contexts])
-    ids, probs = _scan(lm, rows[:, np.flatnonzero(is_new).tolist()], GRID_TOP)
-    return [Top(ids[:, prompt_cells], probs[:, prompt_cells]) for prompt_cells in cells]
+    n, width = len(queries), max(len(query.candidates) for query in queries)
+    padded = [[*query.candidates, *[0] * (width - len(query.candidates))] for query in queries]
+    candidates, chosen = (lm.send(torch.tensor(each, dtype=torch.long)) for each in (padded, tokens))
+    scan, scored, others = _Scan(lm), [], []
+    for batch in chunks(lens_layers, max(1, _PRODUCTS_PER_BATCH * scan.rows // len(tokens))):
+        transported = [
+            _transport(
+                lens, layer, torch.cat([query.residuals[layer] for query in queries]).to(lm.device)[chosen]
+            )
+            for lens, layer in batch
+        ]
+        own_rows = torch.cat([rows[:n] for rows in transported])
+        scored += scan(own_rows, READOUT_TOP, candidates.repeat(len(batch), 1))
+        others += scan(torch.cat([rows[n:] for rows in transported]), GRID_TOP)
+    ids, probs, ranks = _on_host(scored, len(lens_layers))
+    cells = [ids[..., :GRID_TOP], probs[..., :GRID_TOP]]
+    if others:
+        cells = [
+            np.concatenate(pair, 1) for pair in zip(cells, _on_host(others, len(lens_layers)), strict=True)
+        ]
+    _require_finite(lm, lens_layers, cells[1])
+    return Top(ids, probs), ranks, Top(*cells)
 
 
-def _unembedded(lm: LanguageModel, rows: Tensor) -> Iterator[tuple[int, Tensor]]:
-    """Unembed rows in chunks, and yield each chunk's first index and its logits, which a later chunk overwrites."""
-    head, step = ReusingHead(lm), _CACHED_ROWS if lm.device.type == "cpu" else UNEMBED_ROWS
-    for start in range(0, len(rows), UNEMBED_ROWS):
-        logits = head(lm.final_norm(rows[start : start + UNEMBED_ROWS].to(lm.device, lm.dtype)))
-        yield from zip(count(start, step), logits.split(step))
+def _transport(lens: Lens | None, layer: int, rows: Tensor) -> Tensor:
+    """Compute `Lens.transport` without its check that the matrix is finite, for which the host would wait."""
+    if lens is None:
+        return rows
+    if lens.file:  # reading a mapped file that was cut short ends the process
+        lens.file.check_mapping()
+    matrix = lens.stored[layer].to(rows.device, non_blocking=True).float()
+    return linear(rows.float(), matrix).div_(lens.divisor)
 
 
-def _scan(lm: LanguageModel, rows: Tensor, k: int, candidates: Tensor | None = None) -> list[np.ndarray]:
-    """Unembed residuals [layers, rows, d_model], and return the top k ids and their probabilities.
+def _require_finite(lm: LanguageModel, lens_layers: Sequence[_LensLayer], probs: np.ndarray) -> None:
+    """Raise an error if a lens's file changed while it was read, or if a logit was not finite.
 
-    If there are candidates, their ranks follow. Each array has the shape [layers, rows, ...].
+    No logit is larger than nan, which would therefore read as rank 1.
     """
-    parts = []
-    for start, logits in _unembedded(lm, rows.flatten(0, 1)):
-        probs, ids = logits.softmax(-1), logits.topk(min(k, lm.vocab_size)).indices
-        part = [ids, probs.gather(1, ids)]
-        if candidates is not None:
-            part.append(exact_ranks(logits, candidates[start : start + len(logits)]))
-        parts.append(part)
-    columns = [
-        torch.cat(column).unflatten(0, rows.shape[:2]).cpu().numpy() for column in zip(*parts, strict=True)
-    ]
-    if not np.isfinite(columns[1]).all():  # no logit is larger than nan, which would read as rank 1
-        raise TwinLensError(f"The lens's logits are not finite in {lm.dtype}. Run the model in float32.")
-    return columns
+    for (lens, layer), layer_probs in zip(lens_layers, probs, strict=True):
+        if lens and lens.file:
+            lens.file.check_mapping()
+        if not np.isfinite(layer_probs).all():
+            if lens:
+                lens.matrix(layer)  # it names the lens, if that is at fault
+            raise TwinLensError(f"The lens's logits are not finite in {lm.dtype}. Run the model in float32.")
+
+
+def _on_host(parts: Sequence[Sequence[Tensor]], n_layers: int) -> list[np.ndarray]:
+    """Join each column of a scan's parts into an array [n_layers, cells, ...]."""
+    columns = zip(*parts, strict=True)
+    return [np.stack(np.split(torch.cat(column).cpu().numpy(), n_layers)) for column in columns]
+
+
+class _Scan:
+    """Unembeds residuals in products that suit the device, and keeps only the top tokens and some ranks."""
+
+    def __init__(self, lm: LanguageModel) -> None:
+        self._lm, self._head = lm, ReusingHead(lm)
+        self.rows, self._ranked_rows = UNEMBED_ROWS, _CACHED_ROWS
+        if lm.device.type != "cpu":
+            fitting = free_bytes(lm.device) // 4 // (_BYTES_PER_LOGIT * lm.vocab_size)
+            self.rows = self._ranked_rows = max(1, min(_MOST_GPU_ROWS, fitting))
+
+    def __call__(self, rows: Tensor, k: int, candidates: Tensor | None = None) -> Iterator[list[Tensor]]:
+        """Yield, for consecutive parts of `rows` [n, d_model], the top k ids, their probabilities and any ranks."""
+        lm, done = self._lm, 0
+        # Equal parts, since a last product of a few rows would still read the whole unembedding.
+        for part in rows.tensor_split(-(-len(rows) // self.rows)) if len(rows) else ():
+            for logits in self._head(lm.final_norm(part.to(lm.dtype))).split(self._ranked_rows):
+                ids = logits.topk(min(k, lm.vocab_size)).indices
+                ranks = (
+                    [] if candidates is None else [exact_ranks(logits, candidates[done : done + len(ids)])]
+                )
+                done += len(ids)
+                yield [ids, logits.softmax(-1).gather(1, ids), *ranks]

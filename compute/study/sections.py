@@ -247,6 +247,10 @@ class ReadoutSection(Section):
     """Whether to sample ten continuations of each arithmetic item, to see if the model answers reliably without
     writing the intermediate first. Without them, the result of that check (the gate) is `NULL`.
     """
+    grids: Annotated[int, Field(ge=0)] | None = None
+    """How many items of each set, the first by name, are read at every token for the Lens explorer. By default all
+    are. Scores need only one token of an item, so a small number saves most of the reading time and changes no score.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -4,7 +4,7 @@ Studies and live jobs share this.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -74,6 +74,21 @@ def variant_rows(source: ModelSource, variants: Sequence[Variant]) -> dict[str, 
     return {"lens_prompts": prompts, **template_rows("lens", named)}
 
 
+def clean_residuals(lm: LanguageModel, prompts: Sequence[Ids]) -> list[Residuals]:
+    """Return each prompt's residual stream at every layer. A prompt that begins another is cut from that one's pass.
+
+    The others run in order of length, in batches that are small enough to need little padding.
+    """
+    longest: dict[Ids, Ids] = {}
+    after: Ids = ()
+    for ids in sorted(set(prompts), reverse=True):  # a prompt comes right after those that it begins
+        longest[ids] = after = after if after[: len(ids)] == ids else ids
+    to_run = sorted(set(longest.values()), key=lambda ids: (len(ids), ids))
+    batch_tokens = lm.pass_tokens() // 4
+    captured = dict(zip(to_run, capture(lm, to_run, range(lm.n_layers), batch_tokens), strict=True))
+    return [{layer: h[: len(ids)] for layer, h in captured[longest[ids]].items()} for ids in prompts]
+
+
 def _captured(lm: LanguageModel, variants: Sequence[Variant], edits: Edits) -> Iterator[Residuals]:
     """Yield each variant's residual stream at every layer, with that variant's edits applied.
 
@@ -92,37 +107,37 @@ def read_variants(
     variants: Sequence[Variant],
     sought: SpellingsByItem,
     edits: Edits | None = None,
+    without_grid: Container[Item] = (),
 ) -> dict[str, list[Row]]:
-    """Read prompts through these lenses and the logit lens, as rows of `lens_reads`, `lens_grid` and `lens_exact`."""
+    """Read prompts through these lenses and the logit lens, as rows of `lens_reads`, `lens_grid` and `lens_exact`.
+
+    The items in `without_grid` are read at their scored position alone.
+    """
     text = cache(lambda token_id: lm.source.decode([token_id]))
 
     def tops(ids: np.ndarray, probs: np.ndarray) -> list[rows.Top]:
         return [rows.Top(list(map(text, i)), p, i) for i, p in zip(ids.tolist(), probs.tolist(), strict=True)]
 
     spellings = [sought.get((v.item.item_set, v.item.name), []) for v in variants]
-    captured = (
-        _captured(lm, variants, edits)
-        if edits
-        else capture(lm, [v.ids for v in variants], range(lm.n_layers))
-    )
+    captured = _captured(lm, variants, edits) if edits else clean_residuals(lm, [v.ids for v in variants])
     candidates = [[i for each in texts for i in spelling_ids(lm.source, each)] for texts in spellings]
     queries = [
         readout.Query(residuals, v.position, token_ids, None if edits else v.ids)
         for v, token_ids, residuals in zip(variants, candidates, captured, strict=True)
     ]
     rows_by_table: dict[str, list[Row]] = {"lens_reads": [], "lens_grid": [], "lens_exact": []}
-    for name, lens in {**lenses, LOGIT_LENS: None}.items():
-        results = readout.read(lm, lens, queries, grid=True)
+    grids = {n for n, v in enumerate(variants) if v.item not in without_grid}
+    for name, results in readout.read_all(lm, {**lenses, LOGIT_LENS: None}, queries, grids).items():
         for v, item_spellings, query, result in zip(variants, spellings, queries, results, strict=True):
-            assert result.grid is not None
             read = Read(name, "local", v.item.item_set, v.item.name, v.name)
             ranked = zip(map(text, query.candidates), result.ranks.T.tolist(), strict=True)
             rows_by_table["lens_reads"] += rows.top_rows(read, tops(*result.top))
             rows_by_table["lens_exact"] += rows.exact_rows(read, item_spellings, ranked)
-            for p in range(len(v.ids)):
-                rows_by_table["lens_grid"] += rows.grid_rows(
-                    read, p, tops(result.grid.ids[:, p], result.grid.probs[:, p])
-                )
+            if grid := result.grid:
+                for p in range(len(v.ids)):
+                    rows_by_table["lens_grid"] += rows.grid_rows(
+                        read, p, tops(grid.ids[:, p], grid.probs[:, p])
+                    )
     return rows_by_table
 
 

@@ -1,11 +1,13 @@
 """The stages that store a study's lens items, and read each of them through every lens and the logit lens."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 
 from compute.edits.site import Site
 from compute.experiments.lens.inputs import GENERATED_SET, item_sets
+from compute.experiments.lens.items.files import Item
 from compute.experiments.lens.items.spellings import spellings
 from compute.experiments.lens.items.variants import Variant
 from compute.experiments.lens.items.vocabulary import spelling_ids
@@ -27,7 +29,7 @@ from compute.study.prepared import PreparedStudy
 from store.experiments.lens.request import LensRead
 from store.tables.schema import Rows
 
-_TOKENS_PER_UNIT = 256
+_TOKENS_PER_UNIT = 1024
 """A unit of work reads at most this many tokens, since it holds a residual and a grid row for each at every layer."""
 
 
@@ -75,23 +77,34 @@ def _batches(variants: Sequence[Variant]) -> list[list[Variant]]:
     return batches
 
 
-def _read(context: UnitContext, variants: Sequence[Variant], sought: SpellingsByItem) -> Rows:
-    return read_variants(context.lm, context.lenses, variants, sought)
+def _without_grid(items: Sequence[Item], grids: int | None) -> set[Item]:
+    """Return the items of each set that come after its first `grids` by name. With None, every item has a grid."""
+    ordered = sorted(items, key=lambda item: (item.item_set, item.name))
+    sets = groupby(ordered, key=lambda item: item.item_set)
+    return set() if grids is None else {item for _, members in sets for item in list(members)[grids:]}
+
+
+def _read(
+    context: UnitContext, variants: Sequence[Variant], sought: SpellingsByItem, without_grid: Collection[Item]
+) -> Rows:
+    return read_variants(context.lm, context.lenses, variants, sought, without_grid=without_grid)
 
 
 def _plan_reads(prepared: PreparedStudy) -> list[PlannedUnit]:
-    if (sets := item_sets(prepared)) is None:
+    if (sets := item_sets(prepared)) is None or prepared.study.readout is None:
         return []
     sought = sought_spellings(item_rows(sets.items)["lens_concepts"])
+    without_grid = _without_grid(sets.items, prepared.study.readout.grids)
 
     def hashed_inputs(variant: Variant) -> tuple[object, ...]:
         item_set, name = variant.item.item_set, variant.item.name
-        return item_set, name, variant.name, variant.ids, variant.position, sought[item_set, name]
+        has_grid = variant.item not in without_grid
+        return item_set, name, variant.name, variant.ids, variant.position, sought[item_set, name], has_grid
 
     return [
         PlannedUnit(
             [*map(hashed_inputs, batch), read_key(prepared.source)],
-            partial(_read, variants=batch, sought=sought),
+            partial(_read, variants=batch, sought=sought, without_grid=without_grid),
             len(batch),
         )
         for batch in _batches(sets.variants)

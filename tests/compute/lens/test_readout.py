@@ -1,12 +1,14 @@
 import copy
+import random
 
 import numpy as np
 import pytest
 import torch
 
+from compute.experiments.lens.reading import clean_residuals
 from compute.lens import readout
 from compute.lens.lens import Lens
-from compute.lens.readout import Query, exact_ranks, read
+from compute.lens.readout import Query, exact_ranks, read, read_all
 from compute.model.capture import capture
 from compute.model.language_model import LanguageModel
 from store.errors import TwinLensError
@@ -51,6 +53,45 @@ def test_a_batch_equals_each_cell_read_alone(tiny_model, monkeypatch, lens):
             assert result.ranks[layer].tolist() == [1 + (here > here[i]).sum() for i in query.candidates]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_shared_cells_are_unembedded_once_and_equal_plain_passes(tiny_model, monkeypatch, seed):
+    monkeypatch.setattr(readout, "UNEMBED_ROWS", 3)
+    lm, draw, unembedded = tiny_model(), random.Random(seed), []
+    prompts = [tuple(draw.choices([5, 9], k=draw.randint(1, 5))) for _ in range(8)]
+    asked = [
+        Query(residuals, draw.randrange(-len(ids), len(ids)), [7, 9], ids)
+        for ids, residuals in zip(prompts, clean_residuals(lm, prompts), strict=True)
+    ]
+    halved = Lens({1: LENS.stored[1].half()}, 2, divisor=2)
+    lenses, grids = {"two": LENS, "one": halved, "logit": None}, draw.sample(range(8), 5)
+    read(lm, None, asked[:1])  # the first read checks the model's head
+    with lm.head.register_forward_hook(lambda module, args, output: unembedded.append(len(output))):
+        results = read_all(lm, lenses, asked, grids)
+    scored = {q.ids[: q.position % len(q.ids) + 1] for q in asked}
+    in_grids = {prompts[n][: p + 1] for n in grids for p in range(len(prompts[n]))}
+    assert sum(unembedded) == (4 + 2 + 1) * (8 + len(in_grids - scored))
+    for n, query in enumerate(asked):
+        states = lm.hf(torch.tensor([query.ids]), output_hidden_states=True).hidden_states
+        for name, lens in lenses.items():
+            found = results[name][n]
+            assert (found.grid is not None) == (n in grids)
+            for layer in range(3):
+                h = states[layer + 1][0]
+                h = h @ lens.stored[layer].float().T / lens.divisor if lens and layer in lens.stored else h
+                probs = lm.hf.lm_head(lm.hf.model.norm(h)).softmax(-1)
+                here = probs[query.position]
+                assert found.ranks[layer].tolist() == [1 + (here > here[i]).sum() for i in (7, 9)]
+                np.testing.assert_allclose(found.top.probs[layer], here.topk(64).values, rtol=1e-4)
+                if found.grid:
+                    np.testing.assert_array_equal(found.grid.ids[layer], probs.topk(8).indices)
+
+
+def test_a_lens_that_is_not_finite_is_named(tiny_model):
+    broken = Lens({0: LENS.stored[0], 1: LENS.stored[1] * torch.inf}, 1, name="overflowed")
+    with pytest.raises(TwinLensError, match="overflowed is not finite at layer 1"):
+        read(tiny_model(), broken, queries(tiny_model()))
+
+
 def test_the_readout_position_alone_gives_the_same_ranks(tiny_model):
     lm = tiny_model()
     one_token_queries = [
@@ -64,12 +105,13 @@ def test_the_readout_position_alone_gives_the_same_ranks(tiny_model):
     assert read(lm, LENS, [queries(lm)[1]])[0].ranks.shape == (4, 0)
 
 
-def test_tied_tokens_share_a_rank():
+@pytest.mark.parametrize("ranks", [exact_ranks, readout._ranks_by_counting])
+def test_tied_tokens_share_a_rank(ranks):
     generator = torch.Generator().manual_seed(0)
     logits = torch.randint(6, (50, 20), generator=generator).float()
     candidates = torch.randint(20, (50, 7), generator=generator)
     expected = 1 + (logits[:, None] > logits.gather(1, candidates)[..., None]).sum(-1)
-    assert exact_ranks(logits, candidates).equal(expected)
+    assert ranks(logits, candidates).equal(expected)
 
 
 def test_bad_queries_are_refused(tiny_model):

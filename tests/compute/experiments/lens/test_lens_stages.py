@@ -245,3 +245,12 @@ def test_an_items_target_without_its_space_is_pointed_out(cli, study, caplog):
         '[{"prompt": "sat on the", "target": "mat", "intermediates": ["cat"]}]'
     )
     assert cli("check", file)[0] == 0 and "words.json" in caplog.text and "'themat'" in caplog.text
+
+
+def test_fewer_grids_change_no_score(study, reader, tmp_path):
+    folder = study(lens=None, readout={"items": ["sums.json", "words.json"], "grids": 1, "gate": False})
+    twinlens.run(folder, tmp_path / "store", only="lens_reads")
+    fewer = Reader(tmp_path / "store", "tiny")
+    assert fewer.query("SELECT DISTINCT item FROM lens_grid ORDER BY 1")["item"].to_list() == ["**pet**", "a"]
+    sql = "SELECT item, variant, spelling, ranks FROM lens_exact WHERE lens = 'logit' ORDER BY ALL"
+    assert fewer.query(sql).equals(reader.query(sql))
