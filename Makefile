@@ -54,6 +54,7 @@ bench: $(VENV)/.compute $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.sweep
 	$(BIN)/python -m benchmarks.steering
 	$(BIN)/python -m benchmarks.patching --peer $(PEERS)/bin/python
+	$(BIN)/python -m benchmarks.lens_reads
 	$(BIN)/python -m benchmarks.lens_fit --tokens 64
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
