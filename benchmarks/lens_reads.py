@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.measure import machine, print_profile, timed
-from compute.experiments.lens.items.arithmetic import generate_items
-from compute.experiments.lens.items.variants import Variant, variants
-from compute.experiments.lens.items.vocabulary import spelling_ids
 from compute.experiments.lens.reading import SpellingsByItem, read_variants, sought_spellings
 from compute.experiments.lens.rows import item_rows
+from compute.lens.items.arithmetic import generate_items
+from compute.lens.items.variants import Variant, variants
+from compute.lens.items.vocabulary import spelling_ids
 from compute.lens.lens import Lens
 from compute.model.language_model import LanguageModel
 from compute.model.source import ModelSource

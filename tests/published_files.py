@@ -3,7 +3,7 @@
 import csv
 import json
 
-from compute.experiments.lens.items.spellings import spellings
+from compute.lens.items.spellings import spellings
 
 CONCEPTS = ("birds", "boats")
 # Task -> (concept, the edit's effect where the feature peaks, and at the final token). Every control is ±0.1.

@@ -40,8 +40,8 @@ def capture(
     Resumes where it stopped. An API key, if you have one, is taken from NEURONPEDIA_API_KEY.
     """
     from compute.experiments.lens import hosted
-    from compute.experiments.lens.items.files import read_items
-    from compute.experiments.lens.items.variants import variants
+    from compute.lens.items.files import read_items
+    from compute.lens.items.variants import variants
 
     service = hosted.Service(base_url, os.environ.get(KEY_VARIABLE, "").strip())
     sets = [path.stem for path in items]

@@ -16,20 +16,21 @@ def identity_share(matrix: Tensor) -> float | None:
     return None if cosine is None else cosine**2
 
 
-def half_agreement(first: Lens, second: Lens) -> dict[int, dict[str, float | None]]:
-    """Compute for each layer the cosine between the matrices of two lenses, fitted on separate halves of the prompts.
+def cosines(first: Lens, second: Lens, layer: int) -> dict[str, float | None]:
+    """Compute the cosine between two lenses' matrices for one layer.
 
-    The identity component that all Jacobians share inflates that cosine, so it is also given with that component
-    removed.
+    The identity component that all Jacobians share inflates it, so it is also given with that component removed.
     """
-    cosines = {}
-    for layer in first.source_layers:
-        a, b = first.matrix(layer), second.matrix(layer)
-        cosines[layer] = {
-            "half_cosine": _cosine(a, b),
-            "half_cosine_off_identity": _cosine(_off_identity(a), _off_identity(b)),
-        }
-    return cosines
+    a, b = first.matrix(layer), second.matrix(layer)
+    return {"cosine": _cosine(a, b), "cosine_off_identity": _cosine(_off_identity(a), _off_identity(b))}
+
+
+def half_agreement(first: Lens, second: Lens) -> dict[int, dict[str, float | None]]:
+    """Compare, at each layer, two lenses that were fitted on separate halves of the prompts."""
+    return {
+        layer: {f"half_{name}": value for name, value in cosines(first, second, layer).items()}
+        for layer in first.source_layers
+    }
 
 
 def _off_identity(matrix: Tensor) -> Tensor:

@@ -78,17 +78,22 @@ def load_lens(path: Path, sha256: str | None = None, n_layers: int | None = None
     return lens
 
 
-def save_lens(lens: Lens, path: Path) -> None:
-    """Save a lens in fp16 in the format of anthropics/jacobian-lens, with our record of its fit as an extra key."""
+def as_saved(lens: Lens) -> Lens:
+    """Round a lens to the fp16 that its file holds."""
     matrices = {layer: lens.matrix(layer).half() for layer in lens.source_layers}
     if too_large := [layer for layer, matrix in matrices.items() if matrix.isinf().any()]:
         raise TwinLensError(
             f"The Jacobian of layer {too_large[0]} exceeds 65504, the most that a lens file's fp16 holds. "
             "Choose an earlier target layer."
         )
+    return Lens(matrices, lens.n_prompts, lens.provenance)
+
+
+def save_lens(lens: Lens, path: Path) -> None:
+    """Save a lens in fp16 in the format of anthropics/jacobian-lens, with our record of its fit as an extra key."""
     header = {"n_prompts": lens.n_prompts, "source_layers": lens.source_layers, "d_model": lens.d_model}
     provenance = lens.provenance | {"capture_point": CAPTURE_POINT}
-    write_tensors({"J": matrices, **header, "provenance": provenance}, path)
+    write_tensors({"J": as_saved(lens).stored, **header, "provenance": provenance}, path)
 
 
 def check_writable(path: Path) -> None:

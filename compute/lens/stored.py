@@ -12,6 +12,7 @@ from compute.lens.fitting.jacobian import Jacobians
 from compute.lens.fitting.plan import FitPlan, plan_fit
 from compute.lens.lens import Lens
 from compute.model.language_model import LanguageModel
+from compute.model.source import ModelSource
 from compute.progress import SILENT, Progress
 from store.disk.runs import Run
 from store.disk.weights import lens_entries, lens_file, refit_file, weight_hashes
@@ -36,18 +37,22 @@ def stored_lens(run: Run, name: str) -> Lens:
 
 def refit(lm: LanguageModel, run: Run, name: str, progress: Progress = SILENT) -> Lens:
     """Fit a run's lens again from its stored token ids. The result has its own hash, and only live jobs use it."""
-    entries = {name: entry for name, entry in lens_entries(run).items() if "fit" in entry}
+    plan, path = stored_plan(lm.source, run, name), refit_file(run, lens_entries(run)[name])
+    if not path.exists():
+        fit_to_file(Jacobians(lm), plan, run, path, progress)
+    return load_lens(path)
+
+
+def stored_plan(source: ModelSource, run: Run, name: str) -> FitPlan:
+    """Rebuild the plan of a lens that a run fitted, from its stored settings and token ids."""
     sql = "SELECT token_ids FROM lens_calibration WHERE lens = ? ORDER BY sequence"
     prompts = [tuple(ids) for ids in Reader(run.root, run.name).query(sql, [name])["token_ids"].to_list()]
-    if name not in entries or not prompts:
+    if not (prompts and (settings := lens_entries(run)[name].get("fit"))):
         raise TwinLensError(
             f"Run {run.name!r} holds no token ids to fit a lens {name!r} from. Run its study again, or import "
             "a bundle that was exported with its weights."
         )
-    path = refit_file(run, entries[name])
-    if not path.exists():
-        fit_to_file(Jacobians(lm), plan_fit(lm.source, prompts, **entries[name]["fit"]), run, path, progress)
-    return load_lens(path)
+    return plan_fit(source, prompts, **settings)
 
 
 def fit_to_file(

@@ -30,7 +30,7 @@ _EXPERT_NAMES = {
 
 
 class Checkpoint:
-    """A reader of the parameters and saved buffers of a model's backbone (all but the output head), one at a time."""
+    """A reader of the parameters and saved buffers of a model's backbone and of its output head, one at a time."""
 
     def __init__(self, lm: LanguageModel) -> None:
         self._source, self._stored = lm.source, headers(lm.source)
@@ -55,10 +55,11 @@ class Checkpoint:
             tensor[index] = self._weight(key)
         return tensor
 
-    def read_head(self, name: str) -> Tensor | None:
-        """Read the output head's `weight` or `bias`, or return None if the shards hold none of its own."""
-        keys = (key for key in self._stored if f".{key}".endswith(f".{self._head}.{name}"))
-        return next(map(self._weight, keys), None)
+    def read_head(self, name: str) -> Tensor:
+        """Read the `weight` or the `bias` of an output head that is not tied to the embedding."""
+        if not (keys := [key for key in self._stored if f".{key}".endswith(f".{self._head}.{name}")]):
+            raise self._refusal(f"it lacks {self._head}.{name}")
+        return self._weight(keys[0])
 
     def _pieces(self, prefix: str, name: str) -> dict[str, Any]:
         """Map the keys under which one tensor is stored to its index for each. It is empty if any is missing.

@@ -30,7 +30,7 @@ def why_not_streamed(source: ModelSource) -> TwinLensError | None:
 class StreamedModel(LanguageModel):
     """A model that loads each block's weights from disk when the block runs, and frees them afterwards.
 
-    A lens can be fitted on it. Its unembedding is never loaded, so it gives no logits.
+    A lens can be fitted on it, and read.
     """
 
     def __init__(self, source: ModelSource, dtype: str = "float32", device: str = "auto") -> None:
@@ -38,8 +38,10 @@ class StreamedModel(LanguageModel):
             raise refusal
         super().__init__(source, without_parameters(source, dtype_named(dtype)))
         self.device = prepare_device(device)
+        self._is_tied = self.head.weight is self.hf.get_input_embeddings().weight
         self._names = {module: name for name, module in self.backbone.named_modules()}
-        self._parts = [*self.blocks, *(part for part in self.backbone.children() if part is not self.blocks)]
+        around_blocks = (part for part in self.backbone.children() if part is not self.blocks)
+        self._parts = [*self.blocks, *around_blocks, self.head]
         for module in self.backbone.modules():
             for name, buffer in module.named_buffers(recurse=False):
                 setattr(module, name, buffer.to(self.device))
@@ -60,7 +62,12 @@ class StreamedModel(LanguageModel):
     @contextmanager
     def _loaded(self, part: nn.Module) -> Iterator[None]:
         empty = {name: parameter for name, parameter in part.named_parameters() if parameter.is_meta}
-        weights = {name: self._read(f"{self._names[part]}.{name}", like) for name, like in empty.items()}
+        weights = {
+            name: self._read_head(name, like)
+            if part is self.head
+            else self._read(f"{self._names[part]}.{name}", like)
+            for name, like in empty.items()
+        }
         part.load_state_dict(weights, strict=False, assign=True)
         del weights
         try:
@@ -82,3 +89,8 @@ class StreamedModel(LanguageModel):
 
     def _read(self, name: str, like: torch.Tensor) -> torch.Tensor:
         return self._checkpoint.read(name, self.device, like.dtype)
+
+    def _read_head(self, name: str, like: torch.Tensor) -> torch.Tensor:
+        if name == "weight" and self._is_tied:
+            return self._read(f"{self._names[self.hf.get_input_embeddings()]}.weight", like)
+        return self._checkpoint.read_head(name).to(self.device, like.dtype)

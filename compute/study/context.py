@@ -1,7 +1,7 @@
 """What a unit of work is given: the loaded model, the engine, the dictionaries, and the run's finished rows."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -28,6 +28,7 @@ from compute.progress import SILENT, Progress
 from compute.sae.dictionary import Codes, Dictionary
 from compute.sae.file import LoadedOnUse
 from compute.sae.sites import Placement
+from compute.study.first_use import Fitting, LensesMadeOnUse
 from compute.study.lenses import GivenLens
 from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
@@ -134,6 +135,8 @@ class UnitContext:
         dictionary, and caches it.
         """
         self._remembered: dict[Hashable, Any] = {}
+        self.fitting: Fitting = lambda: nullcontext(self.progress)
+        """Surrounds the fit of a lens that is made on first use. A worker replaces it, to stop its job's clock."""
         self.job_rows: Reader | None = None
         """While a live job runs, a reader of the rows that its earlier units have given, which are not stored yet."""
 
@@ -194,13 +197,18 @@ class UnitContext:
         }
 
     def lens_named(self, name: str) -> Lens | None:
-        """Return the lens of this name, from the study's own file or from the run's store. For the
-        logit lens, return None.
+        """Return the lens of this name: from the study's own file, from the run's store, or fitted now if it is a
+        chained lens that the store lacks. For the logit lens, return None.
         """
         if name == LOGIT_LENS:
             return None
-        declared = self.prepared.lenses.get(name)
-        return declared.lens if isinstance(declared, GivenLens) else stored_lens(self.run, name)
+        if isinstance(declared := self.prepared.lenses.get(name), GivenLens):
+            return declared.lens
+        return self.made_on_use.get(name, self.lm, self.fitting) or stored_lens(self.run, name)
+
+    @cached_property
+    def made_on_use(self) -> LensesMadeOnUse:
+        return LensesMadeOnUse(self.prepared, self.run)
 
     def dictionary_id(self, layer: int) -> str:
         return self.prepared.dictionaries[layer].id

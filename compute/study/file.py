@@ -16,6 +16,7 @@ from pydantic import (
 from compute.builtin import DATA
 from compute.inputs.files import read_text
 from compute.study.sections import (
+    CHAINED_SECTION,
     CausalSection,
     ConceptsSection,
     LensSection,
@@ -27,6 +28,7 @@ from compute.study.sections import (
 from store.disk.runs import check_name
 from store.errors import TwinLensError
 from store.jobs.task_request import TaskRequest, task_requests
+from store.tables.lenses import CHAINED
 
 S = TypeVar("S", bound=TaskRequest)
 
@@ -124,8 +126,19 @@ def load_study(name_or_file: str | Path) -> Study:
         raise TwinLensError(
             f"{file}: sae.folders must name one folder for each of the layers {study.sae.layers}."
         )
+    study = _with_chained_lens(study)
     study._folder = file.resolve().parent
     return study
+
+
+def _with_chained_lens(study: Study) -> Study:
+    """Declare the lens `chained` for a study whose sections use it without declaring it."""
+    used = [
+        getattr(request, "lens", None) for each in task_requests() for request in getattr(study, each.kind)
+    ]
+    if CHAINED not in used or any(section.name == CHAINED for section in study.lens):
+        return study
+    return study.model_copy(update={"lens": [*study.lens, CHAINED_SECTION]})
 
 
 def _explain(error: ValidationError) -> str:

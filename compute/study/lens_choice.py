@@ -7,7 +7,16 @@ from compute.model.source import ModelSource
 from compute.model.targets import target_ids
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
-from store.tables.lenses import LOGIT_LENS
+from store.tables.lenses import CHAINED, LOGIT_LENS
+
+
+def known_lens(prepared: PreparedStudy, name: str) -> str:
+    """Return a lens's name, after checking that it is the study's, the chained lens or the logit lens."""
+    if name not in (names := list(dict.fromkeys([*prepared.lens_names, CHAINED, LOGIT_LENS]))):
+        raise TwinLensError(
+            f"There is no lens {shown(name)}. Choose from {listed(names)}, or add a [[lens]]."
+        )
+    return name
 
 
 def choose_lens(prepared: PreparedStudy, name: str | None, band: tuple[int, int]) -> str:
@@ -16,11 +25,7 @@ def choose_lens(prepared: PreparedStudy, name: str | None, band: tuple[int, int]
 
     At a layer that it does not cover, a lens acts as the logit lens, whose results would then pass for its own.
     """
-    names = [*prepared.lens_names, LOGIT_LENS]
-    if (name := name or names[0]) not in names:
-        raise TwinLensError(
-            f"There is no lens {shown(name)}. Choose from {listed(names)}, or add a [[lens]]."
-        )
+    name = known_lens(prepared, name or [*prepared.lens_names, LOGIT_LENS][0])
     blocks = list(range(prepared.source.n_layers)) if name == LOGIT_LENS else prepared.lens_blocks(name)
     first, last = band
     if sum(first <= block <= last for block in blocks) <= last - first:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from compute.inputs.remote import is_url
 from compute.lens.files import load_lens
-from compute.lens.fitting.plan import FitPlan, plan_fit, read_calibration
+from compute.lens.fitting.plan import SHIPPED_TEXT, FitPlan, plan_fit, read_calibration
 from compute.lens.lens import Lens
 from compute.lens.stored import remote_lens
 from compute.model.quantised import dequantising
@@ -20,6 +20,7 @@ from store.disk.methods import LENS_FIT_VERSION
 from store.disk.weights import LensEntry
 from store.errors import TwinLensError
 from store.hashing import stable_hash
+from store.tables.lenses import CHAINED
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +84,11 @@ class FittedLens:
 
     @property
     def key(self) -> str:
-        """A hash of the fit's tokenised prompts and settings."""
+        """A hash of the fit's method, tokenised prompts and settings."""
+        return stable_hash(self.plan.method, self._fitted_on)
+
+    @property
+    def _fitted_on(self) -> str:
         return stable_hash(self.plan.prompts, self.plan.target_layer, self.plan.skip_first, self.plan.bos)
 
     def entry(self) -> LensEntry:
@@ -91,13 +96,17 @@ class FittedLens:
         its file in the store.
         """
         plan = self.plan
-        settings = {name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype")}
+        settings = {
+            name: getattr(plan, name) for name in ("target_layer", "skip_first", "bos", "dtype", "method")
+        }
         # A fit can take days, so the file's name is defined by what was fitted, and by nothing else in the study.
-        fitted = stable_hash(self.key, plan.source.identity, plan.dtype, *dequantising(plan.source))[:16]
+        fitted = stable_hash(self._fitted_on, plan.source.identity, plan.dtype, *dequantising(plan.source))[
+            :16
+        ]
         return {
             "name": self.section.name,
             "fit": settings | {"max_tokens": max(map(len, plan.prompts))},
-            "weights": f"lens-{fitted}-v{LENS_FIT_VERSION}.pt",
+            "weights": f"lens-{fitted}{'-chained' if plan.method == CHAINED else ''}-v{LENS_FIT_VERSION}.pt",
         }
 
 
@@ -108,7 +117,7 @@ def given_lens(inputs: StudyInputs, section: LensSection) -> GivenLens:
 
 
 def fitted_lens(inputs: StudyInputs, section: LensSection) -> FittedLens:
-    """Plan the fit of a `[[lens]]` section that has `prompts`, without running it."""
+    """Plan the fit of a `[[lens]]` section that has no `source`, without running it."""
     return FittedLens(section, _plan(inputs, section))
 
 
@@ -139,7 +148,8 @@ def bos_of_lenses(
 def _plan(inputs: StudyInputs, section: LensSection) -> FitPlan:
     """Read the prompts that a `[[lens]]` section is to be fitted on, and plan the fit."""
     source, model = inputs.source, inputs.study.model
-    prompts = read_calibration(inputs.input_file(str(section.prompts), section.sha256))
+    file = inputs.input_file(section.prompts, section.sha256) if section.prompts else SHIPPED_TEXT
+    prompts = read_calibration(file)
     long_enough = [
         prompt
         for prompt in prompts
@@ -148,10 +158,10 @@ def _plan(inputs: StudyInputs, section: LensSection) -> FitPlan:
     if len(long_enough) < (section.n_prompts or 1):
         raise TwinLensError(
             f"Lens {section.name!r} needs {section.n_prompts or 1} prompts of at least {section.min_tokens} "
-            f"tokens, and {section.prompts} has {len(long_enough)}. Add prompts, or lower n_prompts or min_tokens."
+            f"tokens, and {section.prompts or 'the shipped text'} has {len(long_enough)}. Add prompts, or lower n_prompts or min_tokens."
         )
     settings = section.target_layer, section.skip_first, section.max_tokens, source.adds_bos(inputs.bos)
-    plan = plan_fit(source, long_enough[: section.n_prompts], *settings, model.dtype)
+    plan = plan_fit(source, long_enough[: section.n_prompts], *settings, model.dtype, section.method)
     if plan.too_short:
         log.warning(
             "Lens %r leaves out %d of its prompts, which have fewer than %d tokens.",

@@ -20,6 +20,7 @@ from compute.study.file import Study
 from compute.study.inputs import StudyInputs
 from compute.study.lenses import FittedLens, GivenLens, bos_of_lenses, fitted_lens, given_lens
 from compute.study.passages import Passage, read_passages
+from compute.study.sections import CHAINED_SECTION
 from store.errors import TwinLensError
 from store.hashing import stable_seed
 
@@ -146,12 +147,17 @@ class PreparedStudy(StudyInputs):
 
     def lens_blocks(self, name: str) -> list[int]:
         """Return the layers for which the lens of this name has, or will have, a matrix."""
-        declared = self.lenses[name]
+        declared = self.lenses.get(name) or self.chained_lens
         return (
             declared.lens.source_layers
             if isinstance(declared, GivenLens)
             else list(range(declared.plan.target_layer))
         )
+
+    @cached_property
+    def chained_lens(self) -> FittedLens:
+        """The lens that is made on first use, if a request names `chained` and the run has no lens of that name."""
+        return fitted_lens(self, CHAINED_SECTION)
 
     def _case(self, task: Task) -> Case:
         ids = self.ids_of(task.prompt, task.where)

@@ -15,7 +15,7 @@ from pydantic import (
 
 from compute.inputs.columns import CORPUS_FIELDS, ITEM_FIELDS, PROMPT_FIELDS, TASK_FIELDS, Fields
 from store.jobs.files import or_say
-from store.tables.lenses import LOGIT_LENS
+from store.tables.lenses import CHAINED, JACOBIAN, LOGIT_LENS, FitMethod
 
 DEFAULT_SEED = 20260904
 """The seed with which arithmetic items are generated."""
@@ -168,7 +168,7 @@ class CausalSection(Section):
 
 
 class LensSection(Section):
-    """A `[[lens]]` section: a Jacobian lens to load from a file, or to fit on some prompts."""
+    """A `[[lens]]` section: a lens to load from a file, or to fit on some prompts."""
 
     name: Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
     """The lens's name in the results. `logit` is taken: the logit lens is always read."""
@@ -183,6 +183,10 @@ class LensSection(Section):
     prompts: Place | None = None
     """The path or URL of prompts to fit a lens on: one prompt a line, or JSON or JSON Lines with
     `text` or `input_ids`.
+    """
+    method: FitMethod = JACOBIAN
+    """How the lens is fitted: `jacobian`, exactly, or `chained`, an approximation that takes seconds. A chained lens
+    needs no `prompts`: by default it is fitted on text that ships with TwinLens.
     """
     min_tokens: Annotated[int, Field(ge=0)] = 0
     """Prompts with fewer tokens than this are left out of the fit."""
@@ -199,14 +203,20 @@ class LensSection(Section):
     def _check(self) -> Self:
         if self.name == LOGIT_LENS:
             raise ValueError("the logit lens has this name, and is always read. Choose another")
-        if (self.source is None) == (self.prompts is None):
-            raise ValueError("give either source, a lens file, or prompts to fit one on")
-        fitting = {"min_tokens", "n_prompts", "max_tokens", "skip_first", "target_layer"}
+        if (self.source and self.prompts) or not (self.source or self.prompts or self.method == CHAINED):
+            raise ValueError(
+                'give either source, a lens file, or prompts to fit one on, or method = "chained"'
+            )
+        fitting = {"method", "min_tokens", "n_prompts", "max_tokens", "skip_first", "target_layer"}
         if unused := sorted(self.model_fields_set & (fitting if self.source else {"file", "revision"})):
             raise ValueError(f"{unused[0]} goes with {'prompts' if self.source else 'source'}. Delete it")
         if self.revision and not self.file:
             raise ValueError("revision is for a hub repository. Add file, the lens's path within it")
         return self
+
+
+CHAINED_SECTION = LensSection(name=CHAINED, method=CHAINED)
+"""The lens that the name `chained` stands for in a run that declares no lens of that name."""
 
 
 class ItemsFile(Section):

@@ -57,7 +57,13 @@ class StoredStudy(PreparedStudy):
         return list(lens_entries(self._run))
 
     def lens_blocks(self, name: str) -> list[int]:
-        return stored_lens(self._run, name).source_layers
+        if (entry := lens_entries(self._run).get(name)) is None:
+            return super().lens_blocks(name)
+        return (
+            list(range(entry["fit"]["target_layer"]))
+            if "fit" in entry
+            else stored_lens(self._run, name).source_layers
+        )
 
     @cached_property
     def source(self) -> ModelSource:

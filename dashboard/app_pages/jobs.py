@@ -12,7 +12,7 @@ from store.findings.words import counted
 def states() -> tuple[bool, list[tuple[str, str, bool]]]:
     """Return whether a worker is running, and the state of each job. The page is redrawn when this changes."""
     queue = live.queue()
-    return queue.has_worker(), [(job.id, job.state, job.loading) for job in queue.jobs_of(current_run())]
+    return queue.has_worker(), [(job.id, job.state, job.preparing) for job in queue.jobs_of(current_run())]
 
 
 @st.fragment

@@ -14,11 +14,12 @@ from typing import Any
 import streamlit as st
 
 from dashboard.components import address, controls
-from dashboard.components.context import current_run, store_root, why_read_only
+from dashboard.components.context import current_run, query, store_root, why_read_only
 from dashboard.components.markup import show_markup
 from dashboard.figures.marks import escaped
 from store.disk.weights import missing_weights
 from store.errors import TwinLensError
+from store.findings import lens_cards
 from store.jobs.job import AnswerDependencies, Job
 from store.jobs.queue import Queue, new_job
 from store.jobs.request import Request, kinds, validated
@@ -32,6 +33,7 @@ FormFields = Callable[[], Mapping[str, Any]]
 
 OUTDATED = "This result is not of the inputs above"
 INCOMPLETE = "they are incomplete"
+_REPORT_CARD = f"FROM ({lens_cards.ALL_CARDS}) WHERE lens = $lens"
 _JUST_ASKED = "just asked"
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BEFORE_NOTICE = 0.01, 1
 
@@ -186,6 +188,9 @@ def rows_of(job: Job) -> Reader | None:
         return None
     if reason := AnswerDependencies(current_run()).why_stale(ended):
         place.warning(f"This result is outdated: {reason} since.")
+    elif lens := getattr(ended.request, "lens", None):
+        for text in lens_cards.warnings_about(query(_REPORT_CARD, lens=lens)):
+            place.warning(escaped(text))
     return Reader(store_root(), job.run, job.id)
 
 

@@ -11,6 +11,7 @@ from store.disk.atomic import write_text
 from store.disk.runs import Manifest, Run, files_of
 from store.hashing import file_sha256, remembered_sha256, stable_hash
 from store.model_names import IN_MEMORY
+from store.tables.lenses import CHAINED
 
 LensEntry = dict[str, Any]
 """What a manifest records of one lens: an element of its `provenance["lenses"]`."""
@@ -81,6 +82,29 @@ def refit_file(run: Run, entry: LensEntry) -> Path:
 def lens_file(run: Run, entry: LensEntry) -> Path | None:
     """The store's file of a lens that cannot be downloaded: the original, or else a refit. None if it has neither."""
     return next(filter(Path.exists, (weights_file(run, entry), refit_file(run, entry))), None)
+
+
+def set_aside_weights(run: Run) -> Path:
+    """The folder of the lenses that the run's study does not declare: those it once had, and one made on first use."""
+    return run.cache / "weights"
+
+
+def is_made_on_use(run: Run, name: str) -> bool:
+    """Whether a live request for this lens makes it if need be: it is chained, and the run has no file of it."""
+    if (entry := lens_entries(run).get(name)) is None:
+        return name == CHAINED
+    return entry.get("fit", {}).get("method") == CHAINED and not weights_file(run, entry).exists()
+
+
+def is_lacking(run: Run, name: str) -> bool:
+    """Whether one of a run's lenses cannot be used live until it is fitted again, or its file is brought back."""
+    entry = lens_entries(run).get(name)
+    return bool(entry and not ("source" in entry or lens_file(run, entry) or is_made_on_use(run, name)))
+
+
+def usable_lenses(run: Run) -> list[str]:
+    """The lenses, besides the logit lens, that a live request may name: the run's own, then `chained`."""
+    return list(dict.fromkeys([*lens_entries(run), CHAINED]))
 
 
 def weights_of(manifest: Manifest) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from store.hashing import stable_hash
 from store.model_names import same_model
 from store.query.reader import Reader
+from store.tables.lenses import CHAINED
 
 Record = Mapping[str, Any]
 """What the files of one dictionary or lens state: any of `model`, `model_revision`, `model_hash`, `bos` and
@@ -36,8 +37,15 @@ def of_dictionaries(reader: Reader) -> list[str]:
 
 
 def of_lenses(reader: Reader) -> list[str]:
-    """Warn of each lens that was fitted on another model, or with other settings, than the run uses."""
-    return _of_lenses(*_recorded(reader))
+    """Warn of each lens that was fitted on another model, or with other settings, than the run uses.
+
+    A chained lens whose name does not say so is also named, so that it cannot pass for a Jacobian lens.
+    """
+    sql = "SELECT lens FROM lenses WHERE list_contains(fit_methods, $1) AND NOT contains(lower(lens), $1) ORDER BY lens"
+    return _of_lenses(*_recorded(reader)) + [
+        f"The lens {name} is a chained lens, which approximates the Jacobian lens."
+        for name in reader.query(sql, [CHAINED])["lens"]
+    ]
 
 
 def _recorded(reader: Reader) -> tuple[Record, Sequence[Record]]:

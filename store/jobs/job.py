@@ -37,8 +37,8 @@ class Job(JobRecord):
     ticket: str = ""
     """A random value that is new each time that the request is queued. The id stays the same, so without it a
     cancelled attempt could pass for the next. It is empty for a job that a session computes itself."""
-    loading: bool = False
-    """Whether the job's worker is still loading the model."""
+    preparing: str = ""
+    """What the worker must finish before the job's own work, such as "Loading the model". It is empty after that."""
     weights: str
     """A hash of the run's model, dictionaries and lenses."""
     methods: dict[str, Method]

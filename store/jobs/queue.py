@@ -159,16 +159,16 @@ class Queue:
                 if not has_answer(find_run(self.root, job.run), job.id) or replaces:
                     self._record(job.model_copy(update=done))
 
-    def mark_loading(self, job: Job, loading: bool) -> None:
-        """Record whether a running job's worker is still loading the model, so that pages can say so."""
+    def mark_preparing(self, job: Job, preparing: str) -> None:
+        """Record what a running job's worker must do first, such as loading the model, so that pages can say so."""
         with self._lock():
             if (current := read_job(self._file(job.id), Job)) and current.ticket == job.ticket:
-                self._save(current.model_copy(update={"loading": loading}))
+                self._save(current.model_copy(update={"preparing": preparing}))
 
     def why_open(self, job: Job) -> str:
         """What an open job is waiting for, as the start of a sentence."""
         if job.state == "running":
-            return "Loading the model" if job.loading else "Running"
+            return job.preparing or "Running"
         if ahead := [other for other in self.open_jobs() if other.submitted < job.submitted]:
             jobs = "1 job" if len(ahead) == 1 else f"{len(ahead)} jobs"
             return f"Waiting behind {jobs} ({ahead[0].request.title})"

@@ -2,7 +2,7 @@
 
 from typing import Final, Literal
 
-from store.tables.schema import BOOL, INT, INTS, REAL, TEXT, TEXTS, Column, Table
+from store.tables.schema import BOOL, INT, INTS, LAYER, REAL, TEXT, TEXTS, Column, Table
 
 LOGIT_LENS = "logit"
 FitMethod = Literal["jacobian", "chained"]
@@ -43,5 +43,37 @@ LENSES = Table(
             "`chained` for a chained lens. For a Jacobian lens `fast`, `autograd`, or both after a resume.",
         ),
         Column("fit_seconds", REAL, "The time of the fit, over all resumes."),
+    ),
+)
+
+CARD_RANKS = Table(
+    "lens_card_ranks",
+    "A lens's report card: how it reads one of the items that ship with TwinLens, beside the logit lens.",
+    ("lens", "item_set", "item"),
+    (
+        LENS,
+        Column("item_set", TEXT, "The set of items: `typo` or `two_hop`."),
+        Column("item", TEXT, "The item's name. One whose intermediate no single token spells has no row."),
+        Column(
+            "rank", INT, "The intermediate's best rank, from 1, over the layers that the lens transports."
+        ),
+        Column("logit_rank", INT, "Its best rank under the logit lens, over the same layers."),
+    ),
+    live_twin=True,
+)
+
+CARD_AGREEMENT = Table(
+    "lens_card_agreement",
+    "How far two of a run's lenses agree at one layer that both transport.",
+    ("lens", "other", "layer"),
+    (
+        LENS,
+        Column("other", TEXT, "The other lens's name."),
+        LAYER,
+        Column("cosine", REAL, "The cosine between the two matrices."),
+        Column("cosine_off_identity", REAL, "The same, without the multiple of the identity in each."),
+        Column(
+            "same_top", REAL, "The share of the report card's items for which both read the same top token."
+        ),
     ),
 )

@@ -1,8 +1,8 @@
 """The lens experiment: whether a lens reveals a reasoning step that the model never writes, and
 whether the model uses it.
 
-An item (`items/`) is a prompt with such a hidden intermediate, as 7 is in `(3 + 4) * 2 =`. `inputs.py` prepares a
-study's items, and `lenses.py` fits or loads its lenses. `reads.py` reads every item through every lens, using
+An item (`compute/lens/items`) is a prompt with such a hidden intermediate, as 7 is in `(3 + 4) * 2 =`.
+`inputs.py` prepares a study's items, and `lenses.py` fits or loads its lenses, which `cards.py` scores. `reads.py` reads every item through every lens, using
 `reading.py`, and `rows.py` builds the rows that are stored. `continuations.py` records what the model itself answers,
 and `summary/` scores it all. `edits.py` then tests the best-read intermediates' directions causally.
 

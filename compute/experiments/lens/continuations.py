@@ -9,7 +9,7 @@ from functools import partial
 
 from compute.chunks import chunks
 from compute.experiments.lens.inputs import SAMPLE_TOKENS, greedy_tokens, item_sets
-from compute.experiments.lens.items.variants import Variant
+from compute.lens.items.variants import Variant
 from compute.model.generate import generate, greedy, require_finite, sampler
 from compute.running.stages import PlannedUnit, Stage
 from compute.study.context import UnitContext

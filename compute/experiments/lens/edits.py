@@ -17,9 +17,9 @@ from compute.claims.subjects import Direction
 from compute.edits.one_token import TokenEdit
 from compute.edits.site import Site
 from compute.experiments.lens.inputs import item_sets
-from compute.experiments.lens.items.variants import Variant
-from compute.experiments.lens.items.vocabulary import spelling_ids
 from compute.lens.directions import check_token, leading_token, token_direction
+from compute.lens.items.variants import Variant
+from compute.lens.items.vocabulary import spelling_ids
 from compute.lens.lens import Lens
 from compute.model.capture import capture
 from compute.model.places import Place

@@ -15,7 +15,7 @@ from typing import Any
 import filelock
 import httpx
 
-from compute.experiments.lens.items.variants import Variant
+from compute.lens.items.variants import Variant
 from compute.progress import SILENT, Progress
 from store.disk.atomic import write_text
 from store.errors import TwinLensError

@@ -5,11 +5,11 @@ their prompts and targets.
 import logging
 from dataclasses import dataclass
 
-from compute.experiments.lens.items.arithmetic import GeneratedItems, generate_items
-from compute.experiments.lens.items.files import Item, read_items
-from compute.experiments.lens.items.spellings import spellings
-from compute.experiments.lens.items.variants import Variant, variants, wordings
-from compute.experiments.lens.items.vocabulary import spelling_ids
+from compute.lens.items.arithmetic import GeneratedItems, generate_items
+from compute.lens.items.files import Item, read_items
+from compute.lens.items.spellings import spellings
+from compute.lens.items.variants import Variant, variants, wordings
+from compute.lens.items.vocabulary import spelling_ids
 from compute.model.chat import check_outside_reasoning, content_positions
 from compute.model.source import Ids, ModelSource
 from compute.model.targets import left_out, spells

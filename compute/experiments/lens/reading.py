@@ -10,11 +10,11 @@ from functools import cache
 import numpy as np
 
 from compute.experiments.lens import rows
-from compute.experiments.lens.items.files import Item
-from compute.experiments.lens.items.variants import Variant
-from compute.experiments.lens.items.vocabulary import spelling_ids
 from compute.experiments.lens.rows import Read, Row
 from compute.lens import readout
+from compute.lens.items.files import Item
+from compute.lens.items.variants import Variant
+from compute.lens.items.vocabulary import spelling_ids
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals, capture
 from compute.model.chat import template_rows

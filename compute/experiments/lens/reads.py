@@ -7,10 +7,6 @@ from itertools import groupby
 
 from compute.edits.site import Site
 from compute.experiments.lens.inputs import GENERATED_SET, item_sets
-from compute.experiments.lens.items.files import Item
-from compute.experiments.lens.items.spellings import spellings
-from compute.experiments.lens.items.variants import Variant
-from compute.experiments.lens.items.vocabulary import spelling_ids
 from compute.experiments.lens.reading import (
     SpellingsByItem,
     read_prompt,
@@ -21,6 +17,10 @@ from compute.experiments.lens.reading import (
 from compute.experiments.lens.rows import item_rows
 from compute.experiments.lens.summary.flags import WORDS_VERSION
 from compute.lens.head_key import read_key
+from compute.lens.items.files import Item
+from compute.lens.items.spellings import spellings
+from compute.lens.items.variants import Variant
+from compute.lens.items.vocabulary import spelling_ids
 from compute.lens.stored import stored_lens
 from compute.running.prompt_experiment import PromptExperiment
 from compute.running.stages import PlannedUnit, Stage

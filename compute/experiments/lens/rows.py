@@ -15,9 +15,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from compute.experiments.lens.items.files import Item
-from compute.experiments.lens.items.numbers import numbers_in
-from compute.experiments.lens.items.spellings import normalised, spellings
+from compute.lens.items.files import Item
+from compute.lens.items.numbers import numbers_in
+from compute.lens.items.spellings import normalised, spellings
 from store.hashing import stable_hash, stable_seed
 
 Row = dict[str, Any]

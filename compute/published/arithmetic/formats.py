@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, model_validator
 
-from compute.experiments.lens.items.numbers import number_value
 from compute.experiments.lens.rows import LISTED, Top
+from compute.lens.items.numbers import number_value
 from compute.published.records import Index, Name, Share
 
 _LENS = "JACOBIAN_LENS"

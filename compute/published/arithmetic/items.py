@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from compute.experiments.lens.items.decoy import derive_decoy
-from compute.experiments.lens.items.files import Item, read_items
-from compute.experiments.lens.items.variants import wordings
 from compute.inputs.files import shown
+from compute.lens.items.decoy import derive_decoy
+from compute.lens.items.files import Item, read_items
+from compute.lens.items.variants import wordings
 from compute.published.arithmetic.formats import Continuation, Described, Subject
 from store.errors import TwinLensError
 

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import polars as pl
 
-from compute.experiments.lens.items.spellings import normalised
 from compute.experiments.lens.rows import Read, Row, exact_rows, grid_rows, top_rows
+from compute.lens.items.spellings import normalised
 from compute.progress import Progress
 from compute.published.arithmetic.formats import Capture, Continuation, LocalCapture, Subject, Submitted
 from compute.published.records import place, read_document

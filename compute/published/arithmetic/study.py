@@ -7,8 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from compute.experiments.lens.items.variants import wordings
 from compute.experiments.lens.rows import Row, item_rows, prompt_row
+from compute.lens.items.variants import wordings
 from compute.progress import Progress
 from compute.published.arithmetic import audit, release, results
 from compute.published.arithmetic.formats import Continuation, Subject

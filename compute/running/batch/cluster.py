@@ -16,10 +16,11 @@ from ray.util import ActorPool
 from torch import Tensor
 
 from compute.lens.fitting.jacobian import Jacobians
-from compute.lens.fitting.result import Method
+from compute.lens.fitting.plan import FitPlan
+from compute.lens.fitting.result import Fit, Method
 from compute.model.source import Ids
 from compute.model.torch_state import own_torch_state
-from compute.progress import Progress
+from compute.progress import SILENT, Progress
 from compute.running.batch.ledger import Ledger
 from compute.running.declared import STEPS
 from compute.running.executor import Destination, Executor
@@ -28,6 +29,7 @@ from compute.running.stages import PlannedUnit, Stage
 from compute.running.steps import Step
 from compute.study.context import UnitContext
 from compute.study.file import Study
+from compute.study.lenses import FittedLens
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
 from store.query.reader import Reader
@@ -97,12 +99,26 @@ class _Actor:
         with own_torch_state():
             return next(self._executor.context.jacobians.of([ids], target, skip, method))
 
+    def chained(self, name: str, halves: bool) -> Fit:
+        context = self._executor.context
+        declared = context.prepared.lenses[name]
+        assert isinstance(declared, FittedLens)
+        return context.jacobians.chained(declared.plan, halves, SILENT)
+
 
 class _JacobiansOnActors(Jacobians):
     """Computes the Jacobians of a lens fit on the cluster's actors, one prompt at a time on each."""
 
-    def __init__(self, actors: Sequence[Any]) -> None:
-        self._actors = actors
+    def __init__(self, actors: Sequence[Any], prepared: PreparedStudy) -> None:
+        self._actors, self._prepared = actors, prepared
+
+    def chained(self, plan: FitPlan, halves: bool, progress: Progress) -> Fit:
+        """Have one actor fit the lens. It is given the lens's name, since it has prepared the study itself."""
+        planned = {
+            name: each.plan for name, each in self._prepared.lenses.items() if isinstance(each, FittedLens)
+        }
+        name = next(name for name in planned if planned[name] is plan)
+        return ray.get(self._actors[0].chained.remote(name, halves))
 
     def method(self, ids: Ids, target: int, skip: int) -> Method:
         return ray.get(self._actors[0].method.remote(ids, target, skip))
@@ -126,7 +142,7 @@ class _DriverContext(UnitContext):
 
     @property
     def jacobians(self) -> Jacobians:
-        return _JacobiansOnActors(self.actors)
+        return _JacobiansOnActors(self.actors, self.prepared)
 
     def environment(self) -> dict[str, str]:
         return self.actor_environment

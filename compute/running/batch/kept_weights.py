@@ -7,7 +7,13 @@ from compute.study.lenses import GivenLens
 from compute.study.prepared import PreparedStudy
 from store.disk.atomic import move, replacing
 from store.disk.runs import Run
-from store.disk.weights import kept_dictionaries, remember_model, weight_hashes, weights_file
+from store.disk.weights import (
+    kept_dictionaries,
+    remember_model,
+    set_aside_weights,
+    weight_hashes,
+    weights_file,
+)
 from store.hashing import file_sha256
 
 
@@ -28,7 +34,7 @@ def keep_weights(run: Run, prepared: PreparedStudy) -> None:
     copies, lenses = _copies(run, prepared), _lens_files(run, prepared)
     for stale in set(filter(Path.is_file, kept_dictionaries(run).rglob("*"))) - copies.keys():
         stale.unlink()
-    set_aside = run.cache / "weights"
+    set_aside = set_aside_weights(run)
     for superseded in set(run.weights.glob("lens-*.pt")) - lenses:
         move(superseded, set_aside / superseded.name)
     recorded_hashes = weight_hashes(run)

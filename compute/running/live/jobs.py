@@ -58,11 +58,14 @@ def run_job(context: UnitContext, job: Job, planned: Sequence[PlannedStep]) -> R
     """
     run, manifest, queue = context.run, context.run.manifest(), Queue(context.run.root)
     _, began = context.engine, time.perf_counter()  # loading the model does not count towards a job's time
+    context.made_on_use.take_cards()
     try:
         destination = compute_rows(context, planned, run.unfinished_work / job.id)
     finally:
         if job.request.always_runs:  # no later job has its id, so none could resume it
             shutil.rmtree(run.unfinished_work / job.id, ignore_errors=True)
+    if cards := context.made_on_use.take_cards():
+        destination.put("lens_cards", planned[0].step, {"lens_card_ranks": cards}, 0.0)
     rows = destination.as_rows_of(job.id)
     try:
         queue.finish(job, rows, time.perf_counter() - began, context.environment())

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 600
+_LOADING = "Loading the model"
 _SECONDS_BETWEEN_LOOKS = 0.02
 
 
@@ -98,7 +100,7 @@ class Worker:
 
     def _attempt(self, job: Job) -> None:
         if self.loaded is None:
-            self.queue.mark_loading(job, True)
+            self.queue.mark_preparing(job, _LOADING)
         # torch loads only once a job is claimed, so that a worker that dies loading it uses up an attempt.
         from compute.running.live.loaded_run import LoadedRun
 
@@ -108,11 +110,11 @@ class Worker:
             raise TwinLensError(f"Since this job was asked for, {change}. Ask again.")
         manifest = now.manifest
         if not (self.loaded and self.loaded.serves(run, manifest)):
-            self.queue.mark_loading(job, True)
+            self.queue.mark_preparing(job, _LOADING)
             self.free()
             self.loaded = LoadedRun(run, manifest)
-            self.queue.mark_loading(job, False)
-        self.loaded.perform(job, lambda: self.queue.is_wanted(job))
+            self.queue.mark_preparing(job, "")
+        self.loaded.perform(job, lambda: self.queue.is_wanted(job), partial(self.queue.mark_preparing, job))
 
     @contextmanager
     def _beating(self) -> Iterator[None]:

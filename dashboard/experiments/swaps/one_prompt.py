@@ -16,7 +16,7 @@ from dashboard.components.markup import show_markup
 from dashboard.experiments.lens.figures.item import GRID
 from dashboard.experiments.lens.grid import ChosenToken, grid, prompt_as_read, top_tokens
 from dashboard.figures.marks import escaped, visible, visible_edges
-from store.disk.weights import lens_entries, lens_file
+from store.disk.weights import is_lacking
 from store.experiments.swaps.request import SWAPPED, LensSwap, middle_third
 from store.jobs.request import LIVE_TASK
 from store.query.reader import Reader
@@ -73,8 +73,7 @@ def _draw_form(
         "lens": None if lens == LOGIT_LENS else lens,
         "token_id": token_id,
     }
-    entry, reason = lens_entries(run).get(lens), live.obstacle()
-    if not reason and entry and "source" not in entry and not lens_file(run, entry):
+    if not (reason := live.obstacle()) and is_lacking(run, lens):
         reason = f"The lens {lens} is not in this store. Fit it in the Workbench, or use the logit lens."
     if reason:
         st.caption(escaped(f"No word can be swapped here. {reason}"))

@@ -8,6 +8,7 @@ from store.errors import TwinLensError
 from store.jobs import limits
 from store.jobs.edit_request import WithMode
 from store.jobs.request import PromptRequest, Word
+from store.tables.lenses import CHAINED
 
 
 class WithLens(PromptRequest):
@@ -16,14 +17,14 @@ class WithLens(PromptRequest):
     on_features = at_layer = False
 
     lens: Word | None = None
-    """The name of one of the run's lenses. By default the logit lens is used."""
+    """The name of one of the run's lenses, or `chained`. By default the logit lens is used."""
 
     @property
     def inputs(self) -> dict[str, str]:
         return super().inputs | ({} if self.lens else {"lens": "the logit lens"})
 
     def check_against(self, manifest: Manifest) -> None:
-        if self.lens is not None:
+        if self.lens not in (None, CHAINED):
             self._require_lens(manifest)
 
     def _require_lens(self, manifest: Manifest) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from store.experiments.concepts.sentences import CAUSAL_SECTIONS
+from store.findings import lens_cards
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind
 from store.findings.effect_sources import EffectSource
@@ -188,10 +189,12 @@ CLAIMS = ClaimKind(source="lens", order=80, label="Lens", plural="Lens direction
 READINGS_TOPIC = Topic("Lens readings", 80, (sentences,))
 TWO_LENSES_TOPIC = Topic("Two lenses", 90, (sentence_about(AGREEMENT, agreement_says), CLAIMS))
 EDIT_CHECK = Check(near_answers, 50, of_one_prompt=True)
+CARD_CHECK = Check(lens_cards.warnings, 99)
 READING_CHECK = Check(warnings, 100)
 
 _ANY_LENS, _TARGETS = "[[lens]] or [readout]", "items that have targets"
 LENS_NEEDS = StudyNeeds(("lenses",), (_ANY_LENS,))
+CARD_NEEDS = StudyNeeds(("lens_cards",), ("[[lens]]",))
 READING_NEEDS = StudyNeeds(("lens_reads", "lens_scores"), ("[readout]",))
 ANSWER_NEEDS = StudyNeeds(("lens_flags",), ("[readout]",), also=_TARGETS)
 EDIT_NEEDS = StudyNeeds(("lens_edits", "lens_grades"), ("[[lens]]", "[readout]"), also=_TARGETS)
@@ -207,7 +210,9 @@ TERMS = Terms(
     50,
     {
         "Jacobian lens": "A matrix for each layer, which carries its residual to a late one, to be read as tokens.",
-        "logit lens": "The same reading without the matrix. It is the baseline of every Jacobian lens.",
+        "chained lens": "An approximation of the Jacobian lens that is fitted in seconds.",
+        "report card": "How a lens reads the items that ship with TwinLens, beside the logit lens.",
+        "logit lens": "A reading with no matrix. It is the baseline of every other lens.",
         "item": "A prompt with the intermediate that a lens should show, and perhaps a target.",
         "intermediate": "A step that the model may take and not write, such as France between Eiffel Tower and Paris.",
         "pass@k": "The share of items whose intermediate is among a lens's first k tokens, at any layer.",

@@ -69,7 +69,7 @@ class Steer(TaskRequest):
     token: Annotated[str, _NotEmpty, Field(max_length=limits.MAX_WORD_CHARACTERS)] | None = None
     """One token, with its leading space, whose direction under `lens` is steered."""
     lens: _Text | None = None
-    """The lens that gives `token` its direction: one of the study's, or `logit`. By default it is the study's first,
+    """The lens that gives `token` its direction: one of the study's, `chained` or `logit`. By default it is the study's first,
     if it has one."""
     strengths: Annotated[
         tuple[Annotated[float, Field(strict=True)], ...], Field(min_length=1, max_length=64), _WithoutRepeats

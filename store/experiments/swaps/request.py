@@ -55,7 +55,7 @@ class Swap(TaskRequest):
     columns: dict[_Column, _Text] | None = None
     """The table's own headings, where they differ: `{ answer = "target" }`."""
     lens: _Text | None = None
-    """The name of one of the study's lenses, or `logit` for the logit lens. By default the study's first lens is
+    """The name of one of the study's lenses, `chained`, or `logit` for the logit lens. By default the study's first lens is
     used, if it has one."""
     layers: Band = None
     """The first and last layer of the band in which the words are exchanged. By default it is the middle third of

@@ -7,11 +7,11 @@ import zipfile
 import openpyxl
 import pytest
 
-from compute.experiments.lens.items.files import read_items
 from compute.inputs.columns import TableSettings
 from compute.inputs.corpus import read_corpus
 from compute.inputs.prompts import read_prompts
 from compute.inputs.tasks import read_tasks
+from compute.lens.items.files import read_items
 from store.errors import TwinLensError
 from tests.studies import write_csv
 

@@ -5,11 +5,11 @@ import tomllib
 
 import pytest
 
-from compute.experiments.lens.items.files import read_items
 from compute.experiments.swaps.items import read_swap_items
 from compute.inputs.columns import PAIR_FIELDS, TEST_FIELDS, TableSettings
 from compute.inputs.prompts import read_prompts
 from compute.inputs.tasks import read_tasks, read_user_tasks
+from compute.lens.items.files import read_items
 from store.errors import TwinLensError
 
 FACT = {

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 
 from compute.claims.choosing import halves
-from compute.experiments.lens.items.files import read_items
 from compute.inputs.columns import TableSettings
 from compute.inputs.prompts import held_out, read_prompts
 from compute.inputs.tasks import read_tasks
+from compute.lens.items.files import read_items
 from compute.study.cases import Case, Target
 from store.errors import TwinLensError
 from tests.stores import analysed

@@ -11,9 +11,9 @@ import pytest
 import twinlens
 from compute.experiments.featurelens.protocol import other_targets
 from compute.experiments.lens.inputs import item_sets
-from compute.experiments.lens.items.files import Item
 from compute.experiments.lens.rows import item_rows
 from compute.inputs.prompts import held_out
+from compute.lens.items.files import Item
 from compute.running.declared import STEPS
 from compute.running.plan import name_units, plan
 from compute.study.file import Study, load_study

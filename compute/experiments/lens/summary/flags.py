@@ -7,8 +7,8 @@ and, for arithmetic, whether it also spells out the intermediate step.
 import re
 from typing import Any
 
-from compute.experiments.lens.items.numbers import flags
 from compute.inputs.repeats import composed
+from compute.lens.items.numbers import flags
 from compute.running.steps import Analysis
 from store.query.reader import Reader
 from store.tables.schema import Rows

@@ -14,6 +14,7 @@ from dashboard.components.notices import warn
 from dashboard.components.table import show_table
 from dashboard.components.widgets import show
 from dashboard.experiments.lens import slots
+from dashboard.experiments.lens.figures.card import AGREEMENT_OF_LENSES, REPORT_CARD
 from dashboard.experiments.lens.figures.checks import BLOCKS, FUNNEL
 from dashboard.experiments.lens.figures.parts import VARIANT_WORDS
 from dashboard.experiments.lens.figures.scores import (
@@ -26,7 +27,8 @@ from dashboard.experiments.lens.figures.scores import (
     SCOPE_WORDS,
 )
 from store.experiments.lens.sentences import warnings
-from store.findings import conflicts
+from store.findings import conflicts, lens_cards
+from store.query.reader import Reader
 
 POOLED = "All arithmetic sets"
 SELECTORS = {
@@ -78,10 +80,16 @@ def show_items(group: dict[str, Any]) -> None:
     show_table(wide, columns, "items", links={"item": grid})
 
 
+def card_warnings(reader: Reader) -> list[str]:
+    return lens_cards.warnings_about(reader.query(REPORT_CARD.sql))
+
+
 st.title("Lens results")
 by_set = show(BY_SET)
-warn(conflicts.of_lenses, warnings)
+warn(conflicts.of_lenses, card_warnings, warnings)
 slots.BELOW_PASS_RATES()
+show(REPORT_CARD)
+show(AGREEMENT_OF_LENSES)
 if not by_set.is_empty():
     st.divider()
     group = choose_group()

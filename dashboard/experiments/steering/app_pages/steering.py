@@ -19,15 +19,18 @@ from dashboard.components.task_input import choose_file, file_mark
 from dashboard.components.widgets import conclude_figure, introduce_figure, show
 from dashboard.experiments.steering.figures import ABLATION, CURVES, NO_EDIT, TEXTS
 from dashboard.figures.marks import visible_edges
+from store.disk.weights import usable_lenses
 from store.errors import TwinLensError
 from store.experiments.steering import sentences as steering
 from store.experiments.steering.grading import FEWEST_PROMPTS
 from store.experiments.steering.request import CONTROLS, STRENGTHS, Steer
 from store.findings import conflicts
+from store.findings.lens_cards import MADE_ON_FIRST_USE
 from store.grading.rules import FEWEST_TASKS
 from store.jobs import limits
 from store.jobs.files import Attached
 from store.query.reader import Reader
+from store.tables.lenses import LOGIT_LENS
 
 _MOST_ACROSS = 6
 _FEATURES, _TOKEN, _DIRECTION = "Features", "A token", "A direction"
@@ -83,7 +86,9 @@ def choose_subject(subject: str | None) -> live.FormFields:
     if subject == _DIRECTION:
         return lambda: {"layer": layers_of(layers)}
     token = controls.text("Token, with its leading space", "token", placeholder=" Paris")
-    return lambda: {"layer": layers_of(layers), "token": token}
+    names = [*usable_lenses(current_run()), LOGIT_LENS]
+    lens = controls.choose("Through the lens", names, "through", help=MADE_ON_FIRST_USE)
+    return lambda: {"layer": layers_of(layers), "token": token, "lens": lens}
 
 
 def choose_direction() -> live.FormFields:

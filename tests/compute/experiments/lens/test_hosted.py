@@ -12,8 +12,8 @@ from transformers import AutoTokenizer
 from typer.testing import CliRunner
 
 from compute.experiments.lens import hosted
-from compute.experiments.lens.items.files import Item
-from compute.experiments.lens.items.variants import Variant
+from compute.lens.items.files import Item
+from compute.lens.items.variants import Variant
 from store.errors import TwinLensError
 from tests.compute.model.bos import adding_bos
 from twinlens import lens_capture

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from compute.builtin import DATA
-from compute.experiments.lens.items.arithmetic import _TEMPLATES, _sums, generate_items
-from compute.experiments.lens.items.files import Item, read_items
-from compute.experiments.lens.items.variants import variants
+from compute.lens.items.arithmetic import _TEMPLATES, _sums, generate_items
+from compute.lens.items.files import Item, read_items
+from compute.lens.items.variants import variants
 from store.errors import TwinLensError
 
 SUM = {"name": "s", "prompt": "(2 + 5) * 4 = ", "target": "28", "intermediates": ["7", "multiplication"]}

@@ -9,10 +9,10 @@ from fractions import Fraction
 
 import pytest
 
-from compute.experiments.lens.items.decoy import derive_decoy
-from compute.experiments.lens.items.files import read_items
-from compute.experiments.lens.items.numbers import flags, number_value, numbers_in
-from compute.experiments.lens.items.spellings import normalised, spellings
+from compute.lens.items.decoy import derive_decoy
+from compute.lens.items.files import read_items
+from compute.lens.items.numbers import flags, number_value, numbers_in
+from compute.lens.items.spellings import normalised, spellings
 
 
 @pytest.mark.parametrize(

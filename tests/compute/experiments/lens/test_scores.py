@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from compute.experiments.lens.items.files import Item, read_items
-from compute.experiments.lens.items.spellings import spellings
 from compute.experiments.lens.rows import Read, Top, exact_rows, item_rows, top_rows
+from compute.lens.items.files import Item, read_items
+from compute.lens.items.spellings import spellings
 from store.disk.integrity import problems
 from store.disk.runs import Run
 from tests.stores import analysed

@@ -5,8 +5,8 @@ from html import unescape
 import pytest
 from playwright.sync_api import expect
 
-from compute.experiments.lens.items.files import Item
 from compute.experiments.lens.rows import Read, Top, item_rows, prompt_row, top_rows
+from compute.lens.items.files import Item
 from dashboard.experiments.lens.figures.checks import FUNNEL
 from dashboard.experiments.lens.figures.scores import BY_SPELLING, ITEM_RANKS
 from dashboard.figures.marks import visible

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from compute.experiments.lens.items.decoy import evaluate
-from compute.experiments.lens.items.files import Item
+from compute.lens.items.decoy import evaluate
+from compute.lens.items.files import Item
 from compute.study.sections import DEFAULT_SEED
 
 _OPERANDS = range(1, 13)

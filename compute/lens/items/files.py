@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from compute.experiments.lens.items.decoy import derive_decoy
-from compute.experiments.lens.items.numbers import number_value
-from compute.experiments.lens.items.spellings import normalised
 from compute.inputs.columns import ITEM_FIELDS, TableSettings
 from compute.inputs.files import shown
 from compute.inputs.records import read_fields
 from compute.inputs.repeats import composed, group_duplicates
 from compute.inputs.row import Row, column_name
 from compute.inputs.table import check_unique
+from compute.lens.items.decoy import derive_decoy
+from compute.lens.items.numbers import number_value
+from compute.lens.items.spellings import normalised
 from store.errors import TwinLensError
 
 PositionRule = Literal["last_token", "before_target", "last_newline"]

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from compute.experiments.lens.items.files import Item
 from compute.inputs.files import shown
+from compute.lens.items.files import Item
 from store.errors import TwinLensError
 
 Encode = Callable[[str], tuple[int, ...]]

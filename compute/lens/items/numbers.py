@@ -7,7 +7,7 @@ import re
 from decimal import Decimal
 from typing import NamedTuple
 
-from compute.experiments.lens.items.spellings import SMALL, TENS
+from compute.lens.items.spellings import SMALL, TENS
 
 _WORDS = {word: value for value, word in [*enumerate(SMALL), *TENS.items()]}
 _NUMBER = re.compile(

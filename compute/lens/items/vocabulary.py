@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cache
 
-from compute.experiments.lens.items.spellings import normalised
+from compute.lens.items.spellings import normalised
 from compute.model.source import ModelSource
 
 

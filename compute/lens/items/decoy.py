@@ -4,7 +4,7 @@ steps in the wrong order.
 
 import re
 
-from compute.experiments.lens.items.numbers import number_value
+from compute.lens.items.numbers import number_value
 
 _PARTS = {name: rf"\s*(?P<{name}>[0-9]{{1,18}})\s*" for name in "abc"} | {
     name: rf"(?P<{name}>[-+*/%×÷x])" for name in ("left", "right")

@@ -1,0 +1,102 @@
+"""The figures of a lens's report card: its ranks beside the logit lens's, and its agreement with other lenses."""
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from dashboard.experiments.lens.figures.parts import lens_colours
+from dashboard.figures.figure import Figure, InReport
+from dashboard.figures.palette import BLUE, GREEN, GREY, PURPLE, coloured
+from store.findings import lens_cards
+from store.findings.words import span
+
+_AGREEMENT = {
+    "cosine": "Cosine of the matrices",
+    "cosine_off_identity": "The same, without the identity",
+    "same_top": "Items with the same top token",
+}
+
+
+def _ranks_chart(rows: pl.DataFrame) -> Any:
+    labelled, most = rows.with_columns(label="lens"), max(10, *rows["rank"], *rows["logit_rank"])
+    powers = [10**power for power in range(len(str(most)))]
+    axis: dict[str, Any] = {
+        "scale": alt.Scale(type="log", domain=[1, most], nice=False, padding=10),
+        "axis": alt.Axis(values=powers),
+    }
+    x = alt.X("logit_rank:Q", title="Rank under the logit lens", **axis)
+    y = alt.Y("rank:Q", title="Rank under the lens", **axis)
+    equal = alt.Chart(pl.DataFrame({"logit_rank": [1, most], "rank": [1, most]})).mark_line(
+        color=GREY, strokeDash=[4, 4]
+    )
+    items = (
+        alt.Chart(labelled)
+        .mark_point(filled=True, size=55, opacity=0.75)
+        .encode(
+            color=lens_colours(labelled),
+            shape=alt.Shape("item_set:N", title=None, legend=alt.Legend(orient="bottom")),
+            tooltip=["lens", "item_set", "item", "rank", "logit_rank"],
+        )
+    )
+    return alt.layer(equal.encode(x, y), items.encode(x, y)).properties(height=340)
+
+
+REPORT_CARD = Figure(
+    title="Report card: each lens beside the logit lens",
+    sql=f"FROM ({lens_cards.ALL_CARDS}) ORDER BY lens, item_set, item",
+    says=lambda rows: " ".join(lens_cards.sentences(rows)),
+    chart=_ranks_chart,
+    caveat=(
+        "A point is one of the model-written items that ship with TwinLens; below the line, the lens ranks its "
+        "intermediate better. Both ranks are the best over the layers that the lens transports."
+    ),
+    stages=("lens_cards",),
+    empty="No single token spells the intermediate of any shipped item, so no lens can be scored on them.",
+    columns={"lens": "Lens", "item_set": "Items", "item": "Item", "rank": "Rank", "logit_rank": "Logit lens"},
+    report=InReport("The lens", 59),
+)
+
+
+def _agreement_says(rows: pl.DataFrame) -> str:
+    texts = []
+    for (pair,), layers in rows.group_by("pair", maintain_order=True):
+        cosines, same = (layers[name].drop_nulls() for name in ("cosine_off_identity", "same_top"))
+        found = [
+            *(
+                [f"beyond the identity, their matrices have cosines of {span(cosines, '.2f')}"]
+                if len(cosines)
+                else []
+            ),
+            *([f"they read the same top token on {span(same, '.0%')} of the items"] if len(same) else []),
+        ]
+        texts.append(f"The lenses {pair}, by layer: {'; '.join(found) or 'both are the identity'}.")
+    return " ".join(texts)
+
+
+def _agreement_chart(rows: pl.DataFrame) -> Any:
+    long = rows.rename(_AGREEMENT).unpivot(list(_AGREEMENT.values()), index=["pair", "layer"]).drop_nulls()
+    return (
+        alt.Chart(long)
+        .mark_line()
+        .encode(
+            x=alt.X("layer:Q", title="Layer", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False)),
+            y=alt.Y("value:Q", title="Cosine or share", scale=alt.Scale(domainMax=1)),
+            color=coloured("variable", dict(zip(_AGREEMENT.values(), (BLUE, GREEN, PURPLE), strict=True))),
+            strokeDash=alt.StrokeDash("pair:N", title="Lenses", legend=alt.Legend(orient="bottom")),
+        )
+        .properties(height=340)
+    )
+
+
+AGREEMENT_OF_LENSES = Figure(
+    title="How far the lenses agree",
+    sql="SELECT *, lens || ' and ' || other AS pair FROM lens_card_agreement ORDER BY pair, layer",
+    says=_agreement_says,
+    chart=_agreement_chart,
+    caveat="Two Jacobian lenses from different prompts also differ, most of all in early layers.",
+    stages=("lens_cards",),
+    empty="This run has one lens. With two, such as a Jacobian and a chained lens, they are compared here.",
+    columns={"pair": "Lenses", "layer": "Layer", **_AGREEMENT},
+    report=InReport("The lens", 62),
+)
