@@ -11,8 +11,8 @@ from torch import Tensor
 from compute.model.hashed_file import HashedFile
 from compute.model.source import ModelSource
 from store.errors import TwinLensError
+from store.lens_methods import CHAINED
 from store.model_names import public_name, same_model
-from store.tables.lenses import CHAINED
 
 SETTINGS = ("model_identity", "target_layer", "skip_first", "bos")
 """Lenses must agree on these entries of their provenance before they can be averaged into one."""

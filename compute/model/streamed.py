@@ -41,7 +41,7 @@ class StreamedModel(LanguageModel):
         self._is_tied = self.head.weight is self.hf.get_input_embeddings().weight
         self._names = {module: name for name, module in self.backbone.named_modules()}
         around_blocks = (part for part in self.backbone.children() if part is not self.blocks)
-        self._parts = [*self.blocks, *around_blocks, self.head]
+        self._parts: list[Any] = [*self.blocks, *around_blocks, self.head]
         for module in self.backbone.modules():
             for name, buffer in module.named_buffers(recurse=False):
                 setattr(module, name, buffer.to(self.device))

@@ -28,7 +28,7 @@ from compute.study.sections import (
 from store.disk.runs import check_name
 from store.errors import TwinLensError
 from store.jobs.task_request import TaskRequest, task_requests
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 S = TypeVar("S", bound=TaskRequest)
 

@@ -7,7 +7,8 @@ from compute.model.source import ModelSource
 from compute.model.targets import target_ids
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
-from store.tables.lenses import CHAINED, LOGIT_LENS
+from store.lens_methods import CHAINED
+from store.tables.lenses import LOGIT_LENS
 
 
 def known_lens(prepared: PreparedStudy, name: str) -> str:

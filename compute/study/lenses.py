@@ -20,7 +20,7 @@ from store.disk.methods import LENS_FIT_VERSION
 from store.disk.weights import LensEntry
 from store.errors import TwinLensError
 from store.hashing import stable_hash
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +158,8 @@ def _plan(inputs: StudyInputs, section: LensSection) -> FitPlan:
     if len(long_enough) < (section.n_prompts or 1):
         raise TwinLensError(
             f"Lens {section.name!r} needs {section.n_prompts or 1} prompts of at least {section.min_tokens} "
-            f"tokens, and {section.prompts or 'the shipped text'} has {len(long_enough)}. Add prompts, or lower n_prompts or min_tokens."
+            f"tokens, and {section.prompts or 'the shipped text'} has {len(long_enough)}. Add prompts, or "
+            "lower n_prompts or min_tokens."
         )
     settings = section.target_layer, section.skip_first, section.max_tokens, source.adds_bos(inputs.bos)
     plan = plan_fit(source, long_enough[: section.n_prompts], *settings, model.dtype, section.method)

@@ -15,7 +15,8 @@ from pydantic import (
 
 from compute.inputs.columns import CORPUS_FIELDS, ITEM_FIELDS, PROMPT_FIELDS, TASK_FIELDS, Fields
 from store.jobs.files import or_say
-from store.tables.lenses import CHAINED, JACOBIAN, LOGIT_LENS, FitMethod
+from store.lens_methods import CHAINED, JACOBIAN, FitMethod
+from store.tables.lenses import LOGIT_LENS
 
 DEFAULT_SEED = 20260904
 """The seed with which arithmetic items are generated."""

@@ -9,7 +9,7 @@ from dashboard.components.watch import look_again
 from store.findings.words import counted
 
 
-def states() -> tuple[bool, list[tuple[str, str, bool]]]:
+def states() -> tuple[bool, list[tuple[str, str, str]]]:
     """Return whether a worker is running, and the state of each job. The page is redrawn when this changes."""
     queue = live.queue()
     return queue.has_worker(), [(job.id, job.state, job.preparing) for job in queue.jobs_of(current_run())]

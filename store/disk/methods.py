@@ -17,7 +17,9 @@ CLAIM_VERSION = 2
 """The version of the way in which claims are measured. Every stage and request that lists claims takes it as its own
 version, so raising it recomputes them all. One whose own method changes adds to it."""
 LENS_FIT_VERSION = 1
-"""The version of the method that fits a lens. It is in a fitted lens's file name, so raising it refits every lens."""
+"""The version of the methods that fit a lens, and of the text that ships for that. It is in a fitted lens's file name,
+so raising it refits every lens. A request that can make a lens on first use adds it to its own version.
+"""
 
 
 class Method(BaseModel, frozen=True):

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from store.disk.atomic import write_text
 from store.disk.runs import Manifest, Run, files_of
 from store.hashing import file_sha256, remembered_sha256, stable_hash
+from store.lens_methods import CHAINED
 from store.model_names import IN_MEMORY
-from store.tables.lenses import CHAINED
 
 LensEntry = dict[str, Any]
 """What a manifest records of one lens: an element of its `provenance["lenses"]`."""

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from store.hashing import stable_hash
+from store.lens_methods import CHAINED
 from store.model_names import same_model
 from store.query.reader import Reader
-from store.tables.lenses import CHAINED
 
 Record = Mapping[str, Any]
 """What the files of one dictionary or lens state: any of `model`, `model_revision`, `model_hash`, `bos` and

@@ -6,7 +6,7 @@ from store.findings.words import listed, p_text
 from store.grading.resampling import sign_p
 from store.query.reader import Reader
 
-MADE_ON_FIRST_USE = "`chained` approximates the Jacobian lens. If the store has none, it is fitted on first use and then kept."
+MADE_ON_FIRST_USE = "`chained` approximates the Jacobian lens. It is fitted on first use, and then kept."
 ALL_CARDS = """
 SELECT lens, item_set, item, rank, logit_rank FROM lens_card_ranks
 UNION ALL

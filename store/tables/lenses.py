@@ -1,14 +1,8 @@
 """The table of a run's lenses, which several experiments use."""
 
-from typing import Final, Literal
-
 from store.tables.schema import BOOL, INT, INTS, LAYER, REAL, TEXT, TEXTS, Column, Table
 
 LOGIT_LENS = "logit"
-FitMethod = Literal["jacobian", "chained"]
-JACOBIAN: Final = "jacobian"
-CHAINED: Final = "chained"
-"""The method that approximates the Jacobian lens in seconds. Any run can make a lens of this name by it."""
 
 LENS = Column("lens", TEXT, "The lens's name; `logit` is the logit lens, which transports nothing.")
 SOURCE = Column("source", TEXT, "`local` for a read of the model's weights, `api` for a hosted one.")

@@ -12,7 +12,7 @@ import typer
 
 from store.errors import TwinLensError
 from store.hashing import file_sha256
-from store.tables.lenses import CHAINED, JACOBIAN, FitMethod
+from store.lens_methods import CHAINED, JACOBIAN, FitMethod
 from twinlens.console import DEFAULT_STORE, StoreOption, show_progress
 from twinlens.lens_capture import capture
 

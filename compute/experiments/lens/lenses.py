@@ -72,9 +72,10 @@ def _show(prepared: PreparedStudy) -> Iterator[str]:
             continue
         plan, cost = declared.plan, estimate(declared.plan, prepared.study.model.device)
         yield (
-            f"  {name}: a {plan.method} lens, to fit on {len(plan.prompts)} prompts, to layer {plan.target_layer}, without the first "
-            f"{plan.skip_first} positions; about {cost.seconds / 60:.1f} minutes on {cost.device}, with "
-            f"{cost.working_bytes / 1e9:.1f} GB beside the model and {2 * cost.host_bytes / 1e9:.1f} GB on the host"
+            f"  {name}: a {plan.method} lens, to fit on {len(plan.prompts)} prompts, to layer {plan.target_layer}, "
+            f"without the first {plan.skip_first} positions; about {cost.seconds / 60:.1f} minutes on "
+            f"{cost.device}, with {cost.working_bytes / 1e9:.1f} GB beside the model and "
+            f"{2 * cost.host_bytes / 1e9:.1f} GB on the host"
         )
         yield from (f"    {' '.join(map(str, ids))}" for ids in plan.prompts)
 

@@ -17,7 +17,7 @@ from compute.model.language_model import _CPU_PASS_TOKENS, _GPU_PASS_TOKENS, Lan
 from compute.model.memory import GRAPH_WIDTHS, free_bytes
 from compute.model.products import linear
 from compute.model.streamed import StreamedModel, why_not_streamed
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 CPU_WORKING_BYTES = 2 * 2**30
 MAX_BATCH = 8

@@ -17,7 +17,7 @@ from compute.model.quantised import dequantising
 from compute.model.torch_state import own_torch_state
 from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 _NAMES = {"model_identity": "another model", "input_ids": "other prompts, or prompts cut to another length"}
 

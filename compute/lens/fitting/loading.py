@@ -11,7 +11,7 @@ from compute.model.language_model import LanguageModel
 from compute.model.streamed import StreamedModel
 from compute.model.torch_state import own_torch_state
 from store.errors import TwinLensError
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 
 @own_torch_state()

@@ -13,7 +13,7 @@ from compute.model.language_model import dtype_named
 from compute.model.quantised import check_differentiable
 from compute.model.source import Ids, ModelSource
 from store.errors import TwinLensError
-from store.tables.lenses import CHAINED, JACOBIAN, FitMethod
+from store.lens_methods import CHAINED, JACOBIAN, FitMethod
 
 SHIPPED_TEXT = DATA / "calibration.jsonl"
 """The prompts that a chained lens is fitted on unless others are given: 16 model-written passages of many kinds."""

@@ -8,12 +8,13 @@ from store.errors import TwinLensError
 from store.jobs import limits
 from store.jobs.edit_request import WithMode
 from store.jobs.request import PromptRequest, Word
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 
 class WithLens(PromptRequest):
     """A request on one prompt that uses a lens, and needs no dictionary."""
 
+    version = LENS_FIT_VERSION
     on_features = at_layer = False
 
     lens: Word | None = None
@@ -65,7 +66,6 @@ class LensFit(WithLens):
     """Fit a lens again from the run's stored token ids. The prompt is not read."""
 
     kind = "lens_fit"
-    version = LENS_FIT_VERSION
     at_token = False
 
     @property

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
+from store.disk.methods import LENS_FIT_VERSION
 from store.errors import TwinLensError
 from store.grading.rules import MIN_SUCCESS, controls_needed
 from store.jobs import limits
@@ -34,7 +35,7 @@ class Steer(TaskRequest):
 
     noun, session_method = "Steering", "steer"
     kind, page = "steer", "steering"
-    version = 2
+    version = 1 + LENS_FIT_VERSION
     reads = ("selected_features",)
     parent_stages = ("prompts", "selection")
     files = ("prompts", "direction")
@@ -69,7 +70,8 @@ class Steer(TaskRequest):
     token: Annotated[str, _NotEmpty, Field(max_length=limits.MAX_WORD_CHARACTERS)] | None = None
     """One token, with its leading space, whose direction under `lens` is steered."""
     lens: _Text | None = None
-    """The lens that gives `token` its direction: one of the study's, `chained` or `logit`. By default it is the study's first,
+    """The lens that gives `token` its direction: one of the study's, `chained` or `logit`. By default it is the
+    study's first,
     if it has one."""
     strengths: Annotated[
         tuple[Annotated[float, Field(strict=True)], ...], Field(min_length=1, max_length=64), _WithoutRepeats

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt
 
-from store.disk.methods import CLAIM_VERSION
+from store.disk.methods import CLAIM_VERSION, LENS_FIT_VERSION
 from store.errors import TwinLensError
 from store.experiments.lens.request import WithLens
 from store.grading.rules import controls_needed
@@ -44,7 +44,7 @@ class Swap(TaskRequest):
     noun, session_method = "Swap", "swap"
     tuple_forms = (("prompt", "intermediate", "answer", "swap_to", "swap_answer"),)
     kind, page = "swap", "swaps"
-    version = CLAIM_VERSION
+    version = CLAIM_VERSION + LENS_FIT_VERSION
     parent_stages = ("corpus",)
     files = ("items",)
 
@@ -55,8 +55,8 @@ class Swap(TaskRequest):
     columns: dict[_Column, _Text] | None = None
     """The table's own headings, where they differ: `{ answer = "target" }`."""
     lens: _Text | None = None
-    """The name of one of the study's lenses, `chained`, or `logit` for the logit lens. By default the study's first lens is
-    used, if it has one."""
+    """The name of one of the study's lenses, `chained`, or `logit` for the logit lens. By default the study's
+    first lens is used, if it has one."""
     layers: Band = None
     """The first and last layer of the band in which the words are exchanged. By default it is the middle third of
     the layers."""

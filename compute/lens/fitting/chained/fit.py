@@ -23,7 +23,7 @@ from compute.model.source import Ids
 from compute.model.torch_state import own_torch_state
 from compute.progress import SILENT, Progress
 from store.errors import TwinLensError
-from store.tables.lenses import CHAINED
+from store.lens_methods import CHAINED
 
 SumsOfPrompts = tuple[int, dict[Sublayer, Sums]]
 """The number of some prompts, and each sublayer's sums over them."""

@@ -6,10 +6,9 @@ import altair as alt
 import polars as pl
 
 from dashboard.experiments.lens.figures.parts import lens_colours
-from dashboard.figures.figure import Figure, InReport
+from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import BLUE, GREEN, GREY, PURPLE, coloured
 from store.findings import lens_cards
-from store.findings.words import span
 
 _AGREEMENT = {
     "cosine": "Cosine of the matrices",
