@@ -3,6 +3,9 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 STORE ?= twinlens-store
 PORT ?= 8501
+# The folder with the item sets of anthropics/jacobian-lens, and one in which the lens benchmarks keep their work.
+LENS_SETS ?= ../shared/published/lens-evals
+BENCH_LENSES ?= .bench-lenses
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
@@ -58,6 +61,9 @@ bench: $(VENV)/.compute $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.lens_fit --tokens 64
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
+	$(BIN)/python -m benchmarks.chained_lens --keep $(BENCH_LENSES)
+	$(BIN)/python -m benchmarks.chained_lens --large
+	$(BIN)/python -m benchmarks.lens_sets $(BENCH_LENSES) $(LENS_SETS)/lens-eval-*.json
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.live

@@ -32,10 +32,12 @@ ANY_MODEL = [
     work.gradients,
     work.lens_reads,
     work.autograd_fit,
+    work.chained_fit,
 ]
 CASES = [
     *((name, kind) for name in ("llama", "gemma2", "qwen3_5_text") for kind in (*ANY_MODEL, work.fast_fit)),
     *(("gpt2", kind) for kind in ANY_MODEL),
+    ("qwen2_moe", work.chained_fit),
 ]
 RESULTS = [
     """SELECT experiment, task, layer, position, features, mode, label, target, count(*), avg(abs(effect))

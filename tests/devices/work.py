@@ -9,7 +9,9 @@ from torch.utils._pytree import tree_map_only
 
 import twinlens
 from compute.lens.directions import direction_logits, token_direction
+from compute.lens.fitting.chained.fit import fit_chained
 from compute.lens.fitting.jacobian import choose_method, prompt_jacobian
+from compute.lens.fitting.plan import plan_fit
 from compute.lens.fitting.result import Method
 from compute.lens.lens import Lens
 from compute.lens.readout import Query, read
@@ -117,6 +119,12 @@ def fast_fit(lm):
     method = choose_method(lm, IDS, 3, 1)
     assert method.name == "fast", method.notice
     return prompt_jacobian(lm, IDS, 3, 1, method)
+
+
+def chained_fit(lm):
+    plan = plan_fit(lm.source, [IDS, IDS[:5]], skip_first=1, method="chained")
+    result = fit_chained(lm, plan, halves=True)
+    return [lens.stored for lens in (result.lens, *result.halves)]
 
 
 def autograd_fit(lm):
