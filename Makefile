@@ -24,10 +24,11 @@ run: $(VENV)/.compute
 demo: $(VENV)/.base
 	$(BIN)/twinlens demo --store $(STORE) --port $(PORT)
 
-# Rewrites what `demo` shows. Commit it rarely: every version stays in the history.
+# Rewrites one run of what `demo` shows: STUDY is example or smollm2-1.7b. Commit it rarely: every version stays in the history.
+STUDY ?= example
 shipped-results: $(VENV)/.compute
-	$(BIN)/twinlens run example --store $(STORE)
-	$(BIN)/python -m compute.published.shipped $(STORE)
+	$(BIN)/twinlens run $(STUDY) --store $(STORE)
+	$(BIN)/python -m compute.published.shipped $(STORE) $(STUDY)
 
 references: $(VENV)/.compute
 	$(BIN)/python -m tools.references

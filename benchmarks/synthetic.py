@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from compute.experiments.concepts.summary.token_peaks import token_peaks
-from compute.published.shipped import BUNDLE
+from compute.published.shipped import bundle_of
 from store.disk.bundle import import_bundle
 from store.disk.writer import Writer, writing
 from store.query.reader import Reader
@@ -81,7 +81,7 @@ def add_copies(writer: Writer, stage: str, rows: dict[str, pl.DataFrame], n: int
 
 
 def build(root: Path) -> None:
-    run = import_bundle(BUNDLE, root, NAME)
+    run = import_bundle(bundle_of(), root, NAME)
     reader = Reader(root, NAME)
     held = {name: reader.query(sql).item() for name, (sql, _) in SIZES.items()}
     wanted = {name: size for name, (_, size) in SIZES.items()}

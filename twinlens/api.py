@@ -95,7 +95,7 @@ def load(
             "tokenizer goes with a model in memory. A hub id, a folder or a study has its own."
         )
     with naming_missing_extras():
-        from compute.published.shipped import install_demo
+        from compute.published.shipped import STUDIES, install_demo
         from compute.running.live.open_run import OpenRun
         from compute.running.live.opening import open_model, open_study
         from compute.study.file import NoSuchStudyError
@@ -108,8 +108,8 @@ def load(
         return Session(InMemoryModelRun(model, tokenizer, chat, root, name, bos))
     if source is None:
         return Session(OpenRun(*open_model(str(model), chat, root, name, bos)))
-    if source == "demo" and not Path("demo").exists():
-        install_demo(root)
+    if source in STUDIES and not Path(source).exists():
+        install_demo(root, str(source))
     runs = {known.name: known for known in list_runs(root)}
     if isinstance(source, str) and source in runs:
         return Session(OpenRun(runs[source], StoredStudy(runs[source], runs[source].manifest())))

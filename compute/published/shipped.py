@@ -1,6 +1,6 @@
-"""Packing the example study's results into the bundle that ships with TwinLens, and installing that as the run `demo`.
+"""Packing the results that ship with TwinLens into bundles, and installing those as the demo's runs.
 
-`make shipped-results` runs this module on a store that holds the finished run `example`.
+`make shipped-results` runs this module on a store that holds a finished run of a shipped study.
 """
 
 import shutil
@@ -16,8 +16,10 @@ from store.disk.writer import adding_a_run, writing
 from store.errors import TwinLensError
 from store.query.reader import Reader
 
-BUNDLE = DATA / "example" / "results.zip"
-MAX_BYTES = 15 * 10**6
+STUDIES = {"demo": "example", "demo-1.7b": "smollm2-1.7b"}
+"""The demo's runs, each with the built-in study whose results it is."""
+MAX_BYTES = 20 * 10**6
+"""The most that the bundles may take together."""
 GRIDS = 10
 
 _MAY_OFFEND = (
@@ -40,28 +42,35 @@ _TRIMMED = {
     "feature_reads": "SELECT * EXCLUDE (promoted_logits, suppressed_logits) FROM feature_reads",
     "corpus_peaks": "FROM corpus_peaks SEMI JOIN corpus_contexts USING (layer, feature, passage)",
 }
-_LEFT_OUT = [
-    f"Whole lens grids are kept for only {GRIDS} items, the first of each set by name; the others have their scored "
-    "position.",
-    "At a scored position the top 8 tokens are kept, not the top 64. Every rank is kept.",
-    "Of each feature's direction through the lenses, the tokens are kept and their logits are not.",
-    "Of the corpus, the aggregates and each feature's strongest contexts are kept.",
-    "A few sampled texts that may offend read “(withheld)”. Their token ids and scores are kept, and count.",
-    "The fitted lens is not shipped. A live read fits it again from the stored token ids.",
-]
+_LEFT_OUT = {
+    "lens_grid": f"Whole lens grids are kept for only {GRIDS} items, the first of each set by name; the others have "
+    "their scored position.",
+    "lens_reads": "At a scored position the top 8 tokens are kept, not the top 64. Every rank is kept.",
+    "feature_reads": "Of each feature's direction through the lenses, the tokens are kept and their logits are not.",
+    "corpus_peaks": "Of the corpus, the aggregates and each feature's strongest contexts are kept.",
+    "steering_texts": "A few sampled texts that may offend read “(withheld)”. Their token ids and scores are kept, "
+    "and count.",
+    "lens_calibration": "Fitted lenses are not shipped. A live read fits one again from the stored token ids.",
+}
+"""What a bundle lacks, for each table that its run may have."""
 
 
-def install_demo(root: Path) -> bool:
-    """Add the shipped results and their SAEs to a store as the run `demo`.
+def bundle_of(name: str = "demo") -> Path:
+    return DATA / STUDIES[name] / "results.zip"
 
-    Return False if the store already has that run.
+
+def install_demo(root: Path, name: str = "demo") -> bool:
+    """Add one of the demo's runs to a store, with any SAEs that its study brings.
+
+    Return False if the store already has a run of that name.
     """
-    if (run := Run(root, "demo")).exists():
+    if (run := Run(root, name)).exists():
         return False
     with adding_a_run(root):
         if is_new := not run.exists():
-            import_bundle(BUNDLE, root, run.name)
-            shutil.copytree(DATA / "example" / "dictionaries", kept_dictionaries(run))
+            import_bundle(bundle_of(name), root, name)
+            if (dictionaries := DATA / STUDIES[name] / "dictionaries").is_dir():
+                shutil.copytree(dictionaries, kept_dictionaries(run))
     return is_new
 
 
@@ -70,9 +79,11 @@ def write_trimmed(source: Run, file: Path) -> None:
     if source.unfinished():
         raise TwinLensError(f"Run {source.name!r} is {source.state()}. Finish it first.")
     reader = Reader(source.root, source.name)
+    tables = {file.table for unit in source.units() for file in unit.files}
+    left_out = [text for table, text in _LEFT_OUT.items() if table in tables]
     with tempfile.TemporaryDirectory() as folder:
         with writing(trimmed := Run(Path(folder), source.name)) as writer:
-            writer.set_manifest(source.manifest().model_copy(update={"left_out": _LEFT_OUT}))
+            writer.set_manifest(source.manifest().model_copy(update={"left_out": left_out}))
             for unit in source.units():
                 rows = {
                     table: reader.query(
@@ -86,7 +97,13 @@ def write_trimmed(source: Run, file: Path) -> None:
         export_bundle(trimmed, file)
 
 
+def main(store: Path, study: str) -> bool:
+    """Rewrite a study's bundle from its run in this store, and return whether the bundles are too large."""
+    write_trimmed(find_run(store, study), DATA / study / "results.zip")
+    size = sum(bundle_of(name).stat().st_size for name in STUDIES)
+    print(f"The bundles take {size / 1e6:.2f} MB, of the {MAX_BYTES / 1e6:g} allowed.")
+    return size > MAX_BYTES
+
+
 if __name__ == "__main__":
-    write_trimmed(find_run(Path(sys.argv[1]), "example"), BUNDLE)
-    print(f"Wrote {BUNDLE}: {BUNDLE.stat().st_size / 1e6:.2f} MB, of the {MAX_BYTES / 1e6:g} allowed.")
-    sys.exit(BUNDLE.stat().st_size > MAX_BYTES)
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2]))

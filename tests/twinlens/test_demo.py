@@ -3,7 +3,7 @@
 import pytest
 
 from compute.builtin import DATA
-from compute.published.shipped import BUNDLE, GRIDS, MAX_BYTES, install_demo, write_trimmed
+from compute.published.shipped import GRIDS, MAX_BYTES, STUDIES, bundle_of, install_demo, write_trimmed
 from dashboard.components.worked_queries import worked_queries
 from store.disk.bundle import import_bundle
 from store.disk.runs import Run
@@ -24,7 +24,7 @@ def demo(tmp_path_factory):
 
 @pytest.mark.slow
 def test_what_ships_is_small_whole_and_supported_by_its_raw_rows(demo, cli):
-    assert BUNDLE.stat().st_size <= MAX_BYTES
+    assert sum(bundle_of(name).stat().st_size for name in STUDIES) <= MAX_BYTES
     assert sum(file.stat().st_size for file in DATA.glob("example/dictionaries/*/*")) <= 16 * 10**6
     assert demo.state() == "complete" and demo.manifest().left_out and missing_weights(demo) is None
     assert Reader(demo.root).query("SELECT count(DISTINCT (item_set, item)) FROM lens_grid").item() == GRIDS
@@ -52,7 +52,7 @@ def test_trimming_keeps_every_effect_and_rank(both_store, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["demo", "n" * 64])
 def test_the_closing_lines_fit_a_screen_and_count_the_rest(tmp_path, name):
-    run = import_bundle(BUNDLE, tmp_path, name)
+    run = import_bundle(bundle_of(), tmp_path, name)
     lines, found = closing_lines(run, "computed 1000 of its 1000 units"), details(Reader(tmp_path, name))
     assert len(lines) == 15 and max(map(len, lines)) <= 100
     assert all(effect_text(each) in line for each, line in zip(found[:10], lines[2:], strict=False))

@@ -38,11 +38,12 @@ def serve(
 
 @app.command()
 def demo(host: HostOption = "127.0.0.1", port: PortOption = 8501, store: StoreOption = DEFAULT_STORE) -> None:
-    """Copy the example's shipped results into the store as the run `demo`, and serve them. Needs no model."""
-    from compute.published.shipped import install_demo
+    """Copy the shipped results into the store as the runs `demo` and `demo-1.7b`, and serve them. Needs no model."""
+    from compute.published.shipped import STUDIES, install_demo
 
-    if not install_demo(store):
-        print(
-            f"{store} already has a run demo, which is kept. `twinlens rm demo` makes way for a fresh copy."
-        )
+    for name in STUDIES:
+        if not install_demo(store, name):
+            print(
+                f"{store} already has a run {name}, which is kept. `twinlens rm {name}` makes way for a fresh copy."
+            )
     serve(host, port, False, store)

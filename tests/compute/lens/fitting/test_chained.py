@@ -215,3 +215,13 @@ def test_a_block_that_is_not_a_plain_sum_is_refused(tiny_model):
 def test_chained_lenses_cannot_be_merged(tiny_model):
     with pytest.raises(TwinLensError, match=r"product of means.*all the prompts together"):
         merge([chained(tiny_model(), [ids]).lens for ids in PROMPTS])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_gpu_gives_the_cpus_lens(tiny_model, architecture):
+    cpu = tiny_model(architecture)
+    assert_close(
+        chained(LanguageModel.load(cpu.source, device="cuda")).lens.stored, chained(cpu).lens.stored, 1e-3
+    )

@@ -3,6 +3,7 @@ import random
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from compute.lens.fitting import cost
@@ -127,6 +128,18 @@ def test_little_memory_means_smaller_chunks_and_the_same_jacobian(tiny_model, mo
     held = cost.sizes(lm, lm.device, len(IDS), 3)
     assert held.chunk < D_MODEL / 2 and held.chunk_bytes <= 200_000
     assert relative_error(prompt_jacobian(lm, IDS, 3, 4, Method("fast")), whole) < 1e-5
+
+
+def test_a_27b_models_recurrent_blocks_get_a_batch_sized_for_one_block(tmp_path, monkeypatch):
+    shape = {"hidden_size": 5120, "intermediate_size": 17408, "num_attention_heads": 24, "head_dim": 256}
+    layers = {"num_hidden_layers": 64, "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 16}
+    config = transformers.AutoConfig.for_model("qwen3_5_text", num_key_value_heads=4, **shape, **layers)
+    config.save_pretrained(tmp_path)
+    monkeypatch.setattr(cost, "free_bytes", lambda _: 80 * 10**9)
+    lm = LanguageModel.shell(ModelSource(str(tmp_path)), "bfloat16")
+    held = cost.sizes(lm, torch.device("cuda"), 128, 63)
+    assert held.batch < 8 and held.block_batch == 128
+    assert lm.resident_bytes + held.chunk_bytes < 80 * 10**9
 
 
 @pytest.mark.gpu
