@@ -194,7 +194,7 @@ def test_check_shows_the_ids_of_prompts_and_spellings(study, cli, tiny_model, ca
         code == 0 and f"sums/a (space): {source.spelled_out(source.encode('(2 + 3) * 4 = ', False))}" in out
     )
     assert source.spelled_out(source.encode_target(" five")) in out and '"81": no single token' in out
-    assert "own: to fit on 3 prompts" in out and "arithmetic/" in out
+    assert "own: a jacobian lens, to fit on 3 prompts" in out and "arithmetic/" in out
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,7 @@ def test_a_27b_models_recurrent_blocks_get_a_batch_sized_for_one_block(tmp_path,
     layers = {"num_hidden_layers": 64, "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 16}
     config = transformers.AutoConfig.for_model("qwen3_5_text", num_key_value_heads=4, **shape, **layers)
     config.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
     monkeypatch.setattr(cost, "free_bytes", lambda _: 80 * 10**9)
     lm = LanguageModel.shell(ModelSource(str(tmp_path)), "bfloat16")
     held = cost.sizes(lm, torch.device("cuda"), 128, 63)
