@@ -16,8 +16,10 @@ import polars as pl
 from compute.model.torch_state import own_torch_state
 from compute.running.live.open_run import OpenRun
 from compute.running.live.readings import Readings
+from compute.study.lens_words import Words
 from dashboard.answer import Answer
 from store.declared import declared_by_experiments
+from store.findings.lens_words import N_WORDS
 from store.jobs.task_request import TaskRequest
 from twinlens.arguments import as_request
 from twinlens.console import show_progress
@@ -67,12 +69,23 @@ class Session:
         return Readings(self._open_run().context).features(prompt, layer)
 
     @own_torch_state()
-    def read(self, prompt: Prompt) -> pl.DataFrame:
+    def read(self, prompt: Prompt, *, generate: int = 0) -> pl.DataFrame:
         """Return the eight likeliest tokens at each layer and position, through the run's lenses and the logit lens.
 
-        Columns: lens, layer, position, token, template, top_tokens, top_probs, top_ids.
+        With `generate`, the model first continues the prompt greedily by up to so many tokens, which are read too.
+
+        Columns: lens, layer, position, token, template, top_tokens, top_probs, top_ids, token_id, generated.
         """
-        return Readings(self._open_run().context).read(prompt)
+        return Readings(self._open_run().context).read(prompt, generate)
+
+    @own_torch_state()
+    def words(self, vector: Any, layer: int, *, lens: str | None = None, n_words: int = N_WORDS) -> Words:
+        """Return the few lens words whose non-negative mix rebuilds a vector, and the share of it that they explain.
+
+        `vector` is the number of a feature of `layer`, or anything that `test` takes as a direction. The lens is by
+        default the study's first. The result's `inside` and `outside` can each be tested as a direction.
+        """
+        return Readings(self._open_run().context).words(vector, layer, lens, n_words)
 
     if TYPE_CHECKING:
 

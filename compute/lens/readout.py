@@ -186,7 +186,7 @@ def _read_cells(
     n, width = len(queries), max(len(query.candidates) for query in queries)
     padded = [[*query.candidates, *[0] * (width - len(query.candidates))] for query in queries]
     candidates, chosen = (lm.send(torch.tensor(each, dtype=torch.long)) for each in (padded, tokens))
-    scan, scored, others = _Scan(lm), [], []
+    scan, scored, others = _Scan(lm), list[list[Tensor]](), list[list[Tensor]]()
     for batch in chunks(lens_layers, max(1, _PRODUCTS_PER_BATCH * scan.rows // len(tokens))):
         transported = [
             _transport(

@@ -184,7 +184,8 @@ def test_a_study_every_call_of_a_session_and_a_probe_give_what_they_give_outside
         "swap": lambda s: s.swap(swaps, layers=[1, 1], controls=1).rows,
         "fit": lambda s: s.fit(PAIRS[:12], layer=1, method="das", steps=2).rows,
         "features": lambda s: s.features("The cat sat", 2),
-        "read": lambda s: s.read("The cat"),
+        "read": lambda s: s.read("The cat", generate=2),
+        "words": lambda s: s.words(3, 2).rows,
         "direction": lambda s: s.direction(["The cat"], ["one two"], 2).tolist(),
     }
     assert calls.keys() == {name for name in vars(Session) if not name.startswith("_")}

@@ -6,6 +6,7 @@ study's items, and `lenses.py` fits or loads its lenses. `reads.py` reads every 
 `reading.py`, and `rows.py` builds the rows that are stored. `continuations.py` records what the model itself answers,
 and `summary/` scores it all. `edits.py` then tests the best-read intermediates' directions causally.
 
-Two stages join lenses with SAEs: `feature_reads.py` reads features' directions as tokens, and `predictions.py`
-predicts the effects of ablating them. `hosted.py` gets reads from Neuronpedia's API instead of a local model.
+Three stages join lenses with SAEs: `feature_reads.py` reads features' directions as tokens, `feature_words.py` rebuilds
+them from a few lens words, and `predictions.py` predicts the effects of ablating them. `hosted.py`
+gets reads from Neuronpedia's API instead of a local model.
 """

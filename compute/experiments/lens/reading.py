@@ -15,6 +15,7 @@ from compute.experiments.lens.items.variants import Variant
 from compute.experiments.lens.items.vocabulary import spelling_ids
 from compute.experiments.lens.rows import Read, Row
 from compute.lens import readout
+from compute.lens.continuation import continued
 from compute.lens.lens import Lens
 from compute.model.capture import Residuals, capture
 from compute.model.chat import template_rows
@@ -149,20 +150,25 @@ def read_prompt(
     position: int | None = None,
     concepts: Sequence[str] = (),
     edits: Edits | None = None,
+    generate: int = 0,
 ) -> dict[str, list[Row]]:
     """Read one prompt of a live job through the lenses, and return the rows of all tables that are needed to show it.
 
     The prompt is stored as the item `live` of the set `live`. `concepts` are ranked as its intermediates at
     `position`, by default the last token. Each entry of `edits` adds a variant of the prompt, which is read under
-    those edits.
+    those edits. With `generate`, the unedited model continues the prompt by so many tokens, which are read too.
     """
     named = tuple(dict.fromkeys(filter(None, map(str.strip, concepts))))
     item = Item(
         LIVE_TASK, LIVE_TASK, prompt, named, None, None, None, None, False, "last_token", "The prompt"
     )
     scored = len(ids) - 1 if position is None else position
-    variants = [Variant(item, name, prompt, ids, scored) for name in ("as_given", *(edits or ()))]
+    whole = continued(lm, ids, generate)
+    variants = [Variant(item, name, prompt, whole, scored) for name in ("as_given", *(edits or ()))]
     described = rows.item_rows([item])
+    if generate:
+        where = {"item_set": LIVE_TASK, "item": LIVE_TASK, "first_written": len(ids)}
+        described["lens_written"] = [where | {"variant": v.name} for v in variants]
     return {
         **described,
         **read_variants(lm, lenses, variants, sought_spellings(described["lens_concepts"]), edits),

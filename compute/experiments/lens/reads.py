@@ -124,7 +124,10 @@ LENS_ITEMS = Stage(
 
 def _read_live_prompt(context: UnitContext, site: Site, request: LensRead) -> Rows:
     lenses = {request.lens: stored_lens(context.run, request.lens)} if request.lens else {}
-    return read_prompt(context.lm, lenses, site.case.prompt, site.case.ids, site.position, [request.word])
+    case, generate = site.case, request.generate or 0
+    return read_prompt(
+        context.lm, lenses, case.prompt, case.ids, site.position, [request.word], generate=generate
+    )
 
 
 LENS_READ = PromptExperiment(LensRead, rows=_read_live_prompt)

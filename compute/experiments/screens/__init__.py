@@ -2,5 +2,5 @@
 
 `ablations.py` measures or estimates the effect of each ablation on one task. `stages.py` plans the screens, picks
 their winners and makes a claim for each. `summary.py` compares how well features predict a concept with their
-effects.
+effects. `words.py` stores the winners' lens words.
 """

@@ -1,8 +1,12 @@
-"""The methods of a Python session that store nothing: a prompt's features, its lens grid, and a difference of means."""
+"""The methods of a Python session that store nothing: a prompt's features, its lens grid, a difference of means, and a
+vector's lens words.
+"""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence, Sized
+from functools import cache
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +17,7 @@ from compute.inputs.messages import as_text
 from compute.inputs.repeats import group_duplicates
 from compute.inputs.row import Row
 from compute.lens import readout
+from compute.lens.continuation import continued
 from compute.lens.lens import Lens
 from compute.lens.stored import stored_lens
 from compute.model.capture import capture
@@ -20,9 +25,14 @@ from compute.model.chat import template_positions
 from compute.model.source import Ids
 from compute.progress import Progress
 from compute.study.context import UnitContext
+from compute.study.directions import read_direction
+from compute.study.lens_choice import choose_lens
+from compute.study.lens_words import Words, feature_vectors, words_of
 from compute.study.lenses import GivenLens
 from store.disk.weights import lens_entries
 from store.errors import TwinLensError
+from store.findings.lens_words import MAX_WORDS
+from store.from_python import FromPython
 from store.tables.lenses import LOGIT_LENS
 
 log = logging.getLogger(__name__)
@@ -38,10 +48,7 @@ class Readings:
         """Return a row for each SAE feature that fires at each token of a prompt, leaving out
         masked attention sinks.
         """
-        if _checked_layer(layer) not in self.prepared.dictionaries:
-            known = list(self.prepared.dictionaries)
-            remedy = f"Choose from {known}." if known else "Load a study that has [sae]."
-            raise TwinLensError(f"There is no dictionary for layer {layer}. {remedy}")
+        self._require_dictionary(_checked_layer(layer))
         ids = self._ids(prompt, "The prompt")
         [readings] = self.context.readings([ids], [layer])
         position, feature, value = (part.numpy() for part in readings[layer].outside_sinks)
@@ -52,20 +59,45 @@ class Readings:
             .sort("position", "activation", descending=[False, True])
         )
 
-    def read(self, prompt: object) -> pl.DataFrame:
-        """Return the likeliest tokens at each layer and position of a prompt, through each lens and the logit lens."""
-        ids, lm, tokens = self._ids(prompt, "The prompt"), self.context.lm, self.prepared.source.tokens
+    def read(self, prompt: object, generate: object) -> pl.DataFrame:
+        """Return the likeliest tokens at each layer and position of a prompt and its greedy continuation, through
+        each lens and the logit lens.
+        """
+        prompt_ids = self._ids(prompt, "The prompt")
+        new_tokens = _checked_count("generate", generate, 0, self.prepared.source.max_tokens)
+        lenses, lm = {**self._lenses(), LOGIT_LENS: None}, self.context.lm
+        ids = continued(lm, prompt_ids, new_tokens)
         [residuals] = capture(lm, [ids], range(lm.n_layers))
-        cells = []
-        for name, lens in {**self._lenses(), LOGIT_LENS: None}.items():
-            [result] = readout.read(lm, lens, [readout.Query(residuals, len(ids) - 1, [])], grid=True)
+        cells, text = [], cache(lambda token: self.prepared.source.decode([token]))
+        for name, [result] in readout.read_all(lm, lenses, [readout.Query(residuals, -1)], grids=[0]).items():
             assert result.grid is not None
             for layer, position in np.ndindex(result.grid.ids.shape[:2]):
                 top, probs = (part[layer, position].tolist() for part in result.grid)
                 where = {"lens": name, "layer": layer, "position": position}
-                cells.append(where | {"top_tokens": tokens(top), "top_probs": probs, "top_ids": top})
-        grid = pl.DataFrame(cells).join(self._tokens(ids), on="position", maintain_order="left")
-        return grid.select("lens", "layer", "position", "token", "template", pl.selectors.starts_with("top_"))
+                cells.append(where | {"top_tokens": list(map(text, top)), "top_probs": probs, "top_ids": top})
+        tokens = self._tokens(ids).with_columns(
+            token_id=pl.Series(ids), generated=pl.col("position") >= len(prompt_ids)
+        )
+        grid = pl.DataFrame(cells).join(tokens, on="position", maintain_order="left")
+        tops = pl.selectors.starts_with("top_")
+        return grid.select("lens", "layer", "position", "token", "template", tops, "token_id", "generated")
+
+    def words(self, given: object, layer: int, lens: str | None, n_words: object) -> Words:
+        """Find the lens words that rebuild a feature of a layer, given by its number, or any vector."""
+        layer, n_words = _checked_layer(layer), _checked_count("n_words", n_words, 1, MAX_WORDS)
+        source = self.prepared.source
+        name = choose_lens(self.prepared, lens, (layer, layer))
+        if isinstance(given, Integral) and not isinstance(given, bool):
+            self._require_dictionary(layer)
+            feature = _checked_count("feature", given, 0, self.prepared.dictionaries[layer].width - 1)
+            vectors = feature_vectors(self.context, layer, [feature])
+        else:
+            file = (
+                Path(given).expanduser() if isinstance(given, str | Path) else FromPython("The vector", given)
+            )
+            vectors = read_direction(file, [layer], source.d_model, source.n_layers)
+        [words] = words_of(self.context, name, self.context.lens_named(name), layer, vectors, n_words)
+        return words
 
     def direction(
         self, prompts: Sequence[Any], others: Sequence[Any], layer: int, progress: Progress
@@ -76,6 +108,12 @@ class Readings:
         progress.start("direction", sum(map(len, groups)))
         first, second = (self._mean_at_the_end(group, layer, progress.advance) for group in groups)
         return (first - second).float().numpy()
+
+    def _require_dictionary(self, layer: int) -> None:
+        if layer not in self.prepared.dictionaries:
+            known = list(self.prepared.dictionaries)
+            remedy = f"Choose from {known}." if known else "Load a study that has [sae]."
+            raise TwinLensError(f"There is no dictionary for layer {layer}. {remedy}")
 
     def _mean_at_the_end(self, group: list[Ids], layer: int, step: Callable[[], None]) -> torch.Tensor:
         total = torch.zeros(self.prepared.source.d_model, dtype=torch.float64)
@@ -139,3 +177,11 @@ def _checked_layer(layer: object) -> int:
     if not isinstance(layer, Integral) or isinstance(layer, bool):
         raise TwinLensError(f"layer = {layer!r:.60} is not allowed: give one layer's number.")
     return int(layer)
+
+
+def _checked_count(name: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise TwinLensError(
+            f"{name} = {value!r:.60} is not allowed: give a whole number from {low} to {high}."
+        )
+    return int(value)

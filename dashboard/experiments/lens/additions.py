@@ -10,6 +10,7 @@ from dashboard.components.notices import cached_finding, show_list
 from dashboard.components.widgets import conclude_figure, say_why_empty
 from dashboard.experiments.concepts import slots as concept_slots
 from dashboard.experiments.concepts.feature_choice import FeatureId
+from dashboard.experiments.lens.feature_words import show_job_words, show_words
 from dashboard.experiments.lens.figures.edit import LENS_EDIT
 from dashboard.experiments.lens.figures.two_lenses import FEATURE_READ
 from dashboard.experiments.lens.grid import CELL_KEYS
@@ -26,7 +27,7 @@ from dashboard.figures.marks import visible
 from dashboard.slots import OVERVIEW_BELOW_CLAIMS, Addition
 from dashboard.workbench import slots as workbench_slots
 from store.experiments.lens import sentences
-from store.experiments.lens.request import LensEdit, LensFit, LensRead
+from store.experiments.lens.request import FeatureWords, LensEdit, LensFit, LensRead
 
 
 def _show_readings() -> None:
@@ -58,6 +59,7 @@ def _show_tokens(chosen: FeatureId) -> None:
 
 ON_OVERVIEW = Addition(OVERVIEW_BELOW_CLAIMS, _show_readings)
 TOKENS_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_CONTEXTS, _show_tokens)
+WORDS_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_CONTEXTS, show_words, order=110)
 ON_WORKBENCH = Addition(workbench_slots.BUTTON_ROWS, offer_lens)
 
 READ = Display(
@@ -71,3 +73,4 @@ EDIT = Display(
     request=LensEdit, figures=(LENS_EDIT,), next_steps=read_again, row=LENS, form_values=form_values
 )
 FIT = Display(request=LensFit, draw=say_fitted, next_steps=read_again, row=LENS, form_values=form_values)
+WORDS = Display(request=FeatureWords, draw=show_job_words, row=LENS, form_values=form_values)

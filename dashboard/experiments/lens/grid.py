@@ -15,7 +15,7 @@ from dashboard.components.widgets import say_why_empty, show
 from dashboard.experiments.lens.figures.item import GRID, TRACE, grid_chart
 from dashboard.experiments.lens.figures.parts import ROLE_WORDS
 from dashboard.figures.figure import written_out
-from dashboard.figures.marks import escaped, truncated, visible
+from dashboard.figures.marks import escaped, truncated, visible, visible_edges
 from dashboard.figures.palette import BLUE
 from store.findings.words import counted
 from store.jobs.request import LIVE_TASK
@@ -27,6 +27,8 @@ prompt changes.
 """
 
 _ALONE = "No other lens"
+_WRITTEN = "»"
+"""The mark before a token that the model generated."""
 _ITEM = "item_set = $item_set AND item = $item"
 _CELL_CHARACTERS, _DEEPEST = 10, 0.7
 _CAVEAT = (
@@ -48,6 +50,8 @@ class ChosenToken(NamedTuple):
     text: str
     token_id: int | None
     """The token's id in the vocabulary. It is None for a read from a hosted API, which gives only texts."""
+    is_generated: bool
+    """Whether the cell is at a token that the model wrote, after the prompt."""
 
 
 def show_read(
@@ -95,6 +99,13 @@ def _show_cells(
     reader: Reader, cells: pl.DataFrame, place: dict[str, str], act_on: Callable[[ChosenToken], object]
 ) -> None:
     prompt, tokens, scored = prompt_as_read(reader, place)
+    sql = f"SELECT min(first_written) FROM lens_written WHERE {_ITEM} AND variant = $variant"
+    n_prompt = query(sql, reader, **place).item() or len(tokens)
+    written = "".join(tokens[n_prompt:])
+    tokens = [*tokens[:n_prompt], *(f"{_WRITTEN}{token}" for token in tokens[n_prompt:])]
+    if len(tokens) > n_prompt:
+        note = f"From position {n_prompt} on, marked {_WRITTEN}, the model wrote:"
+        show_markup(f'<div class="said">{note} <b>{escape(visible_edges(written))}</b></div>', "written")
     labels = cells["label"].unique(maintain_order=True).to_list()
     with st.container(horizontal=True):
         first = str(choose("Lens", labels, "lens", resets=["cell_word"]))
@@ -104,7 +115,7 @@ def _show_cells(
         layer = choose("Layer", layers, "block", default=layers[-2:][0], resets=["cell_word"])
         position = choose("Position", positions, "cell_position", default=scored, resets=["cell_word"])
         tops = cells.filter(pl.col("label").is_in([first, second]), layer=layer, position=position)
-        word = _choose_word(prompt, tops.filter(label=first))
+        word = _choose_word(prompt, tops.filter(label=first), n_prompt)
     assert layer is not None and position is not None
     st.subheader(escaped(f"Layer {layer} at position {position}, {visible(tokens[position])}"), anchor=False)
     show_markup(top_tokens({row["label"]: row for row in tops.to_dicts()}), "cell")
@@ -126,13 +137,14 @@ def _show_cells(
         )
 
 
-def _choose_word(prompt: str, cell: pl.DataFrame) -> ChosenToken | None:
+def _choose_word(prompt: str, cell: pl.DataFrame, n_prompt: int) -> ChosenToken | None:
     if cell.is_empty():
         return None
     row = cell.row(0, named=True)
     texts, ids = row["top_tokens"], row["top_ids"] or [None] * len(row["top_tokens"])
     place = choose("Word", range(len(texts)), "cell_word", lambda n: f"{n + 1}. {visible(texts[n])}") or 0
-    return ChosenToken(prompt, row["lens"], row["layer"], row["position"], texts[place], ids[place])
+    layer, position = row["layer"], row["position"]
+    return ChosenToken(prompt, row["lens"], layer, position, texts[place], ids[place], position >= n_prompt)
 
 
 def top_tokens(cells: dict[str, dict[str, Any]]) -> str:

@@ -18,7 +18,7 @@ from dashboard.figures.marks import escaped, visible
 from dashboard.workbench.choices import WorkbenchForm
 from dashboard.workbench.experiments import button_row
 from store.disk.weights import lens_entries, lens_file
-from store.experiments.lens.request import LensEdit, LensFit, LensRead, WithLens
+from store.experiments.lens.request import MAX_GENERATED, LensEdit, LensFit, LensRead, WithLens
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
 
@@ -39,8 +39,12 @@ def offer_lens(form: WorkbenchForm) -> dict[str, Any]:
         word = controls.text(
             "Word to rank", "word", placeholder="A word to rank", label_visibility="collapsed", width=200
         )
+        st.markdown("and generate", width="content")
+        n_tokens = controls.number(
+            "Tokens to generate", "generate", 0, 0, MAX_GENERATED, label_visibility="collapsed", width=130
+        )
     name = chosen if chosen in entries else None
-    form.shared |= {"lens": name, "word": word}
+    form.shared |= {"lens": name, "word": word, "generate": n_tokens or None}
     absent = (
         name is not None and "source" not in entries[name] and not lens_file(current_run(), entries[name])
     )
@@ -94,7 +98,8 @@ def show_lens_read(reader: Reader, form: WorkbenchForm | None) -> None:
                 if controls.button(
                     escaped(f"{mode.capitalize()} the direction of {visible(word.text)}"),
                     key=mode,
-                    disabled=not form,
+                    disabled=not form or word.is_generated,
+                    help="An edit acts on a token of the prompt." if word.is_generated else None,
                 )
             ]
         if form and modes and form.ask(LensEdit, given | {"mode": modes[0]}):
@@ -113,6 +118,6 @@ def say_fitted(_: Reader, __: WorkbenchForm | None) -> None:
 
 
 def form_values(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the URL parameters of the lens's row that stand for a request's `lens` and `word`, if it has them."""
+    """Return the URL parameters of the lens's row that stand for a request's `lens`, `word` and `generate`."""
     lens = {"read_with": fields["lens"] or LOGIT_LABEL} if "lens" in fields else {}
-    return lens | {"word": fields.get("word")}
+    return lens | {name: fields.get(name) for name in ("word", "generate")}

@@ -1,4 +1,6 @@
-"""The requests to read a prompt through a lens, to edit along a token's direction, and to fit a lens again."""
+"""The requests to read a prompt through a lens, to edit along a token's direction, to rebuild a feature from lens
+words, and to fit a lens again.
+"""
 
 from pydantic import Field
 
@@ -8,6 +10,8 @@ from store.errors import TwinLensError
 from store.jobs import limits
 from store.jobs.edit_request import WithMode
 from store.jobs.request import PromptRequest, Word
+
+MAX_GENERATED = 64
 
 
 class WithLens(PromptRequest):
@@ -41,6 +45,8 @@ class LensRead(WithLens):
 
     word: Word = ""
     """A word or number whose rank under the lens is also wanted."""
+    generate: int | None = Field(default=None, ge=1, le=MAX_GENERATED)
+    """The number of tokens by which the model continues the prompt, greedily. The lens reads those too."""
 
 
 class LensEdit(WithLens, WithMode):
@@ -58,6 +64,24 @@ class LensEdit(WithLens, WithMode):
             raise TwinLensError(
                 "A lens direction is ablated or injected at one layer. Choose the layer and the edit."
             )
+
+
+class FeatureWords(WithLens):
+    """Find the few lens words whose non-negative mix rebuilds a feature of `layer`. The prompt is not read."""
+
+    kind = "feature_words"
+    at_token = False
+
+    feature: int = Field(default=0, ge=0)
+    """The feature's index in its layer's dictionary."""
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        return {}
+
+    def check_against(self, manifest: Manifest) -> None:
+        super().check_against(manifest)
+        PromptRequest(layer=self.layer, features=(self.feature,)).check_against(manifest)
 
 
 class LensFit(WithLens):

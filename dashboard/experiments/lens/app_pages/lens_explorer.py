@@ -11,6 +11,7 @@ from dashboard.components.markup import show_markup
 from dashboard.components.notices import warn
 from dashboard.components.widgets import say_why_empty, show
 from dashboard.experiments.lens import slots
+from dashboard.experiments.lens.continuation import offer_continuation
 from dashboard.experiments.lens.figures.item import CONTINUATIONS
 from dashboard.experiments.lens.figures.parts import VARIANT_WORDS
 from dashboard.experiments.lens.grid import CELL_KEYS, show_read
@@ -51,7 +52,9 @@ def show_item() -> None:
     show_markup(
         f'<div class="said"><b>{escape(visible_edges(item["prompt"]))}</b>\n{escape(facts)}</div>', "item"
     )
-    show_read(current_reader(), lambda word: slots.WORD_ACTIONS(word, place), **place)
+    reader = offer_continuation(place, item["intermediates"][0])
+    read_place = {} if reader else place
+    show_read(reader or current_reader(), lambda word: slots.WORD_ACTIONS(word, place), **read_place)
     if item["target"]:
         show(CONTINUATIONS, **place)
 

@@ -1,0 +1,96 @@
+"""A session's reads of the model's own continuation, and the lens words of vectors and features."""
+
+import numpy as np
+import pytest
+import torch
+
+import twinlens
+from store.errors import TwinLensError
+from tests.compute.study.test_chat import with_template
+from tests.lens_studies import write_lens_study
+from tests.tiny import D_MODEL
+
+TASKS = [("The cat sat on the", " mat"), ("one two three", " four")]
+
+
+@pytest.fixture(scope="module")
+def store(tiny_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("words")
+    test = {"tasks": "tasks.csv", "layer": 2, "features": [5, 9], "controls": 1}
+    study = write_lens_study(folder / "study", tiny_folder(), sae={}, concepts={}, readout=None, test=[test])
+    twinlens.run(study, folder / "store", only="feature_words")
+    return folder / "store"
+
+
+@pytest.fixture(scope="module")
+def session(store):
+    return twinlens.load("tiny", store)
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_the_very_ids_that_were_generated_are_read(tiny_folder, tiny_model, tmp_path, chat):
+    lm, folder = tiny_model(), with_template(tiny_folder(), tmp_path / "model")
+    session = twinlens.load(model=folder, chat=chat, store=tmp_path / "store")
+    alone, grid = (session.read("The cat sat", generate=n).filter(layer=3) for n in (0, 12))
+    prompt = alone["token_id"].to_list()
+    expected = lm.hf.generate(torch.tensor([prompt]), max_new_tokens=12, do_sample=False)
+    written = expected[0, len(prompt) :].tolist()
+    if chat:  # here the text of the continuation has other tokens than those that wrote it
+        assert list(lm.source.encode_target(lm.source.decode(written))) != written
+    assert grid["token_id"].to_list() == prompt + written
+    assert grid["generated"].to_list() == [False] * len(prompt) + [True] * len(written)
+    assert grid["template"].to_list() == alone["template"].to_list() + [False] * len(written)
+    assert alone["template"].any() == chat
+    assert grid["top_ids"].to_list() == lm.hf(expected).logits[0].topk(8).indices.tolist()
+
+
+def test_a_study_stores_the_words_of_its_selected_and_tested_features_as_a_session_finds_them(store, session):
+    results = twinlens.open(store)
+    wanted = {*results.sql("SELECT layer, feature FROM selected_features").rows(), (2, 5), (2, 9)}
+    stored = results.sql("SELECT layer, feature, lens FROM feature_words").rows()
+    assert len(wanted) > 2
+    assert sorted(stored) == sorted((*each, lens) for each in wanted for lens in ("own", "logit"))
+    decoder = torch.load(store.parent / "study/sae/layer2.sae.pt")["W_dec"][:, 5]
+    [row] = results.sql("FROM feature_words WHERE (layer, feature, lens) = (2, 5, 'own')").to_dicts()
+    for words in (session.words(5, 2), session.words(3 * decoder, 2, lens="own")):
+        assert words.rows["token"].to_list() == row["tokens"]
+        assert (words.share, words.random_share) == pytest.approx(
+            (row["share"], row["random_share"]), abs=1e-5
+        )
+        np.testing.assert_allclose(words.inside + words.outside, decoder / decoder.norm(), atol=1e-5)
+    assert session.words(5, 2, lens="logit").token_ids != row["token_ids"]
+
+
+def test_random_vectors_are_told_from_a_word(session, tiny_model):
+    vectors = np.random.default_rng(1).standard_normal((40, D_MODEL))
+    found = [session.words(vector, 1, n_words=2) for vector in vectors]
+    assert sum("within the range" in str(words) for words in found) >= 34
+    assert np.median([words.share for words in found]) == pytest.approx(found[0].random_share, abs=0.04)
+    word = session.words(tiny_model().head.weight[40], 1, lens="logit", n_words=2)
+    assert word.token_ids[0] == 40 and "more than" in str(word)
+
+
+def test_each_part_can_be_tested_as_a_direction(session):
+    words = session.words(5, 2)
+    tested = [
+        session.test(TASKS, layer=2, direction=part, controls=1) for part in (words.inside, words.outside)
+    ]
+    inside, outside = (each.view("claim_grades")["mean_effect"].item() for each in tested)
+    assert inside and outside and inside != outside
+
+
+def test_bad_arguments_are_refused(session, tiny_model):
+    for call, message in [
+        (lambda: session.read("The cat", generate=-1), "generate = -1"),
+        (lambda: session.read("The cat", generate=True), "generate = True"),
+        (lambda: session.read("The cat", generate=tiny_model().source.max_tokens), "Generate at most"),
+        (lambda: session.words(10**6, 2), "feature = 1000000"),
+        (lambda: session.words(5, 1), "no dictionary for layer 1"),
+        (lambda: session.words(np.ones(D_MODEL), 3), "outside the lens own"),
+        (lambda: session.words(np.zeros(D_MODEL), 1), "all zeros"),
+        (lambda: session.words([1, 2], 1), "the width"),
+        (lambda: session.words(5, 2, n_words=0), "n_words = 0"),
+        (lambda: session.words(5, 2, lens="other"), "no lens"),
+    ]:
+        with pytest.raises(TwinLensError, match=message):
+            call()
