@@ -16,9 +16,9 @@ def share_sentence(row: Mapping[str, Any]) -> str:
     """Say how much of a vector its words explain, beside random vectors, from a row like those of `feature_words`."""
     lens = "the logit lens" if row["lens"] == LOGIT_LENS else f"the lens {row['lens']}"
     share, low, high = row["share"], row["random_low"], row["random_high"]
-    verdict = "more than" if share > high else "less than" if share < low else "within the range of"
+    verdict = "above" if share > high else "below" if share < low else "within"
     return (
         f"Under {lens}, a mix of {counted(len(row['token_ids']), 'word')} explains {share:.1%} of it. That is "
-        f"{verdict} what their own words explain of {N_RANDOM} random vectors (median {row['random_share']:.1%}, "
+        f"{verdict} the range that the same search gives for {N_RANDOM} random vectors (median {row['random_share']:.1%}, "
         f"from {low:.1%} to {high:.1%})."
     )

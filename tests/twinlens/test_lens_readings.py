@@ -67,7 +67,7 @@ def test_random_vectors_are_told_from_a_word(session, tiny_model):
     assert sum("within the range" in str(words) for words in found) >= 34
     assert np.median([words.share for words in found]) == pytest.approx(found[0].random_share, abs=0.04)
     word = session.words(tiny_model().head.weight[40], 1, lens="logit", n_words=2)
-    assert word.token_ids[0] == 40 and "more than" in str(word)
+    assert word.token_ids[0] == 40 and "above the range" in str(word)
 
 
 def test_each_part_can_be_tested_as_a_direction(session):

@@ -167,8 +167,10 @@ def read_prompt(
     variants = [Variant(item, name, prompt, whole, scored) for name in ("as_given", *(edits or ()))]
     described = rows.item_rows([item])
     if generate:
-        where = {"item_set": LIVE_TASK, "item": LIVE_TASK, "first_written": len(ids)}
-        described["lens_written"] = [where | {"variant": v.name} for v in variants]
+        written = {"first_written": len(ids), "text": lm.source.decode(whole[len(ids) :])}
+        described["lens_written"] = [
+            {"item_set": LIVE_TASK, "item": LIVE_TASK, "variant": v.name, **written} for v in variants
+        ]
     return {
         **described,
         **read_variants(lm, lenses, variants, sought_spellings(described["lens_concepts"]), edits),

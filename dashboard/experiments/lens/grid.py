@@ -86,7 +86,8 @@ def prompt_as_read(reader: Reader, place: dict[str, str]) -> tuple[str, list[str
     """
     sql = f"SELECT prompt, token_ids, tokens, position FROM lens_prompts WHERE {_ITEM} AND variant = $variant"
     prompt, ids, tokens, scored = query(sql, reader, **place).row(0)
-    if tokens and prompt.endswith(" ") and "".join(tokens).endswith(prompt.rstrip(" ")[-1:]):
+    n_prompt, _ = _continuation(reader, place) or (len(ids), "")
+    if tokens and prompt.endswith(" ") and "".join(tokens[:n_prompt]).endswith(prompt.rstrip(" ")[-1:]):
         prompt = prompt.rstrip(" ")
     return (
         prompt,
@@ -95,13 +96,17 @@ def prompt_as_read(reader: Reader, place: dict[str, str]) -> tuple[str, list[str
     )
 
 
+def _continuation(reader: Reader, place: dict[str, str]) -> tuple[int, str] | None:
+    """Return the position of a read's first generated token and the generated text, or None if there is none."""
+    sql = f"SELECT first_written, text FROM lens_written WHERE {_ITEM} AND variant = $variant"
+    return next(iter(query(sql, reader, **place).rows()), None)
+
+
 def _show_cells(
     reader: Reader, cells: pl.DataFrame, place: dict[str, str], act_on: Callable[[ChosenToken], object]
 ) -> None:
     prompt, tokens, scored = prompt_as_read(reader, place)
-    sql = f"SELECT min(first_written) FROM lens_written WHERE {_ITEM} AND variant = $variant"
-    n_prompt = query(sql, reader, **place).item() or len(tokens)
-    written = "".join(tokens[n_prompt:])
+    n_prompt, written = _continuation(reader, place) or (len(tokens), "")
     tokens = [*tokens[:n_prompt], *(f"{_WRITTEN}{token}" for token in tokens[n_prompt:])]
     if len(tokens) > n_prompt:
         note = f"From position {n_prompt} on, marked {_WRITTEN}, the model wrote:"
