@@ -3,6 +3,9 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 STORE ?= twinlens-store
 PORT ?= 8501
+# The folder with the item sets of anthropics/jacobian-lens, and one in which the lens benchmarks keep their work.
+LENS_SETS ?= ../shared/published/lens-evals
+BENCH_LENSES ?= .bench-lenses
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
@@ -21,10 +24,11 @@ run: $(VENV)/.compute
 demo: $(VENV)/.base
 	$(BIN)/twinlens demo --store $(STORE) --port $(PORT)
 
-# Rewrites what `demo` shows. Commit it rarely: every version stays in the history.
+# Rewrites one run of what `demo` shows: STUDY is example or smollm2-1.7b. Commit it rarely: every version stays in the history.
+STUDY ?= example
 shipped-results: $(VENV)/.compute
-	$(BIN)/twinlens run example --store $(STORE)
-	$(BIN)/python -m compute.published.shipped $(STORE)
+	$(BIN)/twinlens run $(STUDY) --store $(STORE)
+	$(BIN)/python -m compute.published.shipped $(STORE) $(STUDY)
 
 references: $(VENV)/.compute
 	$(BIN)/python -m tools.references
@@ -58,6 +62,9 @@ bench: $(VENV)/.compute $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.lens_fit --tokens 64
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
+	$(BIN)/python -m benchmarks.chained_lens --keep $(BENCH_LENSES)
+	$(BIN)/python -m benchmarks.chained_lens --large
+	$(BIN)/python -m benchmarks.lens_sets $(BENCH_LENSES) $(LENS_SETS)/lens-eval-*.json
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.live

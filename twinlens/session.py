@@ -69,14 +69,16 @@ class Session:
         return Readings(self._open_run().context).features(prompt, layer)
 
     @own_torch_state()
-    def read(self, prompt: Prompt, *, generate: int = 0) -> pl.DataFrame:
+    def read(self, prompt: Prompt, *, lens: str | None = None, generate: int = 0) -> pl.DataFrame:
         """Return the eight likeliest tokens at each layer and position, through the run's lenses and the logit lens.
 
-        With `generate`, the model first continues the prompt greedily by up to so many tokens, which are read too.
+        `lens` names one lens to read beside the logit lens, such as `chained`, which any run has. With `generate`, the
+        model first continues the prompt greedily by up to so many tokens, which are read too.
 
         Columns: lens, layer, position, token, template, top_tokens, top_probs, top_ids, token_id, generated.
         """
-        return Readings(self._open_run().context).read(prompt, generate)
+        with show_progress(if_long=True) as progress:
+            return Readings(self._open_run().context).read(prompt, lens, generate, progress)
 
     @own_torch_state()
     def words(self, vector: Any, layer: int, *, lens: str | None = None, n_words: int = N_WORDS) -> Words:
@@ -85,7 +87,8 @@ class Session:
         `vector` is the number of a feature of `layer`, or anything that `test` takes as a direction. The lens is by
         default the study's first. The result's `inside` and `outside` can each be tested as a direction.
         """
-        return Readings(self._open_run().context).words(vector, layer, lens, n_words)
+        with show_progress(if_long=True) as progress:
+            return Readings(self._open_run().context).words(vector, layer, lens, n_words, progress)
 
     if TYPE_CHECKING:
 

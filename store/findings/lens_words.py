@@ -19,6 +19,6 @@ def share_sentence(row: Mapping[str, Any]) -> str:
     verdict = "above" if share > high else "below" if share < low else "within"
     return (
         f"Under {lens}, a mix of {counted(len(row['token_ids']), 'word')} explains {share:.1%} of it. That is "
-        f"{verdict} the range that the same search gives for {N_RANDOM} random vectors (median {row['random_share']:.1%}, "
-        f"from {low:.1%} to {high:.1%})."
+        f"{verdict} the range that the same search gives for {N_RANDOM} random vectors "
+        f"(median {row['random_share']:.1%}, from {low:.1%} to {high:.1%})."
     )

@@ -79,11 +79,20 @@ def test_each_part_can_be_tested_as_a_direction(session):
     assert inside and outside and inside != outside
 
 
+def test_a_named_lens_is_read_beside_the_logit_lens_and_the_chained_one_is_made_on_first_use(session):
+    for lens, expected in [(None, {"own"}), ("logit", set()), ("chained", {"chained"})]:
+        grid = session.read("The cat", lens=lens, generate=1).filter(layer=0)
+        assert set(grid["lens"]) == {*expected, "logit"}
+    assert grid.filter(lens="chained")["top_ids"].to_list() != grid.filter(lens="logit")["top_ids"].to_list()
+    assert session.words(5, 2, lens="chained").weights != session.words(5, 2, lens="logit").weights
+
+
 def test_bad_arguments_are_refused(session, tiny_model):
     for call, message in [
         (lambda: session.read("The cat", generate=-1), "generate = -1"),
         (lambda: session.read("The cat", generate=True), "generate = True"),
         (lambda: session.read("The cat", generate=tiny_model().source.max_tokens), "Generate at most"),
+        (lambda: session.read("The cat", lens="other"), "no lens"),
         (lambda: session.words(10**6, 2), "feature = 1000000"),
         (lambda: session.words(5, 1), "no dictionary for layer 1"),
         (lambda: session.words(np.ones(D_MODEL), 3), "outside the lens own"),

@@ -7,10 +7,6 @@ from itertools import groupby
 
 from compute.edits.site import Site
 from compute.experiments.lens.inputs import GENERATED_SET, item_sets
-from compute.experiments.lens.items.files import Item
-from compute.experiments.lens.items.spellings import spellings
-from compute.experiments.lens.items.variants import Variant
-from compute.experiments.lens.items.vocabulary import spelling_ids
 from compute.experiments.lens.reading import (
     SpellingsByItem,
     read_prompt,
@@ -21,12 +17,16 @@ from compute.experiments.lens.reading import (
 from compute.experiments.lens.rows import item_rows
 from compute.experiments.lens.summary.flags import WORDS_VERSION
 from compute.lens.head_key import read_key
-from compute.lens.stored import stored_lens
+from compute.lens.items.files import Item
+from compute.lens.items.spellings import spellings
+from compute.lens.items.variants import Variant
+from compute.lens.items.vocabulary import spelling_ids
 from compute.running.prompt_experiment import PromptExperiment
 from compute.running.stages import PlannedUnit, Stage
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
 from store.experiments.lens.request import LensRead
+from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
 _TOKENS_PER_UNIT = 1024
@@ -123,7 +123,8 @@ LENS_ITEMS = Stage(
 
 
 def _read_live_prompt(context: UnitContext, site: Site, request: LensRead) -> Rows:
-    lenses = {request.lens: stored_lens(context.run, request.lens)} if request.lens else {}
+    name = request.lens or LOGIT_LENS
+    lenses = {name: lens} if (lens := context.lens_named(name)) else {}
     case, generate = site.case, request.generate or 0
     return read_prompt(
         context.lm, lenses, case.prompt, case.ids, site.position, [request.word], generate=generate

@@ -26,7 +26,7 @@ from compute.model.source import Ids
 from compute.progress import Progress
 from compute.study.context import UnitContext
 from compute.study.directions import read_direction
-from compute.study.lens_choice import choose_lens
+from compute.study.lens_choice import choose_lens, known_lens
 from compute.study.lens_words import Words, feature_vectors, words_of
 from compute.study.lenses import GivenLens
 from store.disk.weights import lens_entries
@@ -59,13 +59,16 @@ class Readings:
             .sort("position", "activation", descending=[False, True])
         )
 
-    def read(self, prompt: object, generate: object) -> pl.DataFrame:
+    def read(self, prompt: object, lens: str | None, generate: object, progress: Progress) -> pl.DataFrame:
         """Return the likeliest tokens at each layer and position of a prompt and its greedy continuation, through
-        each lens and the logit lens.
+        the named lens, or else each of the run's, and the logit lens.
         """
         prompt_ids = self._ids(prompt, "The prompt")
         new_tokens = _checked_count("generate", generate, 0, self.prepared.source.max_tokens)
-        lenses, lm = {**self._lenses(), LOGIT_LENS: None}, self.context.lm
+        chosen = (
+            self._lenses() if lens is None else {lens: self._lens(known_lens(self.prepared, lens), progress)}
+        )
+        lenses, lm = {**chosen, LOGIT_LENS: None}, self.context.lm
         ids = continued(lm, prompt_ids, new_tokens)
         [residuals] = capture(lm, [ids], range(lm.n_layers))
         cells, text = [], cache(lambda token: self.prepared.source.decode([token]))
@@ -82,7 +85,9 @@ class Readings:
         tops = pl.selectors.starts_with("top_")
         return grid.select("lens", "layer", "position", "token", "template", tops, "token_id", "generated")
 
-    def words(self, given: object, layer: int, lens: str | None, n_words: object) -> Words:
+    def words(
+        self, given: object, layer: int, lens: str | None, n_words: object, progress: Progress
+    ) -> Words:
         """Find the lens words that rebuild a feature of a layer, given by its number, or any vector."""
         layer, n_words = _checked_layer(layer), _checked_count("n_words", n_words, 1, MAX_WORDS)
         source = self.prepared.source
@@ -96,7 +101,7 @@ class Readings:
                 Path(given).expanduser() if isinstance(given, str | Path) else FromPython("The vector", given)
             )
             vectors = read_direction(file, [layer], source.d_model, source.n_layers)
-        [words] = words_of(self.context, name, self.context.lens_named(name), layer, vectors, n_words)
+        [words] = words_of(self.context, name, self._lens(name, progress), layer, vectors, n_words)
         return words
 
     def direction(
@@ -159,6 +164,10 @@ class Readings:
         template = [position in template_positions(ids) for position in range(len(ids))]
         tokens = self.prepared.source.tokens(ids)
         return pl.DataFrame({"position": range(len(ids)), "token": tokens, "template": template})
+
+    def _lens(self, name: str, progress: Progress) -> Lens | None:
+        self.context.progress = progress  # a chained lens is fitted on its first use
+        return self.context.lens_named(name)
 
     def _lenses(self) -> dict[str, Lens]:
         """Load the run's lenses by name. A stored lens that cannot be loaded is left out with a warning."""

@@ -3,12 +3,12 @@
 from dashboard.components import controls
 from dashboard.components.context import current_run
 from dashboard.experiments.lens.figures.parts import LOGIT_LABEL
-from store.disk.weights import lens_entries, lens_file
+from store.disk.weights import is_lacking, usable_lenses
 
 
 def choose_lens(label: str, key: str) -> str | None:
-    """Draw a choice among the lenses that a job can use at once, and return its name, or None for the logit lens."""
+    """Draw a choice among the lenses that a job can use, and return its name, or None for the logit lens."""
     run = current_run()
-    names = [name for name, entry in lens_entries(run).items() if "source" in entry or lens_file(run, entry)]
+    names = [name for name in usable_lenses(run) if not is_lacking(run, name)]
     chosen = controls.choose(label, [*names, LOGIT_LABEL], key, label_visibility="collapsed", width=160)
     return chosen if chosen in names else None

@@ -17,7 +17,7 @@ from dashboard.figures.display import NextRequest
 from dashboard.figures.marks import escaped, visible
 from dashboard.workbench.choices import WorkbenchForm
 from dashboard.workbench.experiments import button_row
-from store.disk.weights import lens_entries, lens_file
+from store.disk.weights import is_lacking, lens_entries, usable_lenses
 from store.experiments.lens.request import MAX_GENERATED, LensEdit, LensFit, LensRead, WithLens
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
@@ -30,11 +30,11 @@ def offer_lens(form: WorkbenchForm) -> dict[str, Any]:
     """Draw the Workbench's row of lens controls, and return its heading with the container in which its jobs are
     waited for.
     """
-    entries = lens_entries(current_run())
+    entries, names = lens_entries(current_run()), usable_lenses(current_run())
     with button_row(LENS):
         first = st.container(width="content")
         chosen = controls.choose(
-            "Read with", [*entries, LOGIT_LABEL], "read_with", label_visibility="collapsed", width=160
+            "Read with", [*names, LOGIT_LABEL], "read_with", label_visibility="collapsed", width=160
         )
         word = controls.text(
             "Word to rank", "word", placeholder="A word to rank", label_visibility="collapsed", width=200
@@ -43,11 +43,9 @@ def offer_lens(form: WorkbenchForm) -> dict[str, Any]:
         n_tokens = controls.number(
             "Tokens to generate", "generate", 0, 0, MAX_GENERATED, label_visibility="collapsed", width=130
         )
-    name = chosen if chosen in entries else None
+    name = chosen if chosen in names else None
     form.shared |= {"lens": name, "word": word, "generate": n_tokens or None}
-    absent = (
-        name is not None and "source" not in entries[name] and not lens_file(current_run(), entries[name])
-    )
+    absent = name is not None and is_lacking(current_run(), name)
     with first:
         clicked = controls.button("Read through the lens", disabled=absent)
     with (place := st.container()):

@@ -10,6 +10,7 @@ from store.errors import TwinLensError
 from store.jobs import limits
 from store.jobs.edit_request import WithMode
 from store.jobs.request import PromptRequest, Word
+from store.lens_methods import CHAINED
 
 MAX_GENERATED = 64
 
@@ -17,17 +18,18 @@ MAX_GENERATED = 64
 class WithLens(PromptRequest):
     """A request on one prompt that uses a lens, and needs no dictionary."""
 
+    version = LENS_FIT_VERSION
     on_features = at_layer = False
 
     lens: Word | None = None
-    """The name of one of the run's lenses. By default the logit lens is used."""
+    """The name of one of the run's lenses, or `chained`. By default the logit lens is used."""
 
     @property
     def inputs(self) -> dict[str, str]:
         return super().inputs | ({} if self.lens else {"lens": "the logit lens"})
 
     def check_against(self, manifest: Manifest) -> None:
-        if self.lens is not None:
+        if self.lens not in (None, CHAINED):
             self._require_lens(manifest)
 
     def _require_lens(self, manifest: Manifest) -> None:
@@ -88,7 +90,6 @@ class LensFit(WithLens):
     """Fit a lens again from the run's stored token ids. The prompt is not read."""
 
     kind = "lens_fit"
-    version = LENS_FIT_VERSION
     at_token = False
 
     @property

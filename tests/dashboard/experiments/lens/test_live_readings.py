@@ -40,8 +40,11 @@ def test_the_explorer_reads_and_marks_what_the_model_writes(open_page, store, ti
 
 
 def test_the_workbench_edits_no_generated_token(open_page, store):
-    app = open_page(store, "workbench", prompt="The cat sat", generate=2).click("Read through the lens")
+    app = open_page(store, "workbench", prompt="The cat sat", generate=2, read_with="chained").click(
+        "Read through the lens"
+    )
     assert "the model wrote" in app.text and live.OUTDATED not in app.text
+    assert app.selectbox("lens").options == ["chained", "Logit lens"]
     for later, is_disabled in [(0, False), (1, True)]:
         app.selectbox("cell_position").set_value(
             len(app.selectbox("cell_position").options) - 3 + later
