@@ -31,7 +31,7 @@ def main() -> None:
     for name, cases in {"agreement": TESTS.in_study(prepared)[0].cases, "causal": prepared.cases}.items():
         found, n_estimated = defaultdict(list), 0
         for case in cases:
-            exact, estimated = screen_rows(context, case, 10**9), screen_rows(context, case, 0)
+            exact, estimated = screen_rows(context, [case], 10**9), screen_rows(context, [case], 0)
             n_estimated += len(exact) > EXACT_UP_TO
             rivals = {
                 "the screen": best(

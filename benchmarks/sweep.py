@@ -39,7 +39,7 @@ T = TypeVar("T")
 
 def cpu_timed(context: UnitContext, work: Callable[[], T]) -> tuple[T, float]:
     context.engine.forget()
-    context.engine.begin_unit()
+    context.engine.between_units()
     began = time.process_time()
     return work(), time.process_time() - began
 

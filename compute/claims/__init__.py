@@ -9,5 +9,5 @@ An experiment describes a `Claim` (`claim.py`), and `measuring.py` turns it into
 4. `reference.py` measures how much the edit disturbs ordinary text. It also gives the means for mean ablation.
 
 Heads that are kept while all others are edited have their effect and their controls in `keeping.py`.
-`store.grading` then grades the rows.
+All claims of a unit share their forward passes, through `in_step.py`. `store.grading` then grades the rows.
 """

@@ -5,7 +5,7 @@ features or heads.
 import math
 import random
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -15,11 +15,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from compute.claims.in_step import Measuring
 from compute.claims.positions import EditedPass
 from compute.claims.subjects import Features, Head, Heads, Subject, Subspace, head_places
-from compute.model.engine import Batch, Engine
+from compute.model.engine import Batch
+from compute.model.memory import sent
 from compute.model.places import Place, all_heads
-from compute.model.writes import Write
+from compute.model.writes import Write, rows_of
 from compute.study.cases import Case
 from store.grading.rules import RANDOM_SUBSPACE
 from store.hashing import stable_seed
@@ -58,7 +60,7 @@ class EditLengths:
     def of(cls, subject: Subject, edited: EditedPass) -> "EditLengths":
         """Measure the lengths of the vectors that the subject's edit adds on one task."""
         lengths = {
-            subject.controlled_at(place): subject.lengths(place, delta)
+            subject.controlled_at(place): subject.lengths(place, delta).cpu()
             for place, delta in edited.deltas.items()
         }
         return cls(edited.case, edited.positions, lengths)
@@ -73,13 +75,13 @@ class EditLengths:
         [controls, width], or for a subspace along each basis [controls, rank, width].
         """
 
-        def operation(lengths: Tensor, value: Tensor, rows: Sequence[int]) -> Tensor:
-            if directions.ndim == 3:
-                return lengths.to(value.device) @ directions[list(rows)].to(value.device)
-            return lengths.to(value.device)[:, None] * directions[list(rows), None].to(value.device)
+        def in_bases(lengths: Tensor, value: Tensor, rows: Sequence[int]) -> Tensor:
+            return sent(lengths, value.device) @ rows_of(directions, rows, value.device)
 
         writes = tuple(
-            Write(place, self.positions, partial(operation, lengths))
+            Write(place, self.positions, partial(in_bases, lengths))
+            if directions.ndim == 3
+            else Write.along(place, self.positions, lengths, directions)
             for place, lengths in self.by_place.items()
         )
         norm = self.norm
@@ -87,14 +89,16 @@ class EditLengths:
         return ControlBatch(self.case, batch, null, numbers, norm)
 
 
-def control_rows(engine: Engine, control_batches: Sequence[ControlBatch]) -> Iterator[Row]:
-    """Score batches of control edits, and yield one row of the table `claim_effects` for each control."""
-    for controls, (_, scores, effects) in zip(
-        control_batches, engine.effects([each.batch for each in control_batches]), strict=True
-    ):
+def control_rows(control_batches: Sequence[ControlBatch]) -> Measuring[list[Row]]:
+    """Score batches of control edits, and return one row of the table `claim_effects` for each control."""
+    results, rows = (yield [each.batch for each in control_batches]), []
+    for controls, (_, scores, effects) in zip(control_batches, results, strict=True):
         shared = {"task": controls.case.task, "condition": "control", "null_kind": controls.null}
         for number, score, effect in zip(controls.numbers, scores, effects, strict=True):
-            yield shared | {"control_index": number, "score": score, "effect": effect, "norm": controls.norm}
+            rows.append(
+                shared | {"control_index": number, "score": score, "effect": effect, "norm": controls.norm}
+            )
+    return rows
 
 
 def in_subspaces(
@@ -110,9 +114,9 @@ def in_subspaces(
     """
 
     def operation(place: Place, value: Tensor, rows: Sequence[int]) -> Tensor:
-        basis = bases[place][list(rows)].to(value.device)
+        basis = rows_of(bases[place], rows, value.device)
         source = edited.counterfactual.get(place, means.get(place))
-        wanted = None if source is None else torch.atleast_2d(source).to(value.device) @ basis.mT
+        wanted = None if source is None else sent(torch.atleast_2d(source), value.device) @ basis.mT
         return subject.change(value @ basis.mT, wanted) @ basis
 
     writes = tuple(Write(place, edited.positions, partial(operation, place)) for place in subject.places)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import torch
 
+from compute.claims.in_step import Measuring
 from compute.claims.positions import EditedPass
-from compute.model.engine import Batch, Engine
+from compute.model.engine import Batch
 from compute.model.language_model import LanguageModel
 from compute.model.places import added_to_residual, before_residual
 
 
-def direct_effects(engine: Engine, passes: Sequence[EditedPass]) -> list[float | None]:
+def direct_effects(lm: LanguageModel, passes: Sequence[EditedPass]) -> Measuring[list[float | None]]:
     """Return the edit's direct effect on each task, by adding its last-token vectors to the last layer's output.
 
     All are None if the edit writes to the input of an MLP, from where no path leads around that layer.
     """
-    lm = engine.lm
     if any(before_residual(place).site == "mlp_in" for edited in passes for place in edited.deltas):
         return [None] * len(passes)
     batches = [
@@ -28,7 +28,7 @@ def direct_effects(engine: Engine, passes: Sequence[EditedPass]) -> list[float |
         )
         for edited in passes
     ]
-    return [result.effects[0] for result in engine.effects(batches)]
+    return [result.effects[0] for result in (yield batches)]
 
 
 def _added_at_last_token(lm: LanguageModel, edited: EditedPass) -> torch.Tensor:

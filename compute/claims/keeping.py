@@ -2,13 +2,14 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from compute.claims.controls import on_head_sets
+from compute.claims.in_step import Measuring
 from compute.claims.positions import EditedPass
 from compute.claims.subjects import Head, KeptHeads
-from compute.model.engine import Effects
+from compute.model.engine import Batch
 from compute.model.places import all_heads
 from store.grading.rules import KEPT_HEADS
 from store.hashing import stable_seed
@@ -34,13 +35,13 @@ def draw_kept_sets(subject: KeptHeads, n: int) -> list[tuple[Head, ...]]:
     return list(sets)[1:]
 
 
-def edit_rows(subject: KeptHeads, passes: Sequence[EditedPass]) -> tuple[list[Row], list[Row]]:
+def edit_rows(subject: KeptHeads, passes: Sequence[EditedPass]) -> Measuring[tuple[list[Row], list[Row]]]:
     """Score each task with no head kept, as its reference, and with the subject's heads kept.
 
     Return the rows of `claim_effects`, and each task's `whole_effect`, which is what keeping every head recovers.
     """
     effects, task_columns = list[Row](), list[Row]()
-    for edited, result in zip(passes, _scored(subject, passes, [subject.heads]), strict=True):
+    for edited, result in zip(passes, (yield _batches(subject, passes, [subject.heads])), strict=True):
         (none_kept, kept), task = result.scores, {"task": edited.case.task}
         recovered, norm = result.effects[1] - result.effects[0], None if edited.is_active else 0.0
         effects += [
@@ -53,20 +54,17 @@ def edit_rows(subject: KeptHeads, passes: Sequence[EditedPass]) -> tuple[list[Ro
 
 def control_rows(
     subject: KeptHeads, passes: Sequence[EditedPass], sets: Sequence[Sequence[Head]], numbers: range
-) -> Iterator[Row]:
-    """Yield a row of `claim_effects` for each task and each of the drawn `sets` that has one of these numbers."""
-    results = _scored(subject, passes, sets[numbers.start : numbers.stop])
+) -> Measuring[list[Row]]:
+    """Return a row of `claim_effects` for each task and each of the drawn `sets` that has one of these numbers."""
+    results, rows = (yield _batches(subject, passes, sets[numbers.start : numbers.stop])), []
     for edited, (_, scores, effects) in zip(passes, results, strict=True):
         shared = {"task": edited.case.task, "condition": "control", "null_kind": KEPT_HEADS}
         for number, score, effect in zip(numbers, scores[1:], effects[1:], strict=True):
-            yield shared | {"control_index": number, "score": score, "effect": effect - effects[0]}
+            rows.append(shared | {"control_index": number, "score": score, "effect": effect - effects[0]})
+    return rows
 
 
-def _scored(
-    subject: KeptHeads, passes: Sequence[EditedPass], sets: Sequence[Sequence[Head]]
-) -> list[Effects]:
-    """Score each task with no head kept, in row 0, and then with each of these sets kept."""
+def _batches(subject: KeptHeads, passes: Sequence[EditedPass], sets: Sequence[Sequence[Head]]) -> list[Batch]:
+    """Build a batch for each task, with no head kept in row 0, and then with each of these sets kept."""
     places = subject.places
-    return subject.context.engine.effects(
-        [on_head_sets(subject, edited, [(), *sets], places) for edited in passes]
-    )
+    return [on_head_sets(subject, edited, [(), *sets], places) for edited in passes]

@@ -1,6 +1,7 @@
 """Measuring a claim: the effect of its edit on each task, the effects of its controls, and its damage to other text."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,17 +10,20 @@ from compute.chunks import chunks
 from compute.claims import controls, keeping, nulls, reference
 from compute.claims.claim import Claim, Row, task_row
 from compute.claims.direct import direct_effects
+from compute.claims.in_step import Measuring, in_step, measured
 from compute.claims.positions import (
     EditedPass,
     PositionRule,
     at_outliers,
     at_peaks,
+    captured_places,
     edited_passes,
     why_left_out,
 )
 from compute.claims.stopping import until_settled
 from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Subspace, head_places
 from compute.model.engine import Batch, Engine
+from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
@@ -29,7 +33,7 @@ from store.grading.rules import RANDOM_SUBSPACE
 from store.hashing import stable_hash
 from store.tables.schema import Rows, as_frame
 
-TASKS_CAPTURED_TOGETHER = 32
+TASKS_CAPTURED_TOGETHER = 64
 
 
 def shared_inputs(prepared: PreparedStudy) -> str:
@@ -38,40 +42,63 @@ def shared_inputs(prepared: PreparedStudy) -> str:
     return stable_hash(prepared.study.seed, prepared.study.model.mask_sinks, texts)
 
 
-def run_claim(claim: Claim) -> Rows:
-    """Measure a claim on all of its tasks, and return its rows by table.
+def run_claims(*claims: Claim) -> Rows:
+    """Measure claims on all of their tasks, in shared forward passes, and return their rows by table.
 
-    The edit's damage to ordinary text is not measured if the claim is already known not to beat its controls.
+    An edit's damage to ordinary text is not measured if its claim is already known not to beat its controls.
     """
-    rows, may_pass = _measure_tasks(claim, claim.cases)
-    return {**rows, **settings_rows(claim, with_damage=may_pass)}
+    engine, rows_by_table = claims[0].subject.context.engine, defaultdict[str, list[Any]](list)
+    _share_clean_passes(engine, claims)
+    results = measured(engine, in_step([_measure_tasks(claim, claim.cases) for claim in claims]))
+    for claim, (rows, may_pass) in zip(claims, results, strict=True):
+        for table, records in {**rows, **settings_rows(claim, with_damage=may_pass)}.items():
+            rows_by_table[table] += records
+    return dict(rows_by_table)
 
 
-def edit_rows(engine: Engine, passes: Sequence[EditedPass], norms: Sequence[float]) -> Iterator[Row]:
-    """Score an edit, and yield two rows of `claim_effects` for each task: one without the edit and one with it."""
-    results = engine.effects([edited.batch() for edited in passes])
+def _share_clean_passes(engine: Engine, claims: Sequence[Claim]) -> None:
+    """Put the prompts of several claims into the same unedited passes, so that their edits can share passes too.
+
+    Claims with many tasks fill passes by themselves, and capture only some of their tasks at a time.
+    """
+    prompts = [
+        (ids, case.metric)
+        for claim in claims
+        for case in claim.cases
+        for ids in ((case.ids, case.other_ids) if claim.subject.mode == "interchange" else (case.ids,))
+    ]
+    if len(claims) > 1 and all(len(claim.cases) <= TASKS_CAPTURED_TOGETHER for claim in claims):
+        places = [
+            place for claim in claims for place in (*captured_places(claim.subject), *claim.shared_places)
+        ]
+        engine.plan_clean(prompts, places)
+
+
+def edit_rows(passes: Sequence[EditedPass], norms: Sequence[float]) -> Measuring[list[Row]]:
+    """Score an edit, and return two rows of `claim_effects` for each task: one without the edit and one with it."""
+    results, rows = (yield [edited.batch() for edited in passes]), list[Row]()
     for edited, norm, (before, [after], [effect]) in zip(passes, norms, results, strict=True):
-        yield {
-            "task": edited.case.task,
-            "condition": "reference",
-            "score": before,
-            "effect": 0.0,
-            "norm": 0.0,
-        }
-        yield {"task": edited.case.task, "condition": "edit", "score": after, "effect": effect, "norm": norm}
+        task = {"task": edited.case.task}
+        rows += [
+            task | {"condition": "reference", "score": before, "effect": 0.0, "norm": 0.0},
+            task | {"condition": "edit", "score": after, "effect": effect, "norm": norm},
+        ]
+    return rows
 
 
-def unedited_scores(engine: Engine, prompts: Sequence[tuple[Case, Ids]]) -> list[float]:
+def unedited_scores(lm: LanguageModel, prompts: Sequence[tuple[Case, Ids]]) -> Measuring[list[float]]:
     """Score each task's answer without any edit, after the prompt that is paired with it (such as
     its counterfactual).
     """
-    batches = [Batch.unedited(engine.lm, ids, case.metric) for case, ids in prompts]
-    return [result.unedited for result in engine.effects(batches)]
+    results = yield [Batch.unedited(lm, ids, case.metric) for case, ids in prompts]
+    return [result.unedited for result in results]
 
 
-def whole_effects(engine: Engine, cases: Sequence[Case]) -> list[float]:
+def whole_effects(lm: LanguageModel, cases: Sequence[Case]) -> Measuring[list[float]]:
     """Return, for each task, the change in score when its whole prompt is replaced with its counterfactual."""
-    scores = unedited_scores(engine, [(case, ids) for case in cases for ids in (case.ids, case.other_ids)])
+    scores = yield from unedited_scores(
+        lm, [(case, ids) for case in cases for ids in (case.ids, case.other_ids)]
+    )
     return [
         counterfactual - original for original, counterfactual in zip(scores[::2], scores[1::2], strict=True)
     ]
@@ -79,7 +106,8 @@ def whole_effects(engine: Engine, cases: Sequence[Case]) -> list[float]:
 
 def run_on_tasks(claim: Claim, numbers: Sequence[int]) -> Rows:
     """Measure a claim on the consecutive tasks that have these indices, and return all rows but its settings."""
-    return _measure_tasks(claim, claim.cases[numbers[0] : numbers[-1] + 1])[0]
+    cases = claim.cases[numbers[0] : numbers[-1] + 1]
+    return measured(claim.subject.context.engine, _measure_tasks(claim, cases))[0]
 
 
 def settings_rows(claim: Claim, with_damage: bool) -> Rows:
@@ -90,14 +118,14 @@ def settings_rows(claim: Claim, with_damage: bool) -> Rows:
     """
     subject, row = claim.subject, claim.settings_row()
     if with_damage and subject.mode != "interchange" and not isinstance(subject, KeptHeads):
-        layers, passages = [place.layer for place in subject.places], claim.reference.passages
+        places, passages = list(map(subject.reads, subject.places)), claim.reference.passages
         row["damage"] = reference.damage(
-            subject.context, passages, layers, lambda text: subject.writes(text.positions)
+            subject.context, passages, places, lambda text: subject.writes(text.positions)
         )
     return {"claim_settings": [row]}
 
 
-def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> tuple[Rows, bool]:
+def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> Measuring[tuple[Rows, bool]]:
     """Measure a claim and its controls on these tasks. Return the rows, and whether it may still beat the controls."""
     subject, source = claim.subject, claim.subject.context.prepared.source
     tasks = {case.task: task_row(source, case) for case in cases}
@@ -111,20 +139,26 @@ def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> tuple[Rows, bool]:
         passes = edited_passes(subject, claim.positions, part, [*rivals.places, *claim.shared_places])
         part_lengths = [controls.EditLengths.of(subject, edited) for edited in passes]
         if isinstance(subject, KeptHeads):
-            edits, task_columns = keeping.edit_rows(subject, passes)
+            (edits, task_columns), rival_rows = (yield from keeping.edit_rows(subject, passes)), []
         else:
-            edits = list(edit_rows(subject.context.engine, passes, [each.norm for each in part_lengths]))
-            task_columns = _measured_task_columns(claim, passes)
+            edits, task_columns, rival_rows = yield from in_step(
+                [
+                    edit_rows(passes, [each.norm for each in part_lengths]),
+                    _measured_task_columns(claim, passes),
+                    controls.control_rows(
+                        [each for edited in passes if edited.is_active for each in rivals.on(edited)]
+                    ),
+                ]
+            )
         for edited, columns in zip(passes, task_columns, strict=True):
             sinks = source.tokens([edited.case.ids[position] for position in edited.sinks])
             tasks[edited.case.task] |= {"positions": edited.positions, "sinks": sinks} | columns
-        rival_batches = [each for edited in passes if edited.is_active for each in rivals.on(edited)]
-        effects += [*edits, *controls.control_rows(subject.context.engine, rival_batches)]
+        effects += [*edits, *rival_rows]
         lengths += part_lengths
         if isinstance(subject, Subspace | KeptHeads):  # their controls repeat the edit itself
             active_passes += [replace(edited, clean={}, deltas={}) for edited in passes if edited.is_active]
     all_edits = [row for row in effects if row["condition"] == "edit"]
-    random_rows, may_pass = _random_controls(claim, lengths, active_passes, all_edits)
+    random_rows, may_pass = yield from _random_controls(claim, lengths, active_passes, all_edits)
     rows = {"claim_tasks": tasks.values(), "claim_effects": effects + random_rows}
     with_claim = {table: [{"claim": claim.id} | row for row in records] for table, records in rows.items()}
     return with_claim, may_pass
@@ -149,20 +183,25 @@ class _Rivals:
         return []
 
 
-def _measured_task_columns(claim: Claim, passes: Sequence[EditedPass]) -> list[Row]:
+def _measured_task_columns(claim: Claim, passes: Sequence[EditedPass]) -> Measuring[list[Row]]:
     """Measure, for each task, the columns of `claim_tasks` that need the model, such as the direct effect."""
-    subject, engine = claim.subject, claim.subject.context.engine
-    columns: dict[str, Sequence[Any]] = {"direct_effect": direct_effects(engine, passes)}
+    subject, lm = claim.subject, claim.subject.context.lm
+    columns: dict[str, Measuring[Any]] = {"direct_effect": direct_effects(lm, passes)}
     if subject.mode == "interchange":
-        columns["whole_effect"] = whole_effects(engine, [each.case for each in passes])
+        columns["whole_effect"] = whole_effects(lm, [each.case for each in passes])
     elif (
         isinstance(subject, Direction) and subject.mode != "inject" and _takes_several_tokens(claim.positions)
     ):
         # Zero is no neutral amount of a direction, so removing it everywhere can mostly move tokens that lack it.
-        for column, at_one_token in {"peak_effect": at_peaks, "outlier_effect": at_outliers}.items():
-            results = engine.effects([edited.batch() for edited in at_one_token(subject, passes)])
-            columns[column] = [result.effects[0] for result in results]
-    return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        columns["peak_effect"] = _effects(at_peaks(subject, passes))
+        columns["outlier_effect"] = _effects(at_outliers(subject, passes))
+    by_column = yield from in_step(list(columns.values()))
+    return [dict(zip(columns, values, strict=True)) for values in zip(*by_column, strict=True)]
+
+
+def _effects(passes: Sequence[EditedPass]) -> Measuring[list[float]]:
+    results = yield [edited.batch() for edited in passes]
+    return [result.effects[0] for result in results]
 
 
 def _takes_several_tokens(rule: PositionRule) -> bool:
@@ -174,7 +213,7 @@ def _random_controls(
     lengths: Sequence[controls.EditLengths],
     active_passes: Sequence[EditedPass],
     edits: list[Row],
-) -> tuple[list[Row], bool]:
+) -> Measuring[tuple[list[Row], bool]]:
     """Score random controls from each of the subject's null distributions.
 
     Return their rows of `claim_effects`, and whether the claim may still beat its controls.
@@ -193,9 +232,9 @@ def _random_controls(
         if (draw := _control_scorer(claim, null, lengths, active_passes)) is None:
             return rows, False
         if not claim.stop_early:
-            rows += draw(range(claim.controls))
+            rows += yield from draw(range(claim.controls))
             continue
-        drawn = until_settled(draw, partial(reached, null), claim.controls)
+        drawn = yield from until_settled(draw, partial(reached, null), claim.controls)
         rows += drawn.rows
         if drawn.failed:  # it must beat every null, so the next one is not drawn
             return rows, False
@@ -204,7 +243,7 @@ def _random_controls(
 
 def _control_scorer(
     claim: Claim, null: str, lengths: Sequence[controls.EditLengths], active_passes: Sequence[EditedPass]
-) -> Callable[[range], list[Row]] | None:
+) -> Callable[[range], Measuring[list[Row]]] | None:
     """Return a function that scores the controls of one kind that have some numbers, and gives their rows.
 
     Return None if no such control can be drawn, because the texts have no two different activations.
@@ -212,23 +251,23 @@ def _control_scorer(
     subject, context = claim.subject, claim.subject.context
     if isinstance(subject, KeptHeads):
         sets = keeping.draw_kept_sets(subject, claim.controls)
-        return lambda numbers: list(keeping.control_rows(subject, active_passes, sets, numbers))
+        return partial(keeping.control_rows, subject, active_passes, sets)
     if isinstance(subject, Subspace) and null == RANDOM_SUBSPACE:
         means = (
             reference.mean_values(context, claim.reference.passages, subject.places) if subject.means else {}
         )
 
-        def in_random_subspaces(numbers: range) -> list[Row]:
+        def in_random_subspaces(numbers: range) -> Measuring[list[Row]]:
             bases = nulls.rotated_bases(subject, numbers)
             batches = [controls.in_subspaces(subject, each, bases, means, numbers) for each in active_passes]
-            return list(controls.control_rows(context.engine, batches))
+            return controls.control_rows(batches)
 
         return in_random_subspaces
     texts = nulls.pool_texts(context.prepared, (case.ids for case in claim.cases), claim.reference.passages)
     directions = nulls.random_directions(subject, null, claim.controls, texts)
 
-    def along_random_directions(numbers: range) -> list[Row]:
+    def along_random_directions(numbers: range) -> Measuring[list[Row]]:
         batches = [each.along(directions[numbers.start : numbers.stop], null, numbers) for each in lengths]
-        return list(controls.control_rows(context.engine, batches))
+        return controls.control_rows(batches)
 
     return along_random_directions if len(directions) else None

@@ -78,9 +78,10 @@ def chosen_tokens(
     are also captured at `rival_places`, where other edits will be made on the same tasks.
     """
     input_places = list(map(subject.reads, subject.places))
-    captured_places = with_layer_outputs([*input_places, *map(before_residual, subject.places)])
     cleans = _clean_values(
-        subject.context, [(case.ids, case.metric) for case in cases], [*captured_places, *rival_places]
+        subject.context,
+        [(case.ids, case.metric) for case in cases],
+        [*captured_places(subject), *rival_places],
     )
     if subject.mode != "interchange":
         return [
@@ -93,6 +94,11 @@ def chosen_tokens(
     return [
         _choose_positions(subject, rule, *each) for each in zip(cases, cleans, counterfactuals, strict=True)
     ]
+
+
+def captured_places(subject: Subject) -> list[Place]:
+    """Return the places whose unedited activations are needed to choose a subject's tokens and to measure its edit."""
+    return with_layer_outputs([*map(subject.reads, subject.places), *map(before_residual, subject.places)])
 
 
 def at_peaks(subject: Subject, passes: Sequence[EditedPass]) -> list[EditedPass]:
@@ -194,7 +200,7 @@ def _clean_values(
     context: UnitContext, prompts: Sequence[tuple[Ids, Metric]], places: Sequence[Place]
 ) -> list[Values]:
     activations = context.engine.clean_values(prompts, list(dict.fromkeys(places)))
-    if not all(value.isfinite().all() for values in activations for value in values.values()):
+    if not torch.stack([value.isfinite().all() for values in activations for value in values.values()]).all():
         raise TwinLensError('The residual is not finite. Use dtype = "float32".')
     return activations
 

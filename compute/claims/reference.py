@@ -1,27 +1,24 @@
 """Measurements on ordinary reference text: mean activations for mean ablation, and the damage that an edit does."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from statistics import fmean
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from compute.model.capture import Values, capture_at, padded, sink_mask
-from compute.model.language_model import LanguageModel
+from compute.chunks import chunks
+from compute.model.capture import Values, capture_at, sink_mask
+from compute.model.metrics import Metric
 from compute.model.places import Place
-from compute.model.products import quick_linears
-from compute.model.saved_passes import saved_passes
 from compute.model.source import Ids
-from compute.model.writes import Edit, Write, applied_to_batch
+from compute.model.writes import Write
 from compute.study.context import UnitContext
 from compute.study.user_tasks import shipped_reference
 
 DAMAGED_TOKENS = 500
 """An edit's damage is measured on more reference texts until at least this many tokens have been edited."""
-_TOKENS_PER_TEXT, _TEXTS_PER_PASS = 64, 4
-"""For measuring damage, each text is cut to `_TOKENS_PER_TEXT` tokens, and `_TEXTS_PER_PASS` texts share a batch."""
+_TOKENS_PER_TEXT, _TEXTS_AT_ONCE = 64, 4
+"""For measuring damage, each text is cut to `_TOKENS_PER_TEXT` tokens, and `_TEXTS_AT_ONCE` are added at a time."""
 
 
 class OrdinaryText(NamedTuple):
@@ -31,7 +28,7 @@ class OrdinaryText(NamedTuple):
     positions: tuple[int, ...]
     """The positions to edit, which are all that are not attention sinks."""
     clean: Values
-    """The text's unedited residual stream at the output of each layer that will be edited."""
+    """The text's unedited activations at each place that the edit reads, and at the outputs of those layers."""
 
 
 def mean_values(
@@ -100,47 +97,33 @@ def sinks(context: UnitContext, ids: Ids, clean: Mapping[Place, Tensor]) -> list
 def damage(
     context: UnitContext,
     passages: Sequence[Ids],
-    layers: Sequence[int],
+    places: Sequence[Place],
     writes: Callable[[OrdinaryText], Sequence[Write]],
 ) -> float | None:
     """Measure how much an edit disturbs ordinary text: the mean KL(clean ‖ edited) of next-token predictions, in nats.
 
-    Every token but the attention sinks is edited. If the passages have too few tokens, the text that ships with
-    TwinLens is added. The result is None if the edit changes no prediction on these texts.
+    Every token but the attention sinks is edited, by writes that read these places. If the passages have too few
+    tokens, the text that ships with TwinLens is added. The result is None if the edit changes no prediction on them.
     """
-    lm, outputs = context.lm, [Place(layer) for layer in dict.fromkeys(layers)]
-    texts = list(
-        dict.fromkeys(ids[:_TOKENS_PER_TEXT] for ids in (*passages, *shipped_reference(context.prepared)))
-    )
-    divergences, acted = list[float](), False
-    for start in range(0, len(texts), _TEXTS_PER_PASS):
-        part, edited = texts[start : start + _TEXTS_PER_PASS], []
-        for number, (ids, clean) in enumerate(zip(part, capture_at(lm, part, outputs), strict=True), start):
-            positions = tuple(p for p, is_sink in enumerate(sinks(context, ids, clean)) if not is_sink)
-            edited.append(OrdinaryText(number, positions, clean))
-        edits = [Edit(writes(text) if text.positions else ()) for text in edited]
-        saved = saved_passes()
-        measured = saved.once(
-            saved.name("damage", part, is_edited=True), partial(_divergences, lm, part, edits)
+    texts = dict.fromkeys(ids[:_TOKENS_PER_TEXT] for ids in (*passages, *shipped_reference(context.prepared)))
+    waiting, ordinary = list(chunks(list(texts), _TEXTS_AT_ONCE)), list[tuple[Ids, OrdinaryText]]()
+    while waiting and (missing := DAMAGED_TOKENS - sum(len(text.positions) for _, text in ordinary)) > 0:
+        part: list[Ids] = []
+        while waiting and sum(len(ids) - 1 for ids in part) < missing:  # the first token is always a sink
+            part += waiting.pop(0)
+        cleans = context.engine.clean_values(
+            [(ids, Metric(((),))) for ids in part], with_layer_outputs(places)
         )
-        acted = acted or bool(measured["acted"])
-        for text, by_token in zip(edited, measured["by_token"], strict=True):
-            divergences += by_token[list(text.positions)].tolist()
-        if len(divergences) >= DAMAGED_TOKENS:
-            break
-    return max(0.0, fmean(divergences)) if acted else None
-
-
-@torch.no_grad()
-def _divergences(lm: LanguageModel, texts: Sequence[Ids], edits: Sequence[Edit]) -> dict[str, Tensor]:
-    """Return KL(clean ‖ edited) at each token, as [texts, tokens], and whether the edits changed any prediction."""
-
-    def predictions(applied: Sequence[Edit]) -> Tensor:
-        with quick_linears(lm), applied_to_batch(lm, applied):
-            return lm.hf(**padded(lm, texts)).logits.float().log_softmax(-1)
-
-    before, after = predictions(()), predictions(edits)
-    return {
-        "by_token": (before.exp() * (before - after)).sum(-1).cpu(),
-        "acted": (before != after).any().cpu(),
-    }
+        for ids, clean in zip(part, cleans, strict=True):
+            positions = tuple(p for p, is_sink in enumerate(sinks(context, ids, clean)) if not is_sink)
+            ordinary.append((ids, OrdinaryText(len(ordinary), positions, clean)))
+    edits = [(ids, text, writes(text)) for ids, text in ordinary if text.positions]
+    # The unedited values decide, since the first write that adds anything is given those.
+    active = [
+        (ids, text, own)
+        for ids, text, own in edits
+        if any(w.added(text.clean[w.input_place][None, list(w.positions)]).any() for w in own)
+    ]
+    by_text = context.engine.divergences([(ids, own) for ids, _, own in active])
+    total = sum(each[list(text.positions)].sum() for (_, text, _), each in zip(active, by_text, strict=True))
+    return float(total / sum(len(text.positions) for _, text in ordinary)) if total else None

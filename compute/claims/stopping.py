@@ -6,6 +6,7 @@ The stopping rule itself is in `store.grading.stopping`.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from compute.claims.in_step import Measuring
 from store.grading.stopping import FIXED, decisive, settled_after
 
 Row = dict[str, Any]
@@ -22,15 +23,17 @@ class DrawnControls(NamedTuple):
 
 
 def until_settled(
-    draw: Callable[[range], list[Row]], reached: Callable[[list[Row]], Sequence[bool]], planned: int
-) -> DrawnControls:
+    draw: Callable[[range], Measuring[list[Row]]],
+    reached: Callable[[list[Row]], Sequence[bool]],
+    planned: int,
+) -> Measuring[DrawnControls]:
     """Draw controls until all `planned` ones are scored, or until the edit can no longer beat them.
 
     `draw` scores the controls with the given indices on all tasks, and returns their rows. `reached` says, for each
     control in some rows, whether its mean effect is as large as the edit's.
     """
     n = min(FIXED, planned)
-    rows = draw(range(n))
+    rows = yield from draw(range(n))
     while True:
         has_reached = reached(rows)
         if needed := settled_after(has_reached, planned):
@@ -43,4 +46,4 @@ def until_settled(
         hits = sum(has_reached)
         size = min(2 * n, (decisive(planned) - hits) * (n + 1) // (hits + 1))
         more = range(n, min(planned, n + max(_SMALLEST_BATCH, size)))
-        rows, n = rows + draw(more), more.stop
+        rows, n = rows + (yield from draw(more)), more.stop

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from compute.claims.reference import mean_codes, mean_values
+from compute.model.memory import sent
 from compute.model.places import Place, all_heads, before_residual, projected
 from compute.model.source import Ids
 from compute.model.writes import Write
@@ -108,14 +110,14 @@ class Subject(ABC):
         multiplies by it, and ablation sets the amounts to zero.
         """
         if wanted is not None:
-            return wanted.to(present.device) - present
+            return sent(wanted, present.device) - present
         coefficient = self.coefficient or 0.0
         return torch.full_like(present, coefficient) if self.mode == "inject" else (coefficient - 1) * present
 
     def wanted(self, place: Place, value: Tensor, counterfactual: Tensor | None) -> Tensor | None:
         """Return the amounts that an interchange or a mean ablation sets the subject to, or None for any other mode."""
         if counterfactual is not None:
-            return self.amounts(place, counterfactual.to(value.device))
+            return self.amounts(place, sent(counterfactual, value.device))
         return self.means[place] if self.means else None
 
     def delta(self, place: Place, value: Tensor, counterfactual: Tensor | None = None) -> Tensor:
@@ -174,7 +176,7 @@ class Features(Subject):
 
     def vector(self, place: Place, amounts: Tensor, value: Tensor) -> Tensor:
         directions = self.context.dictionaries[place.layer].directions(self.at(place))
-        return self._scale(place, value) * (amounts.to(value.device) @ directions.to(value.device))
+        return self._scale(place, value) * (sent(amounts, value.device) @ sent(directions, value.device))
 
     def wanted(self, place: Place, value: Tensor, counterfactual: Tensor | None) -> Tensor | None:
         """Return the feature activations to set, rescaled for an interchange.
@@ -184,7 +186,7 @@ class Features(Subject):
         codes = super().wanted(place, value, counterfactual)
         if codes is None or counterfactual is None:
             return codes
-        return codes * (self._scale(place, counterfactual.to(value.device)) / self._scale(place, value))
+        return codes * (self._scale(place, sent(counterfactual, value.device)) / self._scale(place, value))
 
     def strength(self, place: Place, value: Tensor) -> Tensor:
         return self.amounts(place, value).sum(-1)
@@ -227,7 +229,7 @@ class Direction(Subject):
         return self.lengths(place, value)[..., None]
 
     def vector(self, place: Place, amounts: Tensor, value: Tensor) -> Tensor:
-        return amounts * self.unit_vectors[place].to(value.device)
+        return amounts * sent(self.unit_vectors[place], value.device)
 
     def strength(self, place: Place, value: Tensor) -> Tensor:
         return self.lengths(place, value).abs()
@@ -237,7 +239,7 @@ class Direction(Subject):
         return {place: self.amounts(place, mean) for place, mean in means.items()}
 
     def lengths(self, place: Place, delta: Tensor) -> Tensor:
-        return delta @ self.unit_vectors[place].to(delta.device)
+        return delta @ sent(self.unit_vectors[place], delta.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,13 +266,13 @@ class Subspace(Direction):
         return self.lengths(place, value)
 
     def vector(self, place: Place, amounts: Tensor, value: Tensor) -> Tensor:
-        return amounts @ self.unit_vectors[place].to(value.device)
+        return amounts @ sent(self.unit_vectors[place], value.device)
 
     def strength(self, place: Place, value: Tensor) -> Tensor:
         return self.amounts(place, value).norm(dim=-1)
 
     def lengths(self, place: Place, delta: Tensor) -> Tensor:
-        return delta @ self.unit_vectors[place].to(delta.device).T
+        return delta @ sent(self.unit_vectors[place], delta.device).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -307,11 +309,11 @@ class Neurons(ProjectionInputs):
         return [index for layer, index in self.neurons if layer == place.layer]
 
     def amounts(self, place: Place, value: Tensor) -> Tensor:
-        return value[..., self.at(place)]
+        return value[..., sent(np.array(self.at(place)), value.device)]
 
     def vector(self, place: Place, amounts: Tensor, value: Tensor) -> Tensor:
         vector = torch.zeros_like(value)
-        vector[..., self.at(place)] = amounts
+        vector[..., sent(np.array(self.at(place)), value.device)] = amounts
         return vector
 
     def strength(self, place: Place, value: Tensor) -> Tensor:
@@ -357,7 +359,7 @@ class Heads(ProjectionInputs):
         """Return, for each set of heads, a mask of the entries that its edit changes: bool [sets, width]."""
         heads = range(self.context.prepared.source.config.num_attention_heads)
         is_member = torch.tensor([[(place.layer, head) in members for head in heads] for members in sets])
-        return is_member.repeat_interleave(value.shape[-1] // len(heads), dim=1).to(value.device)
+        return sent(is_member.repeat_interleave(value.shape[-1] // len(heads), dim=1), value.device)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ This is FeatureLens's protocol. These edits are exploratory and get no grade, bu
 a claim's do: divergences, ranks and numerical drift.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -189,4 +190,5 @@ def _rows(
     for role, index in zip(roles, indices, strict=True):
         values = {name: float(column[index]) for name, column in scores._asdict().items()}
         non_floats = {"first_rank": int(values["first_rank"]), "top1_changed": bool(values["top1_changed"])}
-        yield shared | role | values | non_floats
+        unmeasured = {name: None for name in ("drift", "drift_js") if math.isnan(values[name])}
+        yield shared | role | values | non_floats | unmeasured

@@ -1,28 +1,35 @@
 """The engine that scores edits. Every causal experiment gives it batches of edits, each with a prompt and a metric."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from compute.model import packed, plain
+from compute.model import measures, packed, plain
 from compute.model.capture import Values, capture_at, split_by_sequence
+from compute.model.clean_passes import CleanPasses, SequenceGroup
 from compute.model.language_model import LanguageModel
+from compute.model.measures import Scored, js_divergence
 from compute.model.memory import TensorCache, retry_halving
-from compute.model.metrics import Metric, in_cached_parts
+from compute.model.metrics import Metric, in_cached_parts, kl_divergence
+from compute.model.passes import Branch, Pass, Piece, most_logits
 from compute.model.places import Place
+from compute.model.products import ReusingHead
 from compute.model.saved_passes import saved_passes
 from compute.model.self_check import fast_path_holds
 from compute.model.source import Ids
-from compute.model.writes import Branch, Write, footprint
+from compute.model.writes import Write, footprint
 from store.errors import TwinLensError
+from store.hashing import stable_hash
 
-_LOG_FLOOR = 1e-12
+T = TypeVar("T")
+
+DRIFT_SAMPLE = 4
+"""Numerical drift is measured on this many of the sequences that are scored together, spread over their lengths."""
 
 
 @dataclass(frozen=True)
@@ -80,40 +87,24 @@ class Scores(NamedTuple):
     """The Jensen-Shannon divergence from the unedited next-token distribution at the prompt's last token, in nats."""
     top1_changed: np.ndarray
     drift: np.ndarray
-    """Numerical noise: the unedited row's mean log probability minus that from an unbatched pass without hooks."""
+    """Numerical noise: the unedited row's mean log probability minus that from an unbatched pass without hooks.
+
+    Both kinds of drift are NaN for a sequence outside the sample on which they are measured.
+    """
     drift_js: np.ndarray
     """Numerical noise: the Jensen-Shannon divergence between the unedited row and an unbatched pass without hooks."""
 
 
-def js_divergence(p: Tensor, q: Tensor) -> Tensor:
-    """Return the Jensen-Shannon divergence, in nats, of two probability distributions: [..., vocab] -> [...].
-
-    It is ½KL(p‖m) + ½KL(q‖m), with m = (p + q)/2.
-    """
-    floored = p + _LOG_FLOOR, q + _LOG_FLOOR
-    m = torch.lerp(*floored, 0.5)
-    from_p, from_q = ((above / m).log_().mul_(x).sum(-1) for above, x in zip(floored, (p, q), strict=True))
-    return (0.5 * (from_p + from_q)).clamp_min(0)
-
-
-class _Piece(NamedTuple):
-    """As many rows of a batch as fit into one forward pass, with the indices of that batch and of
-    the targets scored.
-    """
+class _Sequence(NamedTuple):
+    """A prompt with one continuation, as a branch, with the indices of its batch and of the targets that it scores."""
 
     branch: Branch
     batch: int
     targets: list[int]
 
-    def name_within(self, call: str) -> str:
-        """Return the name under which the piece's result is saved, given the name of the engine
-        call that it is part of.
-        """
-        return f"{call} {self.batch} {self.targets[0]} {self.branch.rows[:1]} {self.branch.size}"
 
-
-_Measure = Callable[[_Piece, Tensor], Tensor]
-"""A function from a piece and its logits [rows, scored, vocab] to measures of its targets [targets, fields, rows]."""
+_Measure = Callable[[list[Scored], Tensor], Tensor]
+"""A function from some pieces, and what their pass gives for them, to measures of each token: [tokens, columns]."""
 
 
 class Engine:
@@ -124,12 +115,10 @@ class Engine:
     def __init__(self, lm: LanguageModel, fast: bool = True) -> None:
         self.lm = lm
         self.fast = fast and fast_path_holds(lm)
-        self._path = packed if self.fast else plain
         self.pass_tokens = lm.pass_tokens()
         self.unbatched = TensorCache(self._run_unbatched, lambda logprobs: [logprobs])
         self._clean_logits = TensorCache(partial(plain.next_token_logits, lm), lambda logits: [logits])
-        self.clean_passes = packed.CleanPasses(lm)
-        self._logits = partial(packed.logits, passes=self.clean_passes) if self.fast else plain.logits
+        self.clean_passes = CleanPasses(lm)
 
     def forget(self) -> None:
         """Drop the cached results of unedited forward passes, so that later calls run them again."""
@@ -137,11 +126,22 @@ class Engine:
         self._clean_logits.clear()
         self.clean_passes.cache.clear()
 
-    def begin_unit(self) -> None:
-        """Forget how earlier calls grouped their prompts, so that a new unit's rounding does not
-        depend on earlier units.
+    def between_units(self) -> None:
+        """Forget how earlier calls grouped their prompts, so that a new unit's rounding does not depend on earlier
+        units, and give back most of the memory that their unedited passes took.
         """
         self.clean_passes.planned.clear()
+        self.clean_passes.cache.shrink()
+
+    def plan_clean(
+        self, prompts: Sequence[tuple[Ids, Metric]], places: Sequence[Place]
+    ) -> list[SequenceGroup]:
+        """Put these prompts into shared unedited passes, from which edits at these places or at the last layer's
+        output can resume. Nothing is run yet. Return the group of each prompt with each of its continuations.
+        """
+        kept = {*places, *(Place(place.resume_layer) for place in places), Place(self.lm.n_layers - 1)}
+        needs = [(prompt + rest, kept) for prompt, metric in prompts for rest in metric.continuations()]
+        return self.clean_passes.groups_for(needs, self.pass_tokens)
 
     def clean_values(self, prompts: Sequence[tuple[Ids, Metric]], places: Sequence[Place]) -> list[Values]:
         """Return each prompt's unedited activations at these places.
@@ -151,35 +151,28 @@ class Engine:
         """
         if not self.fast:
             return list(capture_at(self.lm, [prompt for prompt, _ in prompts], places))
-        sequences = [[prompt + rest for rest in metric.continuations()] for prompt, metric in prompts]
-        cached_places = [
-            *places,
-            *(Place(place.resume_layer) for place in places),
-            Place(self.lm.n_layers - 1),
-        ]
 
-        def in_passes(tokens: int) -> dict[Ids, Values]:
-            groups = self.clean_passes.plan(chain.from_iterable(sequences), cached_places, tokens)
-            return {ids: values for group in groups for ids, values in self._values_of(group, places)}
+        def in_passes() -> dict[Ids, Values]:
+            groups = {id(group): group for group in self.plan_clean(prompts, places)}
+            return {
+                ids: values for group in groups.values() for ids, values in self._values_of(group, places)
+            }
 
-        by_sequence, self.pass_tokens = retry_halving(in_passes, self.pass_tokens)
+        by_sequence = self._within_memory(in_passes)
+        longest = (by_sequence[prompt + next(iter(metric.continuations()))] for prompt, metric in prompts)
         return [
-            {place: value[: len(prompt)] for place, value in by_sequence[longest].items()}
-            for (prompt, _), (longest, *_) in zip(prompts, sequences, strict=True)
+            {place: value[: len(prompt)] for place, value in values.items()}
+            for (prompt, _), values in zip(prompts, longest, strict=True)
         ]
 
-    def _values_of(
-        self, group: packed.SequenceGroup, places: Sequence[Place]
-    ) -> Iterable[tuple[Ids, Values]]:
+    def _values_of(self, group: SequenceGroup, places: Sequence[Place]) -> Iterable[tuple[Ids, Values]]:
         """Pair each sequence of a group with its unedited activations at these places, from a saved
         pass if there is one.
         """
 
         def run() -> dict[str, Tensor]:
-            cleans = self.clean_passes.cache(group).values()
-            return {
-                str(n): torch.cat([each.values[at] for each in cleans]).float() for n, at in enumerate(places)
-            }
+            values = self.clean_passes.cache(group).values
+            return {str(n): values[place].to(torch.float32, copy=True) for n, place in enumerate(places)}
 
         saved = saved_passes()
         joined = saved.once(saved.name("clean", group, places, is_edited=False), run)
@@ -187,17 +180,36 @@ class Engine:
 
     def effects(self, batches: Sequence[Batch]) -> list[Effects]:
         """Score every row of every batch by that batch's metric, and return one `Effects` for each batch."""
+        sequences = self._sequences(batches)
+        target_tokens = _target_tokens(batches, sequences)
+        only_targets = self.fast and all(batch.metric.compares_next_tokens for batch in batches)
 
-        def measure(piece: _Piece, logits: Tensor) -> Tensor:
-            """Measure each of the piece's targets in each row, beside the unedited row: [targets, 2, rows]."""
-            batch = batches[piece.batch]
-            values = batch.metric.measure(self.lm, logits, piece.targets, self._clean_for(batch, logits))
-            return torch.stack([values, values[:, :1].expand_as(values)], dim=1)
+        def of_targets(pieces: list[Scored], normed: Tensor) -> Tensor:
+            ids, columns = np.unique(target_tokens(pieces), return_inverse=True)
+            logits = ReusingHead(self.lm).of_tokens(normed, self.lm.send(ids))
+            return logits.gather(1, self.lm.send(columns.reshape(len(normed), -1)))
 
-        tables = self._run(batches, measure, n_fields=2)
+        def of_vocabulary(pieces: list[Scored], logits: Tensor) -> Tensor:
+            measured = measures.picked_logprobs(logits, target_tokens(pieces))
+            for piece in pieces:
+                if (batch := batches[sequences[piece.branch].batch]).metric.of_logits:
+                    own = logits[piece.tokens, None]
+                    measured[piece.tokens, 0] = batch.metric.measure(
+                        self.lm, own, [0], self._clean_for(batch, own)
+                    )[0]
+            return measured
+
+        sums = [np.zeros((len(batch.metric.targets), 2, 1 + len(batch.changes))) for batch in batches]
+        tables = self._run(
+            batches, sequences, of_targets if only_targets else of_vocabulary, not only_targets
+        )
+        for (_, index, targets), table in zip(sequences, tables, strict=True):
+            for column, target in enumerate(targets):
+                n_steps = len(batches[index].metric.targets[target]) or 1
+                sums[index][target] = table[:, :, :n_steps, column].sum(-1)
         results = []
-        for batch, table in zip(batches, tables, strict=True):
-            scores, unedited = (batch.metric.combine(sums) for sums in torch.from_numpy(table).unbind(1))
+        for batch, both in zip(batches, sums, strict=True):
+            scores, unedited = (batch.metric.combine(each) for each in torch.from_numpy(both).unbind(1))
             results.append(Effects(float(scores[0]), scores[1:].tolist(), (scores - unedited)[1:].tolist()))
         return results
 
@@ -210,144 +222,226 @@ class Engine:
             return None
         return logits[0, 0] if prompt == batch.prompt else self._clean_logits(prompt)
 
-    def score(self, batches: Sequence[Batch]) -> list[list[Scores]]:
+    def score(self, batches: Sequence[Batch], drift_sample: int = DRIFT_SAMPLE) -> list[list[Scores]]:
         """Return detailed measures, such as ranks and divergences, for each target of each batch.
 
-        Measuring numerical drift takes one more, unbatched, forward pass for each sequence.
+        Measuring numerical drift takes one more, unbatched, forward pass for each sequence of the sample.
         """
+        sequences = self._sequences(batches)
+        target_tokens, sampled = _target_tokens(batches, sequences), _spread(sequences, drift_sample)
 
-        def measure(piece: _Piece, logits: Tensor) -> Tensor:
-            branch, targets = piece.branch, [batches[piece.batch].metric.targets[t] for t in piece.targets]
-            return _detailed_measures(logits, self.unbatched(branch.ids, branch.n_scored), targets)
+        def measure(pieces: list[Scored], logits: Tensor) -> Tensor:
+            """Give each target's log probability, its rank and its unbatched log probability, and then the
+            divergence, the likeliest token and the divergence from the unbatched pass.
+            """
+            tokens, send = target_tokens(pieces), self.lm.send
+            logprobs = measures.picked_logprobs(logits, tokens)
+            ranks, unbatched, rest = (
+                torch.zeros_like(logprobs),
+                torch.zeros_like(logprobs),
+                logits.new_zeros(len(logits), 3),
+            )
+            firsts = np.concatenate([piece.first_steps for piece in pieces])
+            n_targets = np.concatenate([[len(sequences[p.branch].targets)] * p.n_rows for p in pieces])
+            rows, columns = np.nonzero(np.arange(tokens.shape[1]) < n_targets[:, None])
+            rows = firsts[rows]
+            ranks[send(rows), send(columns)] = measures.ranks(logits, rows, tokens[rows, columns])
+            rest[send(firsts), :2] = measures.divergences_and_tops(logits, pieces)
+            for piece in pieces:
+                if (branch := sequences[piece.branch].branch).ids in sampled:
+                    alone, steps = (
+                        self.unbatched(branch.ids, branch.n_scored),
+                        slice(piece.first, piece.first + piece.n_steps),
+                    )
+                    unbatched[steps] = alone.gather(1, send(tokens[steps]))
+                    rest[piece.first, 2] = js_divergence(logits[piece.first].softmax(-1), alone[0].exp())
+            return torch.cat([logprobs, ranks, unbatched, rest], dim=1)
 
-        tables = self._run(batches, measure, len(Scores._fields))
-        return [[Scores(*values) for values in table] for table in tables]
+        by_target: list[dict[int, Scores]] = [{} for _ in batches]
+        for (branch, index, targets), table in zip(
+            sequences, self._run(batches, sequences, measure), strict=True
+        ):
+            for column, target in enumerate(targets):
+                n_steps = len(batches[index].metric.targets[target])
+                by_target[index][target] = _scores(table[:, :, :n_steps], column, branch.ids in sampled)
+        return [[scores[target] for target in sorted(scores)] for scores in by_target]
 
     def likeliest(self, batches: Sequence[Batch]) -> list[np.ndarray]:
         """Return the likeliest token at each step of a teacher-forced target, as [1 + rows, steps] for each batch.
 
         Each batch must have one target. Row 0 is unedited.
         """
-        longest = max((len(batch.metric.targets[0]) for batch in batches), default=0)
-
-        def measure(_: _Piece, logits: Tensor) -> Tensor:
-            return torch.nn.functional.pad(logits.argmax(-1), (0, longest - logits.shape[1])).T[None].double()
-
-        tables = self._run(batches, measure, longest)
-        return [
-            table[0, : len(b.metric.targets[0])].T.astype(int)
-            for b, table in zip(batches, tables, strict=True)
-        ]
-
-    def _run(self, batches: Sequence[Batch], measure: _Measure, n_fields: int) -> list[np.ndarray]:
-        """Apply `measure` to the logits of all batches, in smaller forward passes if memory runs out."""
-        shapes = [
-            (batch.prompt, batch.metric.targets, len(batch.changes), footprint(batch.writes))
-            for batch in batches
-        ]
-        call = saved_passes().name("score", shapes, n_fields, is_edited=True)
-        tables, self.pass_tokens = retry_halving(
-            partial(self._score, call, batches, measure, n_fields), self.pass_tokens
+        tables = self._run(
+            batches, self._sequences(batches), lambda _, logits: logits.max(-1, keepdim=True).indices.float()
         )
-        return tables
+        return [table[0, ..., 0].astype(int) for table in tables]
 
-    @torch.no_grad()
-    def _score(
-        self, call: str, batches: Sequence[Batch], measure: _Measure, n_fields: int, tokens: int
-    ) -> list[np.ndarray]:
-        """Run the batches in forward passes of at most `tokens` tokens. Return [targets, fields, 1
-        + rows] for each batch.
+    def divergences(self, edited: Sequence[tuple[Ids, Sequence[Write]]]) -> list[np.ndarray]:
+        """Return, for each text and its edit, KL(unedited ‖ edited) of the next token's distribution at every token.
 
-        `call` begins the names under which the results are saved for resuming.
+        It is exactly zero where the edit leaves the logits as they are.
         """
-        pieces = [piece for index, batch in enumerate(batches) for piece in self._cut(index, batch, tokens)]
-        saved, names = saved_passes(), [piece.name_within(call) for piece in pieces]
-        measured = {
-            index: result["fields"] for index, name in enumerate(names) if (result := saved.get(name))
-        }
-        for index, logits in self._logits(self.lm, [piece.branch for piece in pieces], tokens, set(measured)):
-            measured[index] = measure(pieces[index], logits)
-            saved.put(names[index], {"fields": measured[index]})
+        batches = [Batch(ids, tuple(writes), [True], Metric(())) for ids, writes in edited]
+        sequences = [
+            _Sequence(Branch(batch.prompt, len(batch.prompt), batch.writes, [0]), index, [])
+            for index, batch in enumerate(batches)
+        ]
+
+        def measure(pieces: list[Scored], logits: Tensor) -> Tensor:
+            measured = logits.new_zeros(len(logits), 1)
+            for piece in (piece for piece in pieces if piece.n_rows == 2):
+                before, after = map(in_cached_parts, logits[piece.tokens].chunk(2))
+                measured[piece.tokens][piece.n_steps :, 0] = torch.cat(
+                    list(map(kl_divergence, before, after))
+                )
+            return measured
+
+        return [table[0, 1, :, 0] for table in self._run(batches, sequences, measure)]
+
+    def _sequences(self, batches: Sequence[Batch]) -> list[_Sequence]:
+        sequences = []
+        for index, batch in enumerate(batches):
+            rows = [row for row, changes in enumerate(batch.changes) if changes]
+            for continuation, targets in batch.metric.continuations().items():
+                branch = Branch(batch.prompt + continuation, len(continuation) + 1, batch.writes, rows)
+                sequences.append(
+                    _Sequence(replace(branch, rows=branch.reaching_rows(self.lm)), index, targets)
+                )
+        return sequences
+
+    def _within_memory(self, work: Callable[[], T]) -> T:
+        """Do some work, in smaller forward passes from now on if memory runs out."""
+
+        def attempt(tokens: int) -> T:
+            if tokens < self.pass_tokens:
+                self.pass_tokens = tokens
+                self.clean_passes.planned.clear()
+                self.clean_passes.cache.shrink()
+            return work()
+
+        return retry_halving(attempt, self.pass_tokens)[0]
+
+    def passes(self, branches: Sequence[Branch]) -> list[Pass]:
+        """Plan the forward passes that run these branches."""
+        if self.fast:
+            return packed.passes(self.lm, branches, self.pass_tokens, self.clean_passes)
+        return plain.passes(self.lm, branches, self.pass_tokens)
+
+    def _run(
+        self,
+        batches: Sequence[Batch],
+        sequences: Sequence[_Sequence],
+        measure: _Measure,
+        unembed: bool = True,
+    ) -> list[np.ndarray]:
+        """Run the sequences, and apply `measure` to their logits or, without `unembed`, to the final norm's output.
+
+        Return, for each sequence, fp64 [2, 1 + its batch's rows, steps, columns]: first each row's own measures, and
+        then those of the unedited row that it is to be compared with. A row that was not run has the unedited ones.
+        """
+        branches, saved = [each.branch for each in sequences], saved_passes()
+        shapes = [(b.prompt, b.metric.targets, len(b.changes), footprint(b.writes)) for b in batches]
+        call = saved.name("score", shapes, measure.__qualname__, is_edited=True)
+
+        def in_passes() -> list[tuple[Pass, Tensor]]:
+            run = partial(
+                self._measured, branches, measure, ReusingHead(self.lm) if self.fast and unembed else None
+            )
+            return [
+                (each, saved.once(f"{call} {stable_hash(each.pieces)[:24]}", partial(run, each))["measures"])
+                for each in self.passes(branches)
+            ]
 
         # Nothing is read back until every pass is queued, so a GPU does not wait for the host.
-        tables = [np.zeros((len(b.metric.targets), n_fields, 1 + len(b.changes))) for b in batches]
-        for index, piece in enumerate(pieces):
-            rows = [0, *(1 + row for row in piece.branch.rows)]
-            tables[piece.batch][np.ix_(piece.targets, range(n_fields), rows)] = _checked_finite(
-                measured[index]
-            )
-        for batch, table in zip(batches, tables, strict=True):
-            table[..., 1:][..., ~np.array(batch.changes, dtype=bool)] = table[..., :1]
-        return tables
+        tables: dict[int, np.ndarray] = {}
+        for each, measured in self._within_memory(in_passes):
+            values = _checked_finite(measured)
+            for (index, rows), scored in zip(each.pieces, _located(each.pieces, branches), strict=True):
+                own = values[scored.tokens].reshape(scored.n_rows, scored.n_steps, -1)
+                if index not in tables:
+                    n_rows = 1 + len(batches[sequences[index].batch].changes)
+                    tables[index] = np.tile(own[0].astype(np.float64), (2, n_rows, 1, 1))
+                places = [1 + row for row in rows]
+                tables[index][0, places], tables[index][1, places] = own[1:], own[0]
+        return [tables[index] for index in range(len(sequences))]
 
-    def _cut(self, index: int, batch: Batch, tokens: int) -> list[_Piece]:
-        """Split a batch into pieces that fit in one forward pass. Each has an unedited row, since
-        batching shifts logits.
-        """
-        rows = [row for row, changes in enumerate(batch.changes) if changes]
-        pieces = []
-        for continuation, targets in batch.metric.continuations().items():
-            branch = Branch(batch.prompt + continuation, len(continuation) + 1, batch.writes)
-            step = max(self._path.max_rows(self.lm, branch, tokens) - 1, 1)
-            for start in range(0, max(len(rows), 1), step):
-                pieces.append(_Piece(replace(branch, rows=rows[start : start + step]), index, targets))
-        return pieces
+    @torch.no_grad()
+    def _measured(
+        self, branches: Sequence[Branch], measure: _Measure, head: ReusingHead | None, each: Pass
+    ) -> dict[str, Tensor]:
+        """Run one pass and measure it. With a `head`, it is unembedded in as many parts as its logits need."""
+        outputs, parts = each.run(), []
+        most = most_logits(self.lm, self.pass_tokens) if head else len(outputs)
+        for first, pieces in _in_parts(_located(each.pieces, branches), most):
+            part = outputs[first : first + pieces[-1].tokens.stop]
+            parts.append(measure(pieces, head(part) if head else part))
+        return {"measures": torch.cat(parts)}
 
+    @torch.no_grad()
     def _run_unbatched(self, ids: Ids, n_scored: int) -> Tensor:
         """Return the log probabilities at a sequence's last `n_scored` positions, from an ordinary pass of it alone."""
-        with self.lm.unpatched():
-            output = self.lm.hf(input_ids=self.lm.send(torch.tensor([ids])), use_cache=False)
-        return output.logits[0, -n_scored:].float().log_softmax(-1)
+        logits = plain.last_logits(self.lm, self.lm.send(torch.tensor([ids])), n_scored)
+        return logits[0].to(self.lm.device, torch.float32).log_softmax(-1)
 
 
-def _detailed_measures(logits: Tensor, unbatched: Tensor, targets: list[Ids]) -> Tensor:
-    """Compute the fields of `Scores` from logits [rows, scored, vocab] whose row 0 is unedited:
-    [targets, fields, rows].
+def _located(pieces: Sequence[Piece], branches: Sequence[Branch]) -> Iterator[Scored]:
+    """Yield where each piece's scored tokens lie in what its pass gives."""
+    first = 0
+    for index, rows in pieces:
+        yield (scored := Scored(index, first, 1 + len(rows), branches[index].n_scored))
+        first = scored.tokens.stop
+
+
+def _in_parts(pieces: Iterable[Scored], most: int) -> list[tuple[int, list[Scored]]]:
+    """Group whole pieces into parts of at most so many tokens. Return each part's first token, and its pieces as
+    they lie within it.
     """
-    reference = logits[0, 0].log_softmax(-1).exp()
-    parts = [_vocabulary_measures(part, reference, targets) for part in in_cached_parts(logits)]
-    js, top, *by_target = (torch.cat(column) for column in zip(*parts, strict=True))
-    js[:1].zero_()
-    drift_js = js_divergence(reference, unbatched[0].exp())
-    measured = []
-    for target, token_logprobs, rank in zip(targets, by_target[::2], by_target[1::2], strict=True):
-        mean, first_token = token_logprobs.mean(-1), token_logprobs[:, 0]
-        drift = mean[0] - _target_logprobs(unbatched, target).mean()
-        fields = (
-            mean,
-            mean - mean[0],
-            first_token,
-            first_token - first_token[0],
-            rank,
-            js,
-            top != top[0],
-            drift,
-            drift_js,
-        )
-        measured.append(torch.stack([field.double().expand_as(mean) for field in fields]))
-    return torch.stack(measured)
+    parts: list[tuple[int, list[Scored]]] = []
+    for piece in pieces:
+        if not parts or piece.tokens.stop - parts[-1][0] > most:
+            parts.append((piece.first, []))
+        parts[-1][1].append(piece._replace(first=piece.first - parts[-1][0]))
+    return parts
 
 
-def _vocabulary_measures(logits: Tensor, reference: Tensor, targets: list[Ids]) -> list[Tensor]:
-    """Compute the measures that need the whole vocabulary, for some rows of logits.
+def _target_tokens(
+    batches: Sequence[Batch], sequences: Sequence[_Sequence]
+) -> Callable[[list[Scored]], np.ndarray]:
+    """Return a function that gives each target's next id at each scored token of some pieces: [tokens, targets]."""
+    n_columns = max((len(each.targets) for each in sequences), default=0)
+    tables = [
+        measures.target_table([batches[index].metric.targets[t] for t in targets], branch.n_scored, n_columns)
+        for branch, index, targets in sequences
+    ]
+    return lambda pieces: np.concatenate([np.tile(tables[each.branch], (each.n_rows, 1)) for each in pieces])
 
-    They are the Jensen-Shannon divergence, the top token, and then each target's log probabilities and rank.
+
+def _spread(sequences: Sequence[_Sequence], n: int) -> set[Ids]:
+    """Choose at most n of the sequences, evenly from the longest to the shortest.
+
+    Those in which an edit is run are preferred, since the others do not go through an edited pass.
     """
-    logprobs, first = logits.log_softmax(-1), logits[:, 0]
-    measures = [js_divergence(logprobs[:, 0].exp(), reference), first.max(-1).indices]
-    for target in targets:
-        # Several times as quick as summing booleans, and exact below 2²⁴ tokens.
-        above = (first - first[:, target[0], None]).sign_().clamp_min_(0).sum(-1)
-        measures += [_target_logprobs(logprobs, target), 1 + above]
-    return measures
+    edited = [each for each in sequences if each.branch.rows] or sequences
+    by_length = sorted({each.branch.ids for each in edited}, key=lambda ids: (-len(ids), ids))
+    return {by_length[round(i)] for i in np.linspace(0, len(by_length) - 1, min(n, len(by_length)))}
 
 
-def _target_logprobs(logprobs: Tensor, target: Ids) -> Tensor:
-    """Pick a target's tokens out of log probabilities [..., scored, vocab], as fp64 [..., target tokens].
-
-    Indexing by Python integers needs no copy to a GPU.
-    """
-    return torch.stack([logprobs[..., step, token] for step, token in enumerate(target)], -1).double()
+def _scores(table: np.ndarray, column: int, has_drift: bool) -> Scores:
+    """Read one target's `Scores` from what `Engine.score` has measured at its steps: [2, 1 + rows, steps, columns]."""
+    logprobs, ranks, unbatched = (each[..., column] for each in np.split(table[..., :-3], 3, axis=-1))
+    js, top, drift_js = np.moveaxis(table[:, :, 0, -3:], -1, 0)
+    means, firsts, unmeasured = logprobs.mean(-1), logprobs[..., 0], np.full(table.shape[1], np.nan)
+    return Scores(
+        logprob=means[0],
+        effect=means[0] - means[1],
+        first_logprob=firsts[0],
+        first_effect=firsts[0] - firsts[1],
+        first_rank=ranks[0, :, 0],
+        js=js[0],
+        top1_changed=top[0] != top[1],
+        drift=means[1] - unbatched[1].mean(-1) if has_drift else unmeasured,
+        drift_js=drift_js[1] if has_drift else unmeasured,
+    )
 
 
 def _checked_finite(measured: Tensor) -> np.ndarray:

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from compute.model import adapter, hub
 from compute.model.head import Scaling, find_scaling
-from compute.model.memory import GRAPH_WIDTHS, free_bytes, keep_freed_memory, weight_bytes
+from compute.model.memory import GRAPH_WIDTHS, free_bytes, keep_freed_memory, sent, weight_bytes
 from compute.model.out_of_memory import is_out_of_memory
 from compute.model.patches import Visit, on_input, on_output, replaced
 from compute.model.quantised import check_readable, loading_config, quantisation
@@ -141,9 +142,9 @@ class LanguageModel:
         allowed = free_bytes(self.device) // 2 // token_bytes
         return min(self.pass_tokens() // 4, allowed, self.most_gradient_tokens)
 
-    def send(self, tensor: Tensor) -> Tensor:
-        """Copy a CPU tensor to the model's device, without waiting for the work that is queued there."""
-        return tensor.to(self.device, non_blocking=True)
+    def send(self, values: Tensor | np.ndarray) -> Tensor:
+        """Copy a CPU tensor or an array to the model's device, without waiting for the work that is queued there."""
+        return sent(values, self.device)
 
     @property
     def final_norm(self) -> nn.Module:

@@ -21,6 +21,17 @@ def replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
             vars(module)["forward"] = previous
 
 
+@contextmanager
+def attending_by(backbone: Any, name: str) -> Iterator[None]:
+    """Make a model use the attention that is registered with transformers under this name, during a `with` block."""
+    config = backbone.config
+    previous, config._attn_implementation = config._attn_implementation, name
+    try:
+        yield
+    finally:
+        config._attn_implementation = previous
+
+
 Visit = Callable[[Tensor], Tensor | None]
 """This is a hook function. It is called with an activation, and returns either a replacement for it or None."""
 

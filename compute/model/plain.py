@@ -2,35 +2,38 @@
 checked against it.
 """
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from compute.chunks import chunks
 from compute.model.language_model import LanguageModel
+from compute.model.passes import Branch, Pass, Piece, most_logits
 from compute.model.patches import on_input
 from compute.model.source import Ids
-from compute.model.writes import Branch, applied
-
-LOGITS_PER_TOKEN = 2**15
-"""A limit on memory: a forward pass that is planned for n tokens may hold n times this many logits."""
+from compute.model.writes import Edit, applied_to_batch
 
 
-def max_rows(lm: LanguageModel, branch: Branch, tokens: int) -> int:
-    """Return how many rows of a branch fit into one ordinary forward pass that is planned for this many tokens."""
-    return min(tokens, tokens * LOGITS_PER_TOKEN // lm.vocab_size) // len(branch.ids)
+def passes(lm: LanguageModel, branches: Sequence[Branch], tokens: int) -> list[Pass]:
+    """Plan the ordinary passes, of at most this many tokens each, that run these branches.
 
-
-def logits(
-    lm: LanguageModel, branches: Sequence[Branch], tokens: int, skip: Container[int] = ()
-) -> Iterator[tuple[int, Tensor]]:
-    """Yield the index of each branch that is not skipped, and its fp32 logits [rows, n_scored, vocab]."""
+    Each pass has one piece, with an unedited row of its own, and gives fp32 logits [scored tokens, vocab].
+    """
+    planned = []
     for index, branch in enumerate(branches):
-        if index not in skip:
-            ids = lm.send(torch.tensor([branch.ids] * branch.size))
-            with lm.unpatched(), applied(lm, [branch.edited_rows(lambda value: value)]):
-                output = lm.hf(input_ids=ids, use_cache=False).logits
-            yield index, output[:, -branch.n_scored :].float()
+        size = max(1, min(tokens // len(branch.ids), most_logits(lm, tokens) // branch.n_scored) - 1)
+        for rows in chunks(branch.rows, size) if branch.rows else [()]:
+            planned.append(Pass([Piece(index, rows)], partial(_run, lm, branch, rows)))
+    return planned
+
+
+def _run(lm: LanguageModel, branch: Branch, rows: Sequence[int]) -> Tensor:
+    edits = [Edit(), *(Edit(branch.writes, row) for row in rows)]
+    with applied_to_batch(lm, edits):
+        logits = last_logits(lm, lm.send(torch.tensor([branch.ids] * len(edits))), branch.n_scored)
+    return logits.flatten(0, 1).to(lm.device, torch.float32)
 
 
 @torch.no_grad()

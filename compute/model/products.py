@@ -80,6 +80,15 @@ class ReusingHead:
         with self._lm.patched(self._forwards):
             return self._lm.logits(normed)
 
+    def of_tokens(self, normed: Tensor, ids: Tensor) -> Tensor:
+        """Return the logits of only these token ids: fp32 [tokens, ids]."""
+        lm, head = self._lm, self._lm.head
+        if type(head) is not nn.Linear or not head.weight.is_floating_point():
+            return self(normed).index_select(1, ids)
+        ids, normed = ids.to(head.weight.device), normed.to(head.weight.device, torch.float32)
+        bias = None if head.bias is None else head.bias[ids].float()
+        return lm.scaling(nn.functional.linear(normed, head.weight[ids].float(), bias).to(lm.device))
+
 
 def _quick_forwards(lm: LanguageModel) -> Forwards:
     forwards: Forwards = {}

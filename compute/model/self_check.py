@@ -3,15 +3,22 @@
 import logging
 
 import torch
+from torch import Tensor
 
 from compute.model import packed, plain
 from compute.model.agreement import AGREEMENT, relative_error
+from compute.model.clean_passes import CleanPasses
 from compute.model.language_model import LanguageModel
+from compute.model.passes import Branch, Pass
+from compute.model.products import ReusingHead
 from compute.model.source import ModelSource
-from compute.model.writes import Branch, Write
+from compute.model.writes import Write
 from store.errors import TwinLensError
 
 log = logging.getLogger(__name__)
+
+_TRIAL_TOKENS = 1024
+"""The trials are planned for passes of this many tokens, so that each is one piece, however little memory is free."""
 
 _MISFITS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError, TwinLensError)
 """These errors mean that the fast path does not work on a model.
@@ -51,18 +58,32 @@ def _differs(lm: LanguageModel) -> str | None:
 
     None means that they agree.
     """
-    trials = _trials(lm)
-    expected = dict(plain.logits(lm, trials, lm.pass_tokens()))
+    trials, head, some_ids = _trials(lm), ReusingHead(lm), lm.send(torch.arange(min(lm.vocab_size, 256)))
+    expected = _compared_rows(trials, plain.passes(lm, trials, _TRIAL_TOKENS))
     try:
         errors = []
-        for index, logits in packed.logits(lm, trials, lm.pass_tokens()):
-            compared_rows = [0, trials[index].size - 1]
-            errors.append(relative_error(logits[compared_rows], expected[index][compared_rows]))
+        for index, normed in _compared_rows(
+            trials, packed.passes(lm, trials, _TRIAL_TOKENS, CleanPasses(lm))
+        ).items():
+            errors.append(relative_error(head(normed), expected[index]))
+            errors.append(
+                relative_error(head.of_tokens(normed, some_ids), expected[index][:, : len(some_ids)])
+            )
     except _MISFITS as error:
         return f"the fast path failed on its layers with {type(error).__name__}"
     if (worst := float(torch.tensor(errors).max())) <= AGREEMENT[lm.dtype]:
         return None
     return f"the fast path differs from a full pass by {worst:.1e}"
+
+
+def _compared_rows(trials: list[Branch], passes: list[Pass]) -> dict[int, Tensor]:
+    """Run the passes, and return what they give for the first and the last row of each trial, by its index."""
+    compared = {}
+    for each in passes:
+        sizes = [(1 + len(piece.rows)) * trials[piece.branch].n_scored for piece in each.pieces]
+        for (index, _), scored in zip(each.pieces, each.run().split(sizes), strict=True):
+            compared[index] = torch.cat([scored[: trials[index].n_scored], scored[-trials[index].n_scored :]])
+    return compared
 
 
 def _trials(lm: LanguageModel) -> list[Branch]:

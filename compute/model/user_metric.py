@@ -53,14 +53,14 @@ class UserMetric:
             )
         if logits.requires_grad:
             logits.register_hook(self._check_gradient)
-        return scores.to(logits.device)
+        return scores.float().to(logits.device)
 
     def try_on(self, clean: Tensor, with_gradient: bool) -> None:
         """Call the function on a task's unedited logits [vocab], so that a fault shows before any edit is run."""
         rows = clean.repeat(_TRIAL_ROWS, 1).requires_grad_(with_gradient)
         with torch.set_grad_enabled(with_gradient):
-            together = self(rows, clean).detach().double()
-        if not together.allclose(self(clean[None], clean).double(), rtol=1e-3, atol=1e-4):
+            together = self(rows, clean).detach()
+        if not together.allclose(self(clean[None], clean), rtol=1e-3, atol=1e-4):
             raise self._fault(
                 "gave one row of logits another score alone than beside others. Each row is a separate edit, so "
                 "reduce over the vocabulary only, with dim=-1, and draw no random numbers."

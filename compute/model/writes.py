@@ -7,25 +7,49 @@ be used in any of them.
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
-from operator import itemgetter
+from functools import cached_property, partial
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from compute.model.language_model import LanguageModel
+from compute.model.memory import sent
 from compute.model.places import Place, as_place, tap
-from compute.model.source import Ids
 
 Operation = Callable[[Tensor, Sequence[int]], Tensor]
 """A function that returns what a write adds to some activations.
 
 It is given the activations, as fp32 [rows, positions, width], and the indices of those rows within the edit.
 """
+
+
+_NEVER = 2**31
+"""A position beyond any sequence."""
+
+
+@dataclass(frozen=True, eq=False)
+class Addition:
+    """An operation that does not read the activations: at its j-th position, row i adds `amounts[i, j]` times the
+    vector `vectors[choices[i, j]]`.
+
+    The additions of all tasks in a forward pass are made in one step, and a row begins at its first amount that is
+    not zero. Any other operation is called once for each task.
+    """
+
+    vectors: np.ndarray
+    choices: np.ndarray
+    amounts: np.ndarray
+
+    def __call__(self, value: Tensor, rows: Sequence[int]) -> Tensor:
+        added = self.amounts[list(rows), :, None] * self.vectors[self.choices[list(rows)]]
+        return sent(added, value.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +73,52 @@ class Write:
 
         If `where` is a layer's number, they are added to that layer's output.
         """
-        cpu_deltas = deltas.cpu() if deltas.ndim == 3 else deltas.cpu()[:, None]
-        return cls(
-            as_place(where),
-            (positions,) if isinstance(positions, int) else tuple(positions),
-            # The copy does not wait for the work that is queued on the device.
-            lambda value, rows: cpu_deltas[list(rows)].to(value.device, non_blocking=True),
+        vectors = _on_host(deltas if deltas.ndim == 3 else deltas[:, None])
+        choices = np.arange(vectors[..., 0].size).reshape(vectors.shape[:2])
+        return cls._of_vectors(
+            where, positions, vectors.reshape(-1, vectors.shape[-1]), choices, np.asarray(vectors.any(-1))
         )
+
+    @classmethod
+    def along(
+        cls, where: int | Place, positions: Iterable[int], lengths: Tensor, directions: Tensor
+    ) -> "Write":
+        """Build a write in which row i adds `lengths[j]` times `directions[i]` at the j-th position."""
+        choices = np.arange(len(directions))[:, None]
+        return cls._of_vectors(where, positions, _on_host(directions), choices, _on_host(lengths)[None])
+
+    @classmethod
+    def one_token_each(cls, where: int | Place, positions: Iterable[int], deltas: Tensor) -> "Write":
+        """Build a write in which row i adds `deltas[i]` at the i-th position, and nothing at the others."""
+        vectors = _on_host(deltas)
+        choices = np.arange(len(vectors))[:, None]
+        return cls._of_vectors(where, positions, vectors, choices, np.diag(vectors.any(-1)))
+
+    @classmethod
+    def _of_vectors(
+        cls,
+        where: int | Place,
+        positions: int | Iterable[int],
+        vectors: np.ndarray,
+        choices: np.ndarray,
+        amounts: np.ndarray,
+    ) -> "Write":
+        listed = (positions,) if isinstance(positions, int) else tuple(positions)
+        shape = len(choices), len(listed)
+        addition = Addition(vectors, np.broadcast_to(choices, shape), np.broadcast_to(amounts, shape))
+        return cls(as_place(where), listed, addition)
+
+    @cached_property
+    def position_array(self) -> np.ndarray:
+        return np.array(self.positions, dtype=np.int64)
+
+    def first_changed(self, rows: Sequence[int], start: int = 0) -> np.ndarray:
+        """Return the first position from `start` on that each of these rows may change, or one beyond any sequence."""
+        first = bisect_left(self.positions, start)
+        positions = self.position_array[None, first:]
+        if isinstance(self.operation, Addition):
+            positions = np.where(self.operation.amounts[list(rows), first:] != 0, positions, _NEVER)
+        return np.broadcast_to(positions.min(axis=1, initial=_NEVER), len(rows))
 
     @property
     def input_place(self) -> Place:
@@ -66,16 +129,25 @@ class Write:
         """Return what the write adds in these rows, given the activations at its input place and its positions."""
         return self.operation(arriving.float(), rows).to(arriving.device)
 
-    def index(self, start: int, n_tokens: int) -> slice | list[int]:
-        """Return an index that selects the written tokens in a forward pass over `n_tokens` tokens
-        from position `start`.
+    def index(self, start: int, end: int, device: torch.device) -> slice | Tensor | None:
+        """Return an index that selects the written tokens among those from `start` to `end`, or None if none is."""
+        within = (
+            self.position_array[bisect_left(self.positions, start) : bisect_left(self.positions, end)] - start
+        )
+        if not len(within):
+            return None
+        return (
+            slice(within[0], within[-1] + 1) if within[-1] - within[0] < len(within) else sent(within, device)
+        )
 
-        It is an empty list if the pass has none of them.
-        """
-        first, stop = (bisect_left(self.positions, end) for end in (start, start + n_tokens))
-        within = [position - start for position in self.positions[first:stop]]
-        # A slice needs no copy to a GPU.
-        return slice(within[0], within[-1] + 1) if within and within[-1] - within[0] < len(within) else within
+
+def rows_of(table: Tensor, rows: Sequence[int], device: torch.device) -> Tensor:
+    """Return some rows of a tensor on a device. Indexing by a list would wait for the work that is queued there."""
+    return sent(table.index_select(0, sent(np.asarray(rows), table.device)), device)
+
+
+def _on_host(values: Tensor) -> np.ndarray:
+    return values.float().cpu().numpy()
 
 
 class Edit(NamedTuple):
@@ -88,97 +160,131 @@ class Edit(NamedTuple):
 
 
 class EditedRows(NamedTuple):
-    """Some rows of an edit, with the means to find them in the activation tensors of a forward pass."""
+    """Some rows of an edit that lie end to end in a forward pass, when all its tokens are counted as one list."""
 
     writes: Sequence[Write]
     rows: Sequence[int]
-    view: Callable[[Tensor], Tensor]
-    """A function that picks these rows out of an activation tensor, as a view [rows, tokens, width]."""
-    start: int = 0
-    """The position, within its sequence, of the first token that `view` returns."""
+    offset: int
+    """The index of the first row's first token in that list."""
+    starts: np.ndarray
+    """The position, within its sequence, of each row's first token. They differ only if all writes are additions."""
+    end: int
+    """The position that follows each row's last token."""
+
+    def view(self, flat: Tensor) -> Tensor:
+        """Pick rows that begin together out of a pass's activations [tokens, width]: [rows, tokens, width]."""
+        size = len(self.rows) * (self.end - int(self.starts[0]))
+        return flat[self.offset : self.offset + size].unflatten(0, (len(self.rows), -1))
 
 
 @contextmanager
-def applied(lm: LanguageModel, parts: Sequence[EditedRows]) -> Iterator[None]:
-    """Install hooks that apply these writes in every forward pass of the model within the `with` block."""
-    writes = [write for part in parts for write in part.writes]
+def applied(
+    lm: LanguageModel, edits: Iterable[Sequence[Write]], locate: Callable[[int], Sequence[EditedRows]]
+) -> Iterator[None]:
+    """Install hooks that apply these edits in every forward pass of the model within the `with` block.
+
+    `locate` is given the length of the pass's sequences, and says where the rows of the edits lie.
+    """
+    writes = [write for each in edits for write in each]
     earlier_values: dict[Place, Tensor] = {}
+    by_length: dict[int, dict[Place, list[list[tuple[Write, EditedRows]]]]] = {}
 
     def remember(place: Place, value: Tensor) -> None:
-        earlier_values[place] = value.clone()
+        earlier_values[place] = value.flatten(0, 1).clone()
 
     def change(place: Place, value: Tensor) -> Tensor:
-        value = value.clone()
-        for part in parts:
-            for write in (write for write in part.writes if write.place == place):
-                changed = part.view(value)
-                inputs = (
-                    changed if write.input_place == place else part.view(earlier_values[write.input_place])
-                )
-                if index := write.index(part.start, changed.shape[1]):
-                    changed[:, index] += write.added(inputs[:, index], part.rows).to(value.device)
-        return value
+        if (length := value.shape[1]) not in by_length:
+            by_length[length] = _by_place(locate(length))
+        flat = value.flatten(0, 1).clone()
+        for turn in zip_longest(*by_length[length][place]):  # an edit may write twice at one place
+            located = [each for each in turn if each]
+            _add_together(flat, [(w, part) for w, part in located if isinstance(w.operation, Addition)])
+            for write, part in located:
+                if not isinstance(write.operation, Addition):
+                    _apply(
+                        write,
+                        part,
+                        flat,
+                        flat if write.input_place == place else earlier_values[write.input_place],
+                    )
+        return flat.view(value.shape)
 
     with ExitStack() as hooks:
         for place in {write.input_place for write in writes if write.input_place != write.place}:
             hooks.enter_context(tap(lm, place, partial(remember, place)))
-        for place in places_of(writes):
+        for place in sorted({write.place for write in writes}, key=lambda place: place.order):
             hooks.enter_context(tap(lm, place, partial(change, place)))
         yield
 
 
-def applied_to_batch(
-    lm: LanguageModel, edits: Sequence[Edit], start: int = 0
-) -> AbstractContextManager[None]:
-    """Install hooks that apply one edit to each sequence of an ordinary batch, whose first token has position `start`.
+def _by_place(parts: Sequence[EditedRows]) -> dict[Place, list[list[tuple[Write, EditedRows]]]]:
+    """For each place, list the parts that write there, each as its writes in their order."""
+    by_place = defaultdict(list)
+    for part in parts:
+        own = defaultdict(list)
+        for write in part.writes:
+            own[write.place].append((write, part))
+        for place, located in own.items():
+            by_place[place].append(located)
+    return by_place
 
+
+def _apply(write: Write, part: EditedRows, flat: Tensor, inputs: Tensor) -> None:
+    """Make one write to a pass's activations [tokens, width], from those at its input place."""
+    if (index := write.index(int(part.starts[0]), part.end, flat.device)) is not None:
+        arriving = part.view(inputs)[:, index if isinstance(index, slice) else index.to(inputs.device)]
+        part.view(flat)[:, index] += write.added(arriving, part.rows).to(flat.device)
+
+
+def _add_together(flat: Tensor, located: Sequence[tuple[Write, EditedRows]]) -> None:
+    """Make the additions of many different rows to a pass's activations [tokens, width], in one step on the device."""
+    indices, amounts, vectors, n_vectors = [], [], [], 0
+    for write, part in located:
+        addition = write.operation
+        assert isinstance(addition, Addition)
+        first, stop = np.searchsorted(write.position_array, [part.starts.min(), part.end])
+        rows, positions = np.asarray(part.rows), write.position_array[first:stop]
+        own_amounts = addition.amounts[rows, first:stop]
+        i, j = np.nonzero((own_amounts != 0) & (positions >= part.starts[:, None]))
+        used, choices = np.unique(addition.choices[rows[i], first + j], return_inverse=True)
+        row_ends = part.offset + np.cumsum(part.end - part.starts)
+        indices.append(np.stack([row_ends[i] - part.end + positions[j], n_vectors + choices]))
+        amounts.append(own_amounts[i, j])
+        vectors.append(addition.vectors[used])
+        n_vectors += len(used)
+    if n_vectors:
+        tokens, chosen = sent(np.concatenate(indices, axis=1), flat.device)
+        added = sent(np.concatenate(vectors), flat.device).index_select(0, chosen)
+        added *= sent(np.concatenate(amounts, dtype=np.float32), flat.device)[:, None]
+        flat[tokens] = (flat[tokens] + added).to(flat.dtype)
+
+
+def applied_to_batch(
+    lm: LanguageModel, edits: Sequence[Edit], start: int | Sequence[int] = 0
+) -> AbstractContextManager[None]:
+    """Install hooks that apply one edit to each sequence of an ordinary batch.
+
+    `start` is the position of the batch's first token, or of each sequence's. It is negative after padding on the left.
     Neighbouring sequences that share the same list of writes are computed in one step.
     """
-    parts, first = [], 0
-    for _, group in groupby(edits, key=lambda edit: id(edit.writes)):
-        rows = [edit.row for edit in group]
-        parts.append(
-            EditedRows(edits[first].writes, rows, itemgetter(slice(first, first + len(rows))), start)
-        )
-        first += len(rows)
-    return applied(lm, parts)
+    starts = [start] * len(edits) if isinstance(start, int) else start
+    runs = [
+        list(run) for _, run in groupby(range(len(edits)), key=lambda i: (id(edits[i].writes), starts[i]))
+    ]
 
+    def locate(length: int) -> list[EditedRows]:
+        return [
+            EditedRows(
+                edits[run[0]].writes,
+                [edits[i].row for i in run],
+                run[0] * length,
+                np.full(len(run), starts[run[0]]),
+                starts[run[0]] + length,
+            )
+            for run in runs
+        ]
 
-@dataclass(frozen=True)
-class Branch:
-    """One token sequence, which is run once without an edit and then once for each of some rows of an edit."""
-
-    ids: Ids
-    n_scored: int
-    """The number of positions at the end of the sequence whose logits are wanted."""
-    writes: tuple[Write, ...]
-    rows: Sequence[int] = ()
-
-    @property
-    def size(self) -> int:
-        """The number of times that the sequence is run, counting the unedited run."""
-        return 1 + len(self.rows)
-
-    @property
-    def layer(self) -> int:
-        """The last layer whose output can be reused from an unedited forward pass."""
-        return min(write.input_place.resume_layer for write in self.writes)
-
-    @property
-    def position(self) -> int:
-        """The position of the first token that the edit changes."""
-        return min(write.positions[0] for write in self.writes)
-
-    def edited_rows(self, view: Callable[[Tensor], Tensor], start: int = 0) -> EditedRows:
-        """Locate the branch's edited rows in a forward pass, given a `view` that picks out all its
-        rows, unedited first.
-        """
-        return EditedRows(self.writes if self.rows else (), self.rows, lambda value: view(value)[1:], start)
-
-
-def places_of(writes: Iterable[Write]) -> list[Place]:
-    """Return the distinct places that these writes change, in the order in which a forward pass reaches them."""
-    return sorted({write.place for write in writes}, key=lambda place: place.order)
+    return applied(lm, [edits[run[0]].writes for run in runs], locate)
 
 
 def footprint(writes: Iterable[Write]) -> list[tuple[Place, int]]:

@@ -1,6 +1,6 @@
-"""Planning an experiment on the study's causal tasks, a few tasks to a unit."""
+"""Planning an experiment on the study's causal tasks, many tasks to a unit."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,8 @@ from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
-TASKS_PER_UNIT = 4
-"""A unit has this many tasks: enough to fill the engine's forward passes, and few enough that a kill loses little."""
+TASKS_PER_UNIT = 32
+"""A unit has this many tasks, which is enough to fill a GPU's forward passes. The engine cuts them to fit a device."""
 
 
 def plan_by_task(
@@ -21,9 +21,8 @@ def plan_by_task(
     sequences: int | Callable[[Case], int],
     *settings: Any,
     key: Callable[[Case], Any] = lambda case: case.key,
-    groups: Iterable[Sequence[Case]] | None = None,
 ) -> list[PlannedUnit]:
-    """Plan units that each call `run` on a few of the study's causal tasks, or on one of the given `groups` of tasks.
+    """Plan units that each call `run` on some of the study's causal tasks.
 
     `sequences` is the most sequences that one task sends through the model. A unit's name hashes `key` of each
     task, the dictionaries, and `settings`, which must hold everything else that `run` depends on.
@@ -34,7 +33,7 @@ def plan_by_task(
             partial(_on_tasks, run, cases),
             sum(sequences(case) if callable(sequences) else sequences for case in cases),
         )
-        for cases in (chunks(prepared.cases, TASKS_PER_UNIT) if groups is None else groups)
+        for cases in chunks(prepared.cases, TASKS_PER_UNIT)
     ]
 
 
@@ -47,4 +46,5 @@ def by_concept(cases: Sequence[Case]) -> dict[str, Sequence[Case]]:
 def _on_tasks(
     run: Callable[[UnitContext, Sequence[Case]], Rows], cases: Sequence[Case], context: UnitContext
 ) -> Rows:
+    context.will_read(case.ids for case in cases)
     return run(context, cases)

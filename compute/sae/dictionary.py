@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from compute.model.memory import sent
 from compute.sae.sites import Placement
 
 ARCHITECTURES = ("standard", "topk", "jumprelu", "gated")
@@ -131,7 +132,8 @@ class Dictionary:
     def codes_of(self, h: Tensor, features: Sequence[int]) -> Tensor:
         """Encode model activations [tokens, d_model], and return the given features' activations [tokens, features]."""
         chunks = h.split(max(1, CHUNK_ENTRIES // self.width))
-        return torch.cat([self._activations(self._input(chunk).x)[:, list(features)] for chunk in chunks])
+        indices = sent(torch.as_tensor(features, dtype=torch.long), self.device)
+        return torch.cat([self._activations(self._input(chunk).x)[:, indices] for chunk in chunks])
 
     def decode(self, codes: Codes, h: Tensor, output: Tensor | None = None) -> Tensor:
         """Reconstruct activations [tokens, d_model] from features: scale * (Σ z_i * direction_i
@@ -154,7 +156,7 @@ class Dictionary:
 
     def directions(self, features: Sequence[int]) -> Tensor:
         """Return these features' decoder directions [features, d_model], at the length that decoding uses."""
-        indices = torch.as_tensor(features, dtype=torch.long, device=self.device)
+        indices = sent(torch.as_tensor(features, dtype=torch.long), self.device)
         return self._weights.W_dec[indices] * self._stretch[indices, None]
 
     def scale(self, h: Tensor) -> Tensor:

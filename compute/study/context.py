@@ -1,6 +1,6 @@
 """What a unit of work is given: the loaded model, the engine, the dictionaries, and the run's finished rows."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from compute.chunks import chunks
 from compute.lens.files import load_lens
 from compute.lens.fitting.jacobian import Jacobians
 from compute.lens.lens import Lens
 from compute.lens.stored import stored_lens
-from compute.model.capture import Values, capture_at, sink_mask
+from compute.model.capture import BATCH_TOKENS, Values, capture_at, sink_mask
 from compute.model.chat import template_positions
 from compute.model.engine import Engine
 from compute.model.language_model import LanguageModel
@@ -127,12 +128,13 @@ class UnitContext:
         self.study = prepared.study
         self.reader = reader
         self.progress = progress
-        self.read = TensorCache(
-            self._read, lambda readings: (t for each in readings.values() for t in each.tensors)
+        self._readings = TensorCache(
+            lambda prompts: dict(zip(prompts, self.readings(prompts), strict=True)),
+            lambda read: (
+                t for by_layer in read.values() for each in by_layer.values() for t in each.tensors
+            ),
         )
-        """Called with a prompt's token ids, this returns its `Reading` at each layer that has a
-        dictionary, and caches it.
-        """
+        self._read_together: dict[Ids, tuple[Ids, ...]] = {}
         self._remembered: dict[Hashable, Any] = {}
         self.job_rows: Reader | None = None
         """While a live job runs, a reader of the rows that its earlier units have given, which are not stored yet."""
@@ -241,10 +243,21 @@ class UnitContext:
         codes = self.dictionaries[layer].encode(h)
         return Reading(h, codes, sink, sink & self.study.model.mask_sinks, template, transcoded)
 
-    def _read(self, ids: Ids) -> dict[int, Reading]:
-        """Encode one prompt with every dictionary, from an unbatched forward pass. Call it through the cache `read`."""
-        [readings] = self.readings([ids])
-        return readings
+    def read(self, ids: Ids) -> dict[int, Reading]:
+        """Return a prompt's `Reading` at each layer that has a dictionary, from a cache if it was read lately."""
+        return self._readings(self._read_together.get(ids, (ids,)))[ids]
+
+    def forget_readings(self) -> None:
+        self._readings.clear()
+
+    def will_read(self, prompts: Iterable[Ids]) -> None:
+        """Say that the running unit may `read` these prompts, so that neighbours share a forward pass if it does.
+
+        A prompt is always read with the same others, so its digits do not depend on what is cached.
+        """
+        distinct = list(dict.fromkeys(prompts))
+        for together in chunks(distinct, max(1, BATCH_TOKENS // max(map(len, distinct), default=1))):
+            self._read_together |= dict.fromkeys(together, tuple(together))
 
     @contextmanager
     def one_unit(self, views: tuple[str, ...], unfinished_work: Path) -> Iterator[None]:
@@ -252,13 +265,18 @@ class UnitContext:
         passes in that folder.
         """
         unrestricted, self.reader = self.reader, replace(self.reader, only_views=views)
-        if "engine" in vars(self):  # asking for it would load the model
-            self.engine.begin_unit()
+        self._between_units()
         try:
             with saving_passes(unfinished_work):
                 yield
         finally:
             self.reader = unrestricted
+            self._between_units()
+
+    def _between_units(self) -> None:
+        self._read_together.clear()
+        if "engine" in vars(self):  # asking for it would load the model
+            self.engine.between_units()
 
     def environment(self) -> dict[str, str]:
         """Return the device and the library versions, to record with the rows of a unit that ran the model."""

@@ -82,7 +82,7 @@ def test_it_is_left_as_it_was_found_also_after_an_error(model_of, tmp_path, monk
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(mixers.Span, "with_prefix", interrupt)
+    monkeypatch.setattr(mixers.Packing, "with_prefix", interrupt)
     with pytest.raises(KeyboardInterrupt):
         session.patch([("The cat sat", "The dog sat", " on")])
     with model.get_decoder().norm.register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):

@@ -14,7 +14,7 @@ from compute.claims.claim import Claim
 from compute.claims.measuring import shared_inputs
 from compute.claims.subjects import Direction, Features
 from compute.running.by_task import by_concept
-from compute.running.claim_units import claim_units
+from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.stages import PlannedUnit, Stage
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
@@ -74,17 +74,13 @@ def _plan(source: str, subjects: Subjects, prepared: PreparedStudy) -> list[Plan
             )
         return None
 
-    return [
-        unit
-        for concept, cases in cases_of.items()
-        for unit in claim_units(
-            partial(claim_of, concept),
-            ([case.key for case in cases], prepared.sae_key, shared),
-            most_tasks=len(cases),
-            n_controls=n_controls,
-            stop_early=causal.stop_early,
+    claims = [
+        PlannedClaim(
+            partial(claim_of, concept), ([case.key for case in cases], prepared.sae_key, shared), len(cases)
         )
+        for concept, cases in cases_of.items()
     ]
+    return claim_units(claims, n_controls=n_controls, stop_early=causal.stop_early)
 
 
 CONCEPTS = Stage(

@@ -63,12 +63,11 @@ def stage_at_peaks(
     name: str | None = None,
     at_each: Callable[[UnitContext, Peak], Iterable[dict[str, Any]]] = _selected_feature,
     key: Callable[[Case], Any] = lambda case: case.key,
-    groups: Callable[[Sequence[Case]], Iterable[Sequence[Case]]] | None = None,
 ) -> Stage:
     """Build a stage that runs a one-prompt experiment on every task, at the token where its concept's feature peaks.
 
     `at_each` gives the fields of each request to make at a peak. `sequences` gives the most sequences that one task
-    runs through the model. `key` gives what is hashed of a task, and `groups` divides the tasks into units of work.
+    runs through the model. `key` gives what is hashed of a task.
     """
 
     def plan(prepared: PreparedStudy) -> list[PlannedUnit]:
@@ -94,7 +93,6 @@ def stage_at_peaks(
             settings,
             prepared.study.seed,
             key=key,
-            groups=groups(prepared.cases) if groups else None,
         )
 
     return experiment.stage(name, READS, summary=summary, needs=("selection",), plan=plan, priority=30)

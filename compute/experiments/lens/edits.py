@@ -12,7 +12,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from compute.claims.claim import Claim
-from compute.claims.measuring import run_claim, shared_inputs
+from compute.claims.measuring import run_claims, shared_inputs
 from compute.claims.subjects import Direction
 from compute.edits.one_token import TokenEdit
 from compute.edits.site import Site
@@ -158,7 +158,7 @@ def _plan(prepared: PreparedStudy) -> list[PlannedUnit]:
 
     def run(index: int, context: UnitContext) -> Rows:
         for claim, cosine in list_claims(context)[index : index + 1]:
-            return {**run_claim(claim), "lens_overlaps": [{"edit_id": claim.id, "cosine": cosine}]}
+            return {**run_claims(claim), "lens_overlaps": [{"edit_id": claim.id, "cosine": cosine}]}
         return {}
 
     inputs = (n_controls, stop_early, shared_inputs(prepared))

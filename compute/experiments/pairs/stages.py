@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 CONTROLS = 59
 """The number of random controls from each null for a layer's top feature, unless grading many layers needs more."""
-_PAIRS_PER_UNIT = 8
+_PAIRS_PER_UNIT = 32
 
 
 def _map_rows(context: UnitContext, pair_set: PairSet, pairs: Sequence[Pair]) -> Rows:
@@ -37,7 +37,7 @@ def _map_rows(context: UnitContext, pair_set: PairSet, pairs: Sequence[Pair]) ->
 
 
 def _units(prepared: PreparedStudy, pair_set: PairSet) -> list[PlannedUnit]:
-    """Plan a pair set's units: one that scores the pairs, a patching map for every few pairs, and one trace."""
+    """Plan a pair set's units: one that scores the pairs, a patching map for each part of them, and one trace."""
     name, pairs, choosing_groups = pair_set.request.label, pair_set.pairs, sorted(pair_set.choosing_groups)
     n_heads = getattr(prepared.source.config, "num_attention_heads", 0)
     behaviour_inputs = ("behaviour", name, [pair.key for pair in pair_set.all_pairs], choosing_groups)

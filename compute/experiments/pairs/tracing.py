@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from compute.claims.claim import Claim
-from compute.claims.measuring import run_claim
+from compute.claims.measuring import run_claims
 from compute.claims.subjects import Features
 from compute.experiments.pairs import differences, top_features
 from compute.experiments.pairs.inputs import PairSet
@@ -57,12 +57,11 @@ def trace_rows(context: UnitContext, pair_set: PairSet, n_controls: int) -> Rows
         score([(each, *selection.curve(each)) for selection, each in sites])
     rows_by_table["patch_edges"] = list(edges.rows())
     rows = {table: [{"pairs": name} | row for row in records] for table, records in rows_by_table.items()}
-    for selection in selections:
-        if selection.nodes and held_out:
-            claim = _claim(context, pair_set, (selection.layer, selection.nodes[0]), n_controls)
-            for table, records in run_claim(claim).items():
-                rows[table] = [*rows.get(table, ()), *records]
-    return rows
+    features = [
+        (selection.layer, selection.nodes[0]) for selection in selections if selection.nodes and held_out
+    ]
+    claims = [_claim(context, pair_set, feature, n_controls) for feature in features]
+    return {**rows, **(run_claims(*claims) if claims else {})}
 
 
 def _claim(context: UnitContext, pair_set: PairSet, feature: tuple[int, int], n_controls: int) -> Claim:

@@ -1,15 +1,17 @@
-"""Ablating every active SAE feature at every token of one task, one at a time, for the table `screen_effects`.
+"""Ablating every active SAE feature at every token of some tasks, one at a time, for the table `screen_effects`.
 
 A gradient at the unedited activations is nearly zero where the model is sure of its answer, however much an
 ablation would change. So effects are measured exactly if they are few, and are otherwise estimated by integrated
 gradients.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from compute.claims.in_step import Measuring, in_step, measured
 from compute.model.engine import Batch
 from compute.model.gradients import shifted_gradients
 from compute.model.quantised import why_no_gradients
@@ -31,10 +33,18 @@ KEY = (EXACT_UP_TO, STRONGEST, LONGEST, STEPS, GROUPS)
 """The settings that affect a screen's rows, for hashing into its units' names."""
 
 
-def screen_rows(context: UnitContext, case: Case, exact_up_to: int = EXACT_UP_TO) -> list[dict[str, Any]]:
-    """Return a row for each active feature at each token of a task, with its ablation's measured or
+def screen_rows(
+    context: UnitContext, cases: Sequence[Case], exact_up_to: int = EXACT_UP_TO
+) -> list[dict[str, Any]]:
+    """Return a row for each active feature at each token of these tasks, with its ablation's measured or
     estimated effect.
     """
+    context.will_read(case.ids for case in cases)
+    by_task = measured(context.engine, in_step([_screen(context, case, exact_up_to) for case in cases]))
+    return [row for rows in by_task for row in rows]
+
+
+def _screen(context: UnitContext, case: Case, exact_up_to: int) -> Measuring[list[dict[str, Any]]]:
     readings, tokens = context.read(case.ids), context.prepared.source.tokens(case.ids)
     rows: list[dict[str, Any]] = []
     for layer, reading in readings.items():
@@ -53,7 +63,7 @@ def screen_rows(context: UnitContext, case: Case, exact_up_to: int = EXACT_UP_TO
             to_measure = _largest(lengths, LONGEST) | _largest(estimates, STRONGEST)
             for row, estimate in zip(rows, estimates.tolist(), strict=True):
                 row["estimate"] = estimate
-    _measure(context, case, [rows[index] for index in sorted(to_measure)])
+    yield from _measure(context, case, [rows[index] for index in sorted(to_measure)])
     return rows
 
 
@@ -104,7 +114,7 @@ def _estimates(context: UnitContext, case: Case, layer: int) -> Tensor:
     return (mean[positions] * deltas).sum(-1)
 
 
-def _measure(context: UnitContext, case: Case, rows: list[dict[str, Any]]) -> None:
+def _measure(context: UnitContext, case: Case, rows: list[dict[str, Any]]) -> Measuring[None]:
     """Run the ablation that each row describes, and put its exact effect into the row."""
     rows_by_site: dict[tuple[int, int], list[dict[str, Any]]] = {}
     for row in rows:
@@ -115,6 +125,6 @@ def _measure(context: UnitContext, case: Case, rows: list[dict[str, Any]]) -> No
         deltas = _ablation_deltas(context, case, layer, *columns)
         place = context.placement(layer).writes
         batches.append(Batch.at_token(case.ids, place, position, deltas, case.metric))
-    for site_rows, result in zip(rows_by_site.values(), context.engine.effects(batches), strict=True):
+    for site_rows, result in zip(rows_by_site.values(), (yield batches), strict=True):
         for row, effect in zip(site_rows, result.effects, strict=True):
             row["effect"] = effect

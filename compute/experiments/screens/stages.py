@@ -19,7 +19,7 @@ from compute.experiments.screens import ablations as screen
 from compute.experiments.tests.inputs import PreparedHypothesis
 from compute.experiments.tests.stages import TESTS
 from compute.running.by_task import TASKS_PER_UNIT, by_concept, plan_by_task
-from compute.running.claim_units import claim_units
+from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.stages import PlannedUnit, Stage
 from compute.study.cases import Case
 from compute.study.context import UnitContext
@@ -118,28 +118,19 @@ def winner_units(prepared: PreparedStudy, test: PreparedHypothesis | None = None
 
     keys = {name: [case.whole_key for case in cases] for name, cases in cases_by_name.items()}
     inputs = stable_hash(family, keys, test and test.reference, prepared.sae_key, shared_inputs(prepared))
-    return [
-        unit
-        for rank in range(WINNERS)
-        for unit in claim_units(
-            partial(claim_of, rank),
-            (inputs, rank),
-            most_tasks=max(
-                len(halves(cases, name, prepared.study.seed)[1]) for name, cases in cases_by_name.items()
-            ),
-            n_controls=n_controls,
-            stop_early=section.stop_early,
-            needs=("test_screens",) if test else ("whole_screen",),
-        )
-    ]
+    most_tasks = max(
+        len(halves(cases, name, prepared.study.seed)[1]) for name, cases in cases_by_name.items()
+    )
+    return claim_units(
+        [PlannedClaim(partial(claim_of, rank), (inputs, rank), most_tasks) for rank in range(WINNERS)],
+        n_controls=n_controls,
+        stop_early=section.stop_early,
+        needs=("test_screens",) if test else ("whole_screen",),
+    )
 
 
 def _screen_tasks(context: UnitContext, cases: Sequence[Case], test: str | None = None) -> Rows:
-    return {
-        "screen_effects": [
-            row | {"test": test} for case in cases for row in screen.screen_rows(context, case)
-        ]
-    }
+    return {"screen_effects": [row | {"test": test} for row in screen.screen_rows(context, cases)]}
 
 
 def _all_winner_units(prepared: PreparedStudy) -> list[PlannedUnit]:

@@ -21,7 +21,7 @@ from compute.experiments.steering.inputs import Steering
 from compute.experiments.steering.positions import steered_tokens
 from compute.model.capture import capture_at
 from compute.model.source import Ids
-from compute.model.writes import Edit, Write
+from compute.model.writes import Edit, Write, rows_of
 from compute.study.context import UnitContext
 from store.experiments.steering.grading import CHARTED_CONTROLS, NULL_OF
 from store.experiments.steering.request import Steer
@@ -112,7 +112,7 @@ def _ablations(
 
 def _without_span(bases: Tensor, value: Tensor, rows: Sequence[int]) -> Tensor:
     """Return what removes from each row's activations their projection on that control's orthonormal basis."""
-    basis = bases[list(rows)].to(value.device)
+    basis = rows_of(bases, rows, value.device)
     return -(value @ basis.mT) @ basis
 
 

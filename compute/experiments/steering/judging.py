@@ -1,35 +1,17 @@
-"""Measures of a steered text: its success by words or a function, its repetition, and the unsteered model's loss."""
+"""Measures of a steered text: its success by words or a function, and its repetition."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from compute.chunks import chunks
-from compute.model.capture import padded
-from compute.model.language_model import LanguageModel
-from compute.model.memory import retry_halving
-from compute.model.products import quick_linears
 from compute.model.source import Ids
 from store.errors import TwinLensError
 from store.findings.words import counted
 from store.jobs.user_function import UserFunction
-
-
-class UnsteeredPass(NamedTuple):
-    """What the unsteered model gives when it reads a generated text after its prompt: a loss and
-    the residual stream.
-    """
-
-    loss: float
-    """The mean cross-entropy of the generated tokens under the unsteered model, in nats."""
-    residual: Tensor
-    """The residual stream of the prompt and the text at one layer: [tokens, d_model], on the CPU."""
 
 
 def repetition(ids: Ids) -> float:
@@ -88,31 +70,3 @@ def _without_tensors(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_without_tensors(each) for each in value]
     return value.tolist() if isinstance(value, Tensor) else value
-
-
-def read_unsteered(lm: LanguageModel, prompt: Ids, texts: Sequence[Ids], layer: int) -> list[UnsteeredPass]:
-    """Run the unsteered model on the prompt followed by each text, and return each text's loss and
-    residuals at a layer.
-    """
-
-    def in_batches(size: int) -> list[UnsteeredPass]:
-        return [each for part in chunks(texts, size) for each in _read(lm, prompt, part, layer)]
-
-    length = len(prompt) + max(map(len, texts), default=0)
-    # Logits take the most room, so a pass holds fewer tokens than the engine's.
-    return retry_halving(in_batches, max(1, lm.pass_tokens() // 2 // length))[0]
-
-
-@torch.no_grad()
-def _read(lm: LanguageModel, prompt: Ids, texts: Sequence[Ids], layer: int) -> Iterator[UnsteeredPass]:
-    residuals, inputs = list[Tensor](), padded(lm, [(*prompt, *text) for text in texts])
-    with quick_linears(lm), lm.tap(layer, lambda h: residuals.append(h.to("cpu", torch.float32, copy=True))):
-        logits = lm.hf(**inputs).logits
-    for text, ids, text_logits, residual in zip(
-        texts, inputs["input_ids"], logits, residuals[0], strict=True
-    ):
-        start, end = len(prompt), len(prompt) + len(text)
-        loss = torch.nn.functional.cross_entropy(
-            text_logits[start - 1 : end - 1].float(), ids[start:end].to(text_logits.device)
-        )
-        yield UnsteeredPass(float(loss), residual[:end])

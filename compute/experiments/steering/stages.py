@@ -1,14 +1,15 @@
-"""Planning the steering experiment: the units that steer each prompt, and those that add more random controls."""
+"""Planning the steering experiment: the units that steer the prompts, and those that add more random controls."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
+from compute.chunks import chunks
 from compute.experiments.steering.edits import charted_conditions
 from compute.experiments.steering.inputs import Steering, prepare_steering
 from compute.experiments.steering.texts import (
     further_control_rows,
     settings_rows,
-    steer_prompt,
+    steer_prompts,
 )
 from compute.running.stages import PlannedUnit
 from compute.running.task_experiment import TaskExperiment
@@ -20,6 +21,13 @@ from store.experiments.steering.grading import (
 from store.experiments.steering.request import Steer
 from store.hashing import stable_hash
 from store.tables.lenses import LOGIT_LENS
+
+_TEXTS_PER_UNIT = 4096
+"""A unit has as many prompts as give about this many texts, which is enough to fill a GPU's batch."""
+
+
+def _in_units(prompts: Iterable[str], texts_per_prompt: int) -> Iterator[Sequence[str]]:
+    return chunks(list(prompts), max(1, _TEXTS_PER_UNIT // texts_per_prompt))
 
 
 def _inputs_hash(prepared: PreparedStudy, steering: Steering) -> str:
@@ -38,9 +46,10 @@ def _inputs_hash(prepared: PreparedStudy, steering: Steering) -> str:
 
 
 def _units(prepared: PreparedStudy, steering: Steering) -> list[PlannedUnit]:
-    """Plan a steering's units: one that stores its settings, and one that generates the texts of each prompt."""
+    """Plan a steering's units: one that stores its settings, and those that generate its prompts' texts."""
     request, inputs = steering.request, _inputs_hash(prepared, steering)
     conditions = charted_conditions(request)
+    n_texts = len(conditions) * request.samples
     needed_stages = {
         "prompts": request.baseline_concept,
         "selection": request.concept,
@@ -55,18 +64,18 @@ def _units(prepared: PreparedStudy, steering: Steering) -> list[PlannedUnit]:
         ),
         *(
             PlannedUnit(
-                (inputs, prompt),
-                partial(steer_prompt, steering=steering, prompt=prompt, conditions=conditions),
-                len(conditions) * request.samples,
+                (inputs, prompts),
+                partial(steer_prompts, steering=steering, prompts=prompts, conditions=conditions),
+                n_texts * len(prompts),
                 needs=needs,
             )
-            for prompt in steering.prompts
+            for prompts in _in_units(steering.prompts, n_texts)
         ),
     ]
 
 
 def _control_units(prepared: PreparedStudy, steering: Steering) -> list[PlannedUnit]:
-    """Plan one unit of further random controls for each prompt on which an addition is graded.
+    """Plan the units of further random controls, for the prompts on which an addition is graded.
 
     If no more controls are needed, it plans one unit that does nothing, because the summary waits for this stage.
     """
@@ -76,9 +85,11 @@ def _control_units(prepared: PreparedStudy, steering: Steering) -> list[PlannedU
     prompts = grading_prompts(steering.prompts, prepared.study.seed) if n_texts > 0 else ()
     units = [
         PlannedUnit(
-            (inputs, prompt), partial(further_control_rows, steering=steering, prompt=prompt), n_texts
+            (inputs, some),
+            partial(further_control_rows, steering=steering, prompts=some),
+            n_texts * len(some),
         )
-        for prompt in prompts
+        for some in _in_units(prompts, max(1, n_texts))
     ]
     return units or [PlannedUnit(inputs, lambda _: {})]
 

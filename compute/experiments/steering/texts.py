@@ -1,6 +1,8 @@
 """The rows of a steering: each prompt's continuations under each direction and strength, with their scores."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
@@ -13,10 +15,11 @@ from compute.experiments.steering.directions import (
     steered_layers,
 )
 from compute.experiments.steering.edits import Condition, edited_positions, edits_of, removed_norm
-from compute.experiments.steering.generation import steered_texts
 from compute.experiments.steering.inputs import Steering
 from compute.experiments.steering.positions import masked_sinks, steered_tokens
+from compute.model.generate import Chooser, generate_many, greedy, sampler
 from compute.model.source import Ids
+from compute.model.texts import ReadText, read_texts
 from compute.study.context import UnitContext
 from store.experiments.steering.grading import CHARTED_CONTROLS, chosen_strength
 from store.experiments.steering.request import REMOVED
@@ -25,29 +28,45 @@ from store.jobs.task_request import features_in_words
 from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
+_GREEDY = 1e-20
+"""At this temperature or below, decoding is greedy, because dividing the logits by it could overflow."""
+
+Texts = dict[tuple[Condition, int], Ids | None]
+"""One prompt's continuations, by condition and sample number. A text is None if its logits were not finite."""
+
 
 def _generate_texts(
-    context: UnitContext, steering: Steering, ids: Ids, conditions: Sequence[Condition]
-) -> dict[tuple[Condition, int], Ids | None]:
-    """Generate one prompt's continuations under these conditions, and return their ids by condition
-    and sample number.
-    """
-    request = steering.request
-    n_distinct_samples = request.samples if request.temperature else 1
-    rows = [(condition, sample) for condition in conditions for sample in range(n_distinct_samples)]
-    seeds = [stable_seed(context.study.seed, "steer", ids, sample) for _, sample in rows]
-    room = min(request.max_tokens, context.prepared.source.max_tokens - len(ids))
-    edits = edits_of(
-        context, steering, [each for each, _ in rows], edited_positions(context, steering, ids, room)
+    context: UnitContext, steering: Steering, prompts: Sequence[Ids], conditions: Sequence[Condition]
+) -> list[Texts]:
+    """Generate the continuations of these prompts under these conditions, in shared batches."""
+    request, source = steering.request, context.prepared.source
+    n_distinct = request.samples if request.temperature else 1
+    rooms = [min(request.max_tokens, source.max_tokens - len(ids)) for ids in prompts]
+    row_prompts, edits, seeds = list[Ids](), [], []
+    for ids, room in zip(prompts, rooms, strict=True):
+        own = edits_of(context, steering, conditions, edited_positions(context, steering, ids, room))
+        row_prompts += [ids] * (len(own) * n_distinct)
+        edits += [edit for edit in own for _ in range(n_distinct)]
+        seeds += [
+            stable_seed(context.study.seed, "steer", ids, sample) for sample in range(n_distinct)
+        ] * len(own)
+
+    def chooser_for(rows: Sequence[int]) -> Chooser:
+        is_sampled = request.temperature > _GREEDY
+        return sampler([seeds[row] for row in rows], request.temperature) if is_sampled else greedy
+
+    written = iter(
+        generate_many(context.lm, row_prompts, max(rooms), edits, context.engine.fast, chooser_for)
     )
-    texts = dict(
-        zip(rows, steered_texts(context.lm, ids, edits, seeds, request.temperature, room), strict=True)
-    )
-    return {
-        (each, sample): texts[each, sample % n_distinct_samples]
-        for each in conditions
-        for sample in range(request.samples)
-    }
+    by_prompt = []
+    for room in rooms:
+        samples = {
+            each: [text and text[:room] for text in islice(written, n_distinct)] for each in conditions
+        }
+        by_prompt.append(
+            {(each, n): samples[each][n % n_distinct] for each in conditions for n in range(request.samples)}
+        )
+    return by_prompt
 
 
 def _successes(
@@ -78,18 +97,31 @@ def _successes(
     return list(map(mean_probability, texts, residuals))
 
 
-def steer_prompt(
-    context: UnitContext, steering: Steering, prompt: str, conditions: Sequence[Condition]
+def steer_prompts(
+    context: UnitContext, steering: Steering, prompts: Sequence[str], conditions: Sequence[Condition]
 ) -> Rows:
-    """Generate and judge one prompt's continuations under these conditions, and return their rows by table."""
+    """Generate and judge the continuations of these prompts under these conditions, and return their rows by table."""
+    prompts = sorted(prompts, key=lambda prompt: len(steering.prompts[prompt]))
+    all_ids = [steering.prompts[prompt] for prompt in prompts]
+    all_texts = _generate_texts(context, steering, all_ids, conditions)
+    all_distinct = [list(dict.fromkeys(text for text in texts.values() if text)) for texts in all_texts]
+    pairs = [(ids, text) for ids, distinct in zip(all_ids, all_distinct, strict=True) for text in distinct]
+    unsteered = read_texts(context.engine, pairs, probed_layer(context, steering))
+    rows_by_table = defaultdict[str, list[Any]](list)
+    for prompt, texts, distinct in zip(prompts, all_texts, all_distinct, strict=True):
+        passes = dict(zip(distinct, islice(unsteered, len(distinct)), strict=True))
+        for table, rows in _prompt_rows(context, steering, prompt, texts, passes).items():
+            rows_by_table[table] += rows
+    return dict(rows_by_table)
+
+
+def _prompt_rows(
+    context: UnitContext, steering: Steering, prompt: str, texts: Texts, read: dict[Ids, ReadText]
+) -> Rows:
+    """Judge one prompt's texts, given what the unsteered model makes of each, and return their rows by table."""
     request, source, ids = steering.request, context.prepared.source, steering.prompts[prompt]
-    texts = _generate_texts(context, steering, ids, conditions)
-    distinct = {
-        each: source.decode(each[:-1] if each[-1] in source.stop_ids else each)
-        for each in texts.values()
-        if each
-    }
-    passes = judging.read_unsteered(context.lm, ids, list(distinct), probed_layer(context, steering))
+    distinct = {each: source.decode(each[:-1] if each[-1] in source.stop_ids else each) for each in read}
+    passes = read.values()
     successes = _successes(context, steering, ids, distinct, [each.residual for each in passes])
     judged: dict[Ids | None, dict[str, Any]] = {None: {}}
     for (text_ids, text), unsteered, success in zip(distinct.items(), passes, successes, strict=True):
@@ -152,8 +184,8 @@ def settings_rows(context: UnitContext, steering: Steering) -> Rows:
     return {"steering_settings": [row], "steering_details": [details]}
 
 
-def further_control_rows(context: UnitContext, steering: Steering, prompt: str) -> Rows:
-    """Steer one prompt with the random controls that were not charted, at the strength that was chosen for grading.
+def further_control_rows(context: UnitContext, steering: Steering, prompts: Sequence[str]) -> Rows:
+    """Steer some prompts with the random controls that were not charted, at the strength that was chosen for grading.
 
     It returns no rows if no strength was chosen.
     """
@@ -164,6 +196,6 @@ def further_control_rows(context: UnitContext, steering: Steering, prompt: str) 
     if not (best := chosen_strength(texts, request.min_effect, context.study.seed)):
         return {}
     numbers = range(CHARTED_CONTROLS, request.controls)
-    return steer_prompt(
-        context, steering, prompt, [Condition("control", j, best["strength"]) for j in numbers]
+    return steer_prompts(
+        context, steering, prompts, [Condition("control", j, best["strength"]) for j in numbers]
     )

@@ -15,6 +15,7 @@ from compute.chunks import chunks
 from compute.claims.claim import task_row
 from compute.claims.controls import ControlBatch, control_rows
 from compute.claims.direct import direct_effects
+from compute.claims.in_step import in_step, measured
 from compute.claims.measuring import edit_rows, shared_inputs
 from compute.claims.positions import EditedPass, editable_positions, with_deltas
 from compute.claims.reference import OrdinaryText, damage
@@ -33,11 +34,11 @@ from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
 NULL = "other_word"
-_ITEMS_PER_UNIT = 8
+_ITEMS_PER_UNIT = 32
 
 
 def units(prepared: PreparedStudy, swaps: SwapSet) -> list[PlannedUnit]:
-    """Plan the units that measure a swap set's claim: one for its settings and damage, and one for every few items."""
+    """Plan the units that measure a swap set's claim: one for its settings and damage, and those for its items."""
     shared = (
         "claim",
         swaps.request.label,
@@ -115,14 +116,16 @@ def _measure_items(context: UnitContext, swaps: SwapSet, cases: Sequence[SwapCas
             controls.append(ControlBatch(task, batch, NULL, range(n_controls), None))
     passes = with_deltas(context, passes, edits)
     norms = [math.hypot(*(float(delta.norm()) for delta in edited.deltas.values())) for edited in passes]
+    measurements = [direct_effects(context.lm, passes), edit_rows(passes, norms), control_rows(controls)]
+    directs, own_rows, other_rows = measured(context.engine, in_step(measurements))
     claim = {"claim": claim_id(_family(swaps))}
     tasks = [
         task_row(source, edited.case)
         | {"positions": edited.positions, "sinks": source.tokens([edited.case.ids[p] for p in edited.sinks])}
         | {"direct_effect": direct}
-        for edited, direct in zip(passes, direct_effects(context.engine, passes), strict=True)
+        for edited, direct in zip(passes, directs, strict=True)
     ]
-    effects = [*edit_rows(context.engine, passes, norms), *control_rows(context.engine, controls)]
+    effects = own_rows + other_rows
     return {"claim_tasks": [claim | row for row in tasks], "claim_effects": [claim | row for row in effects]}
 
 
@@ -158,6 +161,6 @@ def _settings(context: UnitContext, swaps: SwapSet) -> Rows:
         "planned_controls": _n_controls(swaps),
         "stop_early": False,
         "reference": reference.name,
-        "damage": damage(context, reference.passages, _layers(swaps), items_in_turn),
+        "damage": damage(context, reference.passages, list(map(Place, _layers(swaps))), items_in_turn),
     }
     return {"claim_settings": [row]}

@@ -29,7 +29,7 @@ from store.experiments.swaps.request import Swap
 from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
-_ITEMS_PER_UNIT = 16
+_ITEMS_PER_UNIT = 32
 
 Role = tuple[str, str]
 """The name of the lens and the condition, such as `swap` or `other_word`, that one row of a batch tests."""
@@ -161,7 +161,7 @@ def _swap(context: UnitContext, swaps: SwapSet, cases: Sequence[SwapCase], sweep
             _item_columns(swaps, case.item)
             | {"other_word": other_word, "cosine": cosines[0], "swap_cosine": cosines[1]}
         )
-    scored = context.engine.score(batches)
+    scored = context.engine.score(batches, drift_sample=0)
     answers_given = _gives_answers(context, [case for case, *_ in batch_labels], batches, scored)
     rows = [
         {"swap": swaps.request.label, **columns, **row}
@@ -179,7 +179,7 @@ def _units(prepared: PreparedStudy, swaps: SwapSet) -> list[PlannedUnit]:
     needs = () if swaps.lens == LOGIT_LENS else ("lenses",)
     units = []
     for sweep, bands in ((False, [swaps.band]), (True, swaps.swept)):
-        for cases in chunks(swaps.cases if bands else [], 4 if sweep else _ITEMS_PER_UNIT):
+        for cases in chunks(swaps.cases if bands else [], _ITEMS_PER_UNIT):
             key = [case.key for case in cases]
             run = partial(_swap, swaps=swaps, cases=cases, sweep=sweep)
             units.append(

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compute.model.capture import Values
 from compute.model.places import Place
-from compute.model.writes import Write
+from compute.model.writes import Write, rows_of
 
 _NOTHING_LEFT = 1e-6
 """If projection leaves less than this share of a direction's norm, the remainder is rounding and is taken as zero."""
@@ -39,5 +39,5 @@ def swap_writes(positions: tuple[int, ...], clean: Values, pairs: Mapping[int, T
 def _set_coordinates(
     directions: Tensor, inverse: Tensor, wanted: Tensor, h: Tensor, rows: Sequence[int]
 ) -> Tensor:
-    directions, inverse, wanted = (part[list(rows)].to(h.device) for part in (directions, inverse, wanted))
+    directions, inverse, wanted = (rows_of(part, rows, h.device) for part in (directions, inverse, wanted))
     return (wanted - h @ inverse) @ directions

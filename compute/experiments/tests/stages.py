@@ -14,7 +14,7 @@ from compute.experiments.tests.inputs import PreparedHypothesis, prepare_hypothe
 from compute.model.chat import template_rows
 from compute.model.places import Place
 from compute.running import input_warnings
-from compute.running.claim_units import claim_units
+from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.metric_units import metric_units
 from compute.running.stages import PlannedUnit
 from compute.running.task_experiment import TaskExperiment
@@ -117,9 +117,7 @@ def _units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[PlannedUni
     if test.request.over:
         return []
     measuring = claim_units(
-        partial(claim_of, test=test),
-        inputs_hash(prepared, test),
-        most_tasks=len(test.cases),
+        [PlannedClaim(partial(claim_of, test=test), inputs_hash(prepared, test), len(test.cases))],
         n_controls=test.controls,
         stop_early=test.request.stop_early,
         needs=stages_needed(test),

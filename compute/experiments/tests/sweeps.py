@@ -14,12 +14,13 @@ import polars as pl
 from compute.chunks import chunks
 from compute.claims.choosing import halves
 from compute.claims.claim import Claim
+from compute.claims.in_step import measured
 from compute.claims.many import measure_each, shared_places
 from compute.claims.measuring import TASKS_CAPTURED_TOGETHER, whole_effects
 from compute.claims.positions import why_left_out
 from compute.experiments.tests.inputs import PreparedHypothesis
 from compute.experiments.tests.stages import TESTS, claim_of, describe, inputs_hash, stages_needed, with_notes
-from compute.running.claim_units import claim_units
+from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.stages import PlannedUnit
 from compute.study.cases import Case
 from compute.study.context import UnitContext
@@ -128,18 +129,20 @@ def _the_one(values: Sequence[int]) -> int | None:
 def _effect_rows(sweep: Sweep, part: str, cases: Sequence[Case], context: UnitContext) -> Rows:
     """Measure every member on some tasks, which all belong to one part."""
     request, subjects = sweep.test.request, [claim.subject for claim in sweep.claims(context)]
-    measured = list(measure_each(subjects, request.positions, cases))
+    effects = list(measure_each(subjects, request.positions, cases))
     columns: dict[str, dict[str, Any]] = {
         case.task: {"test": request.label, "task": case.task, "counts_as": case.counts_as, "part": part}
         for case in cases
     }
     if sweep.test.mode == "interchange":
-        for case, whole in zip(cases, whole_effects(context.engine, cases), strict=True):
+        for case, whole in zip(
+            cases, measured(context.engine, whole_effects(context.lm, cases)), strict=True
+        ):
             columns[case.task]["whole_effect"] = whole
     return {
         "sweep_effects": [
             columns[case.task] | {"member": number, "active": is_active, "effect": effect}
-            for number, case, is_active, effect in measured
+            for number, case, is_active, effect in effects
         ]
     }
 
@@ -171,18 +174,13 @@ def _claim_units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[Plan
             numbers = best_members(context.earlier_rows.table("sweep_effects", test=[test.request.label]))
         return sweep.claims(context)[numbers[rank]] if rank < len(numbers) else None
 
-    return [
-        unit
-        for rank in range(min(len(sweep.members), WINNERS))
-        for unit in claim_units(
-            partial(claim_at, rank),
-            (inputs, rank),
-            most_tasks=len(sweep.grading),
-            n_controls=test.controls,
-            stop_early=test.request.stop_early,
-            needs=stages_needed(test),
-        )
-    ]
+    ranks = range(min(len(sweep.members), WINNERS))
+    return claim_units(
+        [PlannedClaim(partial(claim_at, rank), (inputs, rank), len(sweep.grading)) for rank in ranks],
+        n_controls=test.controls,
+        stop_early=test.request.stop_early,
+        needs=stages_needed(test),
+    )
 
 
 _MAY_NEED = ("selection", "fits", "fit_scores")

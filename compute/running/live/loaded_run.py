@@ -59,7 +59,7 @@ class LoadedRun:
                 )
 
         if job.request.always_runs:
-            self.context.read.clear()
+            self.context.forget_readings()
             self.context.engine.forget()
         with ExitStack() as hooks:
             for block in self.context.lm.blocks:

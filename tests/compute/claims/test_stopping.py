@@ -1,10 +1,12 @@
 """Stopping early, on made-up effects. The expected values come from plain loops over all the controls."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
 
+from compute.claims.in_step import measured
 from compute.claims.stopping import until_settled
 from store.grading.stopping import settled_after
 from tests.claims import NULLS, graded, made_up_claim
@@ -54,13 +56,12 @@ def stopped_early(claim, planned):
     rows = claim["claim_effects"]
     kept = [row for row in rows if row["condition"] == "edit"]
     for null in NULLS:
-        drawn = until_settled(
-            lambda numbers, null=null: [
-                r for r in rows if r.get("null_kind") == null and r["control_index"] in numbers
-            ],
-            lambda controls, null=null: reaching(claim, null, controls),
-            planned,
-        )
+
+        def draw(numbers, null=null):
+            yield from ()  # the made-up effects need no model
+            return [r for r in rows if r.get("null_kind") == null and r["control_index"] in numbers]
+
+        drawn = measured(None, until_settled(draw, partial(reaching, claim, null), planned))
         kept += drawn.rows
         if drawn.failed:
             break

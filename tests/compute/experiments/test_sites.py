@@ -143,7 +143,7 @@ def test_an_estimate_of_one_step_is_the_slope_halfway_along_its_groups_edit(whol
     case = prepared.cases[0]
     monkeypatch.setattr(screen, "STEPS", 1)
     monkeypatch.setattr(screen, "GROUPS", len(case.ids))
-    rows = screen.screen_rows(UnitContext(prepared, Reader(folder / "store", "tiny")), case, exact_up_to=0)
+    rows = screen.screen_rows(UnitContext(prepared, Reader(folder / "store", "tiny")), [case], exact_up_to=0)
     last = len(case.ids) - 1
     own = [row for row in rows if (row["layer"], row["position"]) == (2, last)]
     edit = list(case.ids), case.target.text, [(2, row["feature"]) for row in own], [last]

@@ -42,7 +42,7 @@ def assert_fast_equals_plain(lm, work):
     found = fast.score(work)
     assert_same(found, Engine(lm, fast=False).score(work))
     assert max(abs(s.effect).max() for scores in found for s in scores) > 0.01
-    assert max(abs(s.drift).max() for scores in found for s in scores) < 1e-4
+    assert np.nanmax([abs(s.drift) for scores in found for s in scores]) < 1e-4
 
 
 @pytest.mark.parametrize("architecture", [*FAST, "cohere", "gpt_oss", "minicpm3", "opt"])

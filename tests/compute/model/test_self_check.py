@@ -74,8 +74,8 @@ def test_frequencies_that_change_only_past_the_longest_prompt_keep_the_fast_path
 
 
 def test_a_wrong_fast_path_is_noticed(tiny_model, monkeypatch, caplog):
-    right = mixers.Span.with_prefix
-    monkeypatch.setattr(mixers.Span, "with_prefix", lambda *args: right(*args) * 1.1)
+    right = mixers.Packing.with_prefix
+    monkeypatch.setattr(mixers.Packing, "with_prefix", lambda *args: [each * 1.1 for each in right(*args)])
     assert not Engine(tiny_model("llama")).fast
     assert "differs" in caplog.text
 

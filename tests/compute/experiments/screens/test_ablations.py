@@ -43,17 +43,17 @@ def test_a_short_task_has_every_ablation_measured(context, tiny_folder):
     expected = brute_force(
         by_hooks(tiny_folder()), context.study.path("sae"), case.prompt, case.target.text, case.foil.text
     )
-    rows = screen.screen_rows(context, case)
+    rows = screen.screen_rows(context, [case])
     assert len(rows) == len(LAYERS) * K * (len(case.ids) - 1) and not by_key(rows, "estimate")
     assert by_key(rows, "effect") == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_long_task_has_its_largest_measured_and_the_rest_only_estimated(context, monkeypatch):
     case = TESTS.in_study(context.prepared)[0].cases[2]
-    exact = by_key(screen.screen_rows(context, case), "effect")
+    exact = by_key(screen.screen_rows(context, [case]), "effect")
     monkeypatch.setattr(screen, "STRONGEST", 20)
     monkeypatch.setattr(screen, "LONGEST", 5)
-    rows = screen.screen_rows(context, case, exact_up_to=10)
+    rows = screen.screen_rows(context, [case], exact_up_to=10)
     measured = by_key(rows, "effect")
     assert 20 <= len(measured) <= 25 < len(exact) and by_key(rows, "estimate").keys() == exact.keys()
     assert measured == pytest.approx({key: exact[key] for key in measured}, abs=1e-5)
@@ -67,7 +67,7 @@ def test_the_estimates_of_a_group_add_up_to_the_effect_of_ablating_all_of_it(
     monkeypatch.setattr(screen, "STEPS", 64)
     case, oracle = TESTS.in_study(context.prepared)[0].cases[1], by_hooks(tiny_folder())
     rows = torch.load(context.study.path("sae") / "layer0.sae.pt")["W_enc"]
-    estimates = by_key(screen.screen_rows(context, case, exact_up_to=0), "estimate")
+    estimates = by_key(screen.screen_rows(context, [case], exact_up_to=0), "estimate")
     for group in range(1, screen.GROUPS):
         positions = list(range(group, len(case.ids), screen.GROUPS))
         deltas = {("resid", 0): lambda h: -topk_codes(rows, h) @ rows}

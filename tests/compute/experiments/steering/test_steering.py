@@ -6,7 +6,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import twinlens
-from compute.experiments.steering import generation as steered
 from compute.experiments.steering.judging import repetition, word_matcher
 from store.errors import TwinLensError
 from tests.hypotheses import by_hooks, drawn
@@ -113,7 +112,7 @@ def test_repetition_is_the_share_of_bigrams_seen_before():
 def test_a_text_does_not_depend_on_its_batch(session, tiny_folder, tmp_path, monkeypatch):
     asked = {"direction": drawn(D_MODEL), "layer": 1, "max_tokens": 8}
     together = session.steer(OPENERS, **asked).rows
-    monkeypatch.setattr(steered, "_MOST_ROWS", 1)
+    monkeypatch.setattr("compute.model.language_model._CPU_PASS_TOKENS", 1)
     other = twinlens.load(model=str(tiny_folder()), store=tmp_path)
     alone = other.steer(OPENERS[::-1], strengths=[0.5, 0], samples=2, controls=2, **asked).rows
     both = alone.join(together, on=KEY, nulls_equal=True)

@@ -10,7 +10,7 @@ from scipy.stats import false_discovery_control
 import twinlens
 from compute.claims import positions
 from compute.experiments.tests.sweeps import best_members
-from compute.model import packed
+from compute.model import clean_passes
 from dashboard.experiments.tests.sweep_charts import sweep_chart
 from dashboard.figures.images import image
 from store.errors import TwinLensError
@@ -112,14 +112,14 @@ def test_each_clean_prompt_runs_once(tiny_folder, tmp_path, monkeypatch):
     session, runs, run_clean = (
         twinlens.load(model=tiny_folder(), store=tmp_path),
         Counter(),
-        packed._run_clean,
+        clean_passes._run_clean,
     )
 
     def counting(lm, group):
         runs.update(group.sequences)
         return run_clean(lm, group)
 
-    monkeypatch.setattr(packed, "_run_clean", counting)
+    monkeypatch.setattr(clean_passes, "_run_clean", counting)
     session.test(PAIRS[:-1:2], heads="all", over="heads", controls=1)
     prompts = {tuple(by_hooks(tiny_folder()).ids(text)) for pair in PAIRS[:-1:2] for text in pair[:2]}
     assert {runs[ids] for ids in prompts} == {1}
