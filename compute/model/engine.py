@@ -184,6 +184,10 @@ class Engine:
         target_tokens = _target_tokens(batches, sequences)
         only_targets = self.fast and all(batch.metric.compares_next_tokens for batch in batches)
 
+        # A batch that runs its metric's clean prompt compares with its own unedited row, so rounding is no divergence.
+        others = (each.metric.clean_prompt for each in batches if each.metric.clean_prompt != each.prompt)
+        clean_logits = {prompt: self._clean_logits(prompt) for prompt in others if prompt}
+
         def of_targets(pieces: list[Scored], normed: Tensor) -> Tensor:
             ids, columns = np.unique(target_tokens(pieces), return_inverse=True)
             logits = ReusingHead(self.lm).of_tokens(normed, self.lm.send(ids))
@@ -194,9 +198,12 @@ class Engine:
             for piece in pieces:
                 if (batch := batches[sequences[piece.branch].batch]).metric.of_logits:
                     own = logits[piece.tokens, None]
-                    measured[piece.tokens, 0] = batch.metric.measure(
-                        self.lm, own, [0], self._clean_for(batch, own)
-                    )[0]
+                    clean = (
+                        own[0, 0]
+                        if batch.metric.clean_prompt == batch.prompt
+                        else clean_logits[batch.metric.clean_prompt or ()]
+                    )
+                    measured[piece.tokens, 0] = batch.metric.measure(self.lm, own, [0], clean)[0]
             return measured
 
         sums = [np.zeros((len(batch.metric.targets), 2, 1 + len(batch.changes))) for batch in batches]
@@ -213,22 +220,14 @@ class Engine:
             results.append(Effects(float(scores[0]), scores[1:].tolist(), (scores - unedited)[1:].tolist()))
         return results
 
-    def _clean_for(self, batch: Batch, logits: Tensor) -> Tensor | None:
-        """Return the unedited logits [vocab] that a batch's metric compares with, if it does so.
-
-        If the batch runs the clean prompt they are its own unedited row, so that rounding is no divergence.
-        """
-        if (prompt := batch.metric.clean_prompt) is None:
-            return None
-        return logits[0, 0] if prompt == batch.prompt else self._clean_logits(prompt)
-
     def score(self, batches: Sequence[Batch], drift_sample: int = DRIFT_SAMPLE) -> list[list[Scores]]:
         """Return detailed measures, such as ranks and divergences, for each target of each batch.
 
         Measuring numerical drift takes one more, unbatched, forward pass for each sequence of the sample.
         """
         sequences = self._sequences(batches)
-        target_tokens, sampled = _target_tokens(batches, sequences), _spread(sequences, drift_sample)
+        target_tokens = _target_tokens(batches, sequences)
+        sampled = {key: self.unbatched(*key) for key in _spread(sequences, drift_sample)}
 
         def measure(pieces: list[Scored], logits: Tensor) -> Tensor:
             """Give each target's log probability, its rank and its unbatched log probability, and then the
@@ -248,11 +247,8 @@ class Engine:
             ranks[send(rows), send(columns)] = measures.ranks(logits, rows, tokens[rows, columns])
             rest[send(firsts), :2] = measures.divergences_and_tops(logits, pieces)
             for piece in pieces:
-                if (branch := sequences[piece.branch].branch).ids in sampled:
-                    alone, steps = (
-                        self.unbatched(branch.ids, branch.n_scored),
-                        slice(piece.first, piece.first + piece.n_steps),
-                    )
+                if (alone := sampled.get((sequences[piece.branch].branch.ids, piece.n_steps))) is not None:
+                    steps = slice(piece.first, piece.first + piece.n_steps)
                     unbatched[steps] = alone.gather(1, send(tokens[steps]))
                     rest[piece.first, 2] = js_divergence(logits[piece.first].softmax(-1), alone[0].exp())
             return torch.cat([logprobs, ranks, unbatched, rest], dim=1)
@@ -263,7 +259,9 @@ class Engine:
         ):
             for column, target in enumerate(targets):
                 n_steps = len(batches[index].metric.targets[target])
-                by_target[index][target] = _scores(table[:, :, :n_steps], column, branch.ids in sampled)
+                by_target[index][target] = _scores(
+                    table[:, :, :n_steps], column, (branch.ids, branch.n_scored) in sampled
+                )
         return [[scores[target] for target in sorted(scores)] for scores in by_target]
 
     def likeliest(self, batches: Sequence[Batch]) -> list[np.ndarray]:
@@ -416,13 +414,15 @@ def _target_tokens(
     return lambda pieces: np.concatenate([np.tile(tables[each.branch], (each.n_rows, 1)) for each in pieces])
 
 
-def _spread(sequences: Sequence[_Sequence], n: int) -> set[Ids]:
-    """Choose at most n of the sequences, evenly from the longest to the shortest.
+def _spread(sequences: Sequence[_Sequence], n: int) -> set[tuple[Ids, int]]:
+    """Choose at most n sequences, evenly from the longest to the shortest, each as its ids and its scored tokens.
 
     Those in which an edit is run are preferred, since the others do not go through an edited pass.
     """
     edited = [each for each in sequences if each.branch.rows] or sequences
-    by_length = sorted({each.branch.ids for each in edited}, key=lambda ids: (-len(ids), ids))
+    by_length = sorted(
+        {(each.branch.ids, each.branch.n_scored) for each in edited}, key=lambda key: (-len(key[0]), key)
+    )
     return {by_length[round(i)] for i in np.linspace(0, len(by_length) - 1, min(n, len(by_length)))}
 
 

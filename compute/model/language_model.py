@@ -305,24 +305,24 @@ def prepare_device(device: str) -> torch.device:
 
 
 def resolve_device(device: str) -> torch.device:
-    """Turn a device's name into a torch device, and check that it is usable. `auto` is a GPU if there is one."""
+    """Turn a device's name into a torch device, and check that it is usable. `auto` is CUDA if there is any."""
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         where = torch.device(device)
     except RuntimeError as error:
-        raise TwinLensError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.") from error
+        raise TwinLensError(f"Unknown device {device!r}. Use auto, cpu, cuda, cuda:N or mps.") from error
     if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
         raise TwinLensError(
             f"Device {device!r} is not available: torch sees {torch.cuda.device_count()} GPUs. Use cpu or auto."
         )
     if where.type != "cuda":
         try:
-            torch.ones(2, dtype=torch.float64, device=where).sum().item()
+            torch.ones(2, device=where).sum().item()
         except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # each backend has its own
             raise TwinLensError(
-                f"Device {device!r} cannot be used: measures are summed in float64, which torch cannot do "
-                "there on this machine. Use auto, cpu, cuda or cuda:N."
+                f"Device {device!r} cannot be used: torch cannot compute there on this machine. Use auto, cpu, cuda, "
+                "cuda:N or, on a Mac with Apple silicon, mps."
             ) from error
     return where
 

@@ -171,20 +171,17 @@ def _run_edited(
         if part.piece.rows:
             where = int(layout.offsets[first]), layout.starts[first:row], len(part.branch.ids)
             edited.append(EditedRows(part.branch.writes, part.piece.rows, *where))
-    # No token reads another after the last attention. But a write that reads a value is to be given all its tokens.
-    read_until = max(
-        (
-            w.input_place.order
-            for p in parts
-            for w in p.branch.writes
-            if not isinstance(w.operation, Addition)
-        ),
+    # No token reads another after the last attention. But a write that reads a value is to be given all its tokens,
+    # and so is one between the MLP's own layers.
+    writes = (write for part in parts for write in part.branch.writes)
+    whole_until = max(
+        (w.place.order for w in writes if not isinstance(w.operation, Addition) or "neuron" in w.place.site),
         default=Place(-1).order,
     )
     packing, trimmed = Packing(layout, clean.mixer_inputs), list[nn.Module | None]()
-    if len(scored) < layout.n_tokens and read_until <= Place(last, "mlp_in").order:
+    if len(scored) < layout.n_tokens and whole_until <= Place(last, "mlp_in").order:
         trimmed.append(getattr(lm.blocks[last], "mlp", None))
-        if read_until < Place(last, "head").order and has(lm, Place(last, "head")):
+        if whole_until < Place(last, "head").order and has(lm, Place(last, "head")):
             attention = module_at(lm, Place(last, "attn"))
             trimmed += [getattr(attention, "q_proj", None), module_at(lm, Place(last, "head"))]
             packing.wanted, packing.last_block = scored, {attention}

@@ -77,7 +77,7 @@ class ModelSection(Section):
     revision: Text | None = None
     """The model's branch, tag or commit on the hub. The commit that it resolves to is recorded."""
     device: Text = "auto"
-    """The device that runs the model: `cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one."""
+    """The device that runs the model: `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA GPU if there is one."""
     dtype: Literal["float32", "bfloat16", "float16"] = "float32"
     """The precision in which the model runs. Half precision adds noise that can be as large as a small effect."""
     bos: bool | None = None

@@ -65,8 +65,8 @@ def text_rows(context: UnitContext, source: str, texts: Iterable[tuple[str, dict
                     "final": reading.residual[reading.final].cpu().numpy().copy(),
                 }
             )
-            unmasked = reading.output[~reading.masked].double()
-            sums[layer]["total"] += unmasked.sum(0).cpu().numpy()
+            unmasked = reading.output[~reading.masked].cpu().double()
+            sums[layer]["total"] += unmasked.sum(0).numpy()
             sums[layer]["total_squared_norm"] += unmasked.square().sum().item()
     rows = {"activations": pl.concat(activations), "token_stats": pl.concat(stats)}
     if source != "prompt":

@@ -63,7 +63,12 @@ EFFECTS = Table(
         Column("first_effect", REAL, "The change in `first_logprob`."),
         Column("first_rank", INT, "1 + the number of logits above that of the target's first token."),
         Column("top1_changed", BOOL, "Whether the most likely next token differs from the reference's."),
-        Column("drift", REAL, "The reference's `logprob` less that of an unbatched pass: numerical noise."),
+        Column(
+            "drift",
+            REAL,
+            "The reference's `logprob` less that of an unbatched pass: numerical noise. It is measured on a "
+            "sample of the prompts, and null for the others.",
+        ),
         Column(
             "drift_js",
             REAL,

@@ -1,6 +1,7 @@
-"""Two devices, `sim:0` and `sim:1`, that compute on the CPU and refuse what CUDA refuses.
+"""Two devices, `sim:0` and `sim:1`, that compute on the CPU and refuse what CUDA or Apple's MPS refuses.
 
-They show placement only: not speed, memory or kernels. `install` cannot be undone, so it needs its own process.
+They show placement and waits only: not speed, memory or kernels.
+`install` cannot be undone, so it needs its own process.
 """
 
 import os
@@ -21,8 +22,9 @@ _INDEXING = (
     aten._index_put_impl_.default,
 )
 _kept = []
-refused_dtypes = set()
-"""With float64 in it, the devices are like Apple's."""
+_READ_BACK = (aten._local_scalar_dense.default, aten.nonzero.default, aten.equal.default)
+waits = []
+"""The operations at which the host would have waited for all that is queued on a real device."""
 used = set()
 """The devices on which a matrix product has run."""
 
@@ -32,7 +34,7 @@ class Placed(torch.Tensor):
 
     @staticmethod
     def __new__(cls, held, device):
-        if held.dtype in refused_dtypes:
+        if held.dtype == torch.float64:
             raise TypeError(f"Cannot convert a {NAME} tensor to {held.dtype}")
         placed = torch.Tensor._make_wrapper_subclass(
             cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=device
@@ -50,6 +52,7 @@ class Placed(torch.Tensor):
         return f"Placed({self.held}, {self.device})"
 
     def tolist(self):
+        waits.append("tolist")
         return self.held.tolist()
 
 
@@ -96,6 +99,18 @@ def _check(operation, args, kwargs):
         )
 
 
+def _would_wait(operation, args, kwargs):
+    """Reading a result waits. So does a copy from the host that is not told otherwise, as of a list of indices."""
+    if operation is aten._to_copy.default:
+        target = kwargs.get("device", args[0].device)
+        return target.type != args[0].device.type and (target == CPU or not kwargs.get("non_blocking"))
+    if operation is aten.copy_.default:
+        return args[0].device.type != args[1].device.type
+    if operation in _INDEXING:
+        return any(index.is_cpu or index.dtype == torch.bool for index in _tensors(args[1]))
+    return operation in _READ_BACK
+
+
 def _run(operation, args, kwargs):
     if operation is aten._has_compatible_shallow_copy_type.default:
         return False
@@ -104,6 +119,8 @@ def _run(operation, args, kwargs):
     if not placed and (asked is None or asked.type != NAME):
         return operation(*args, **kwargs)
     _check(operation, args, kwargs)
+    if _would_wait(operation, args, kwargs):
+        waits.append(str(operation))
     device = placed[0].device if asked is None else _numbered(asked)
     if kwargs.get("generator") is not None and device.type == NAME:
         raise RuntimeError(f"Expected a '{NAME}' device type for generator but found 'cpu'")
@@ -142,6 +159,7 @@ def install():
         return Placed(torch.empty_strided(size, stride, dtype=dtype), _numbered(device))
 
     def copy_from(source, target, non_blocking=False):
+        waits.append("_copy_from")
         getattr(target, "held", target).copy_(getattr(source, "held", source))
         return target
 

@@ -13,7 +13,6 @@ from compute.running.plan import plan
 from compute.study.file import load_study
 from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
-from store.errors import TwinLensError
 from tests import interventions
 from tests.devices import work
 from tests.hypotheses import PAIRS, drawn
@@ -82,10 +81,11 @@ def assert_same(found, expected):
         ("second[first > 1]", "same device"),
         ("first.gather(0, cpu.long() - 1)", "same device"),
         ("torch.randn(2, device='sim:0', generator=torch.Generator())", "generator"),
+        ("first.double()", "float64"),
         ("first.numpy()", "numpy|subclass"),
     ],
 )
-def test_the_simulator_refuses_what_cuda_does(simulated, expression, words):
+def test_the_simulator_refuses_what_cuda_or_mps_does(simulated, expression, words):
     with pytest.raises((RuntimeError, TypeError), match=words):
         simulated(work.evaluate, expression)
 
@@ -95,10 +95,7 @@ def test_the_simulator_allows_copies_and_the_cpus_scalars_and_indices(simulated)
     assert simulated(work.evaluate, "cpu.copy_(first * 2) + second.cpu()") == [3.0, 6.0]
 
 
-def test_a_device_without_float64_is_refused_by_check(simulated, tiny_study):
-    assert simulated(work.evaluate, "first.double()") == [1.0, 2.0]
-    with pytest.raises(TwinLensError, match=r"'sim:1'.*float64"):
-        simulated(work.with_fault, work.no_float64, work.check, tiny_study(model={"device": "sim:1"}))
+def test_a_device_without_float64_passes_check(simulated, tiny_study):
     assert "is valid" in simulated(work.check, tiny_study(model={"device": "sim:1"}))
 
 
@@ -157,9 +154,12 @@ def cpus_store(tiny_folder, tmp_path_factory):
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_a_whole_study_gives_the_cpus_results(simulated, tiny_folder, cpus_store, tmp_path, placement):
+def test_a_whole_study_gives_the_cpus_results_and_waits_within_no_pass(
+    simulated, tiny_folder, cpus_store, tmp_path, placement
+):
     store = tmp_path / "store"
-    simulated(work.study, placement, whole_study(tmp_path, tiny_folder(), placement), store)
+    waits = simulated(work.study, placement, whole_study(tmp_path, tiny_folder(), placement), store)
+    assert len(waits) > 50 and [each for each in waits if each] == []
     found, expected = ({unit.name for unit in Run(each, "tiny").units()} for each in (store, cpus_store))
     assert found == expected
     for sql in RESULTS:

@@ -1,6 +1,7 @@
 """Each kind of work, as a function of a loaded model whose result lies on the host. `on` places the model."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from unittest.mock import patch
 
 import torch
@@ -18,10 +19,11 @@ from compute.model.generate import generate, sampler
 from compute.model.gradients import gradients as gradients_at
 from compute.model.gradients import shifted_gradients
 from compute.model.language_model import LanguageModel
-from compute.model.metrics import Metric
+from compute.model.metrics import Metric, negative_kl
 from compute.model.places import Place
 from compute.model.source import ModelSource
 from compute.model.streamed import StreamedModel
+from compute.model.texts import read_texts
 from compute.model.writes import Edit, Write
 from compute.running.batch.preview import preview
 from compute.sae.file import DictionaryFile
@@ -74,7 +76,10 @@ def _edits(lm, fast):
     assert engine.fast == fast
     sites = [(-1, 0), (0, 3), (2, 3), (3, 6)]
     batches = [Batch.at_token(IDS, *site, _drawn(3, lm.d_model), Metric(((5, 6), (8,)))) for site in sites]
-    return [[list(scores) for scores in targets] for targets in engine.score(batches)]
+    scored = [[list(scores) for scores in targets] for targets in engine.score(batches)]
+    metrics = Metric.logit_difference((5,), (8,)), Metric.of_next_token(negative_kl, IDS)
+    effects = [engine.effects([replace(batch, metric=metric) for batch in batches]) for metric in metrics]
+    return scored, effects, list(read_texts(engine, [(IDS, IDS[:3]), (IDS[:2], IDS)], 1))
 
 
 def fast_edits(lm):
@@ -88,7 +93,8 @@ def plain_edits(lm):
 def generation(lm):
     writes = [Write.adding(2, (3, len(IDS)), 5 * _drawn(2, lm.d_model))]
     edits = [Edit(writes, 0), Edit(writes, 1)]
-    return generate(lm, [IDS] * 2, 3, edits=edits), generate(lm, [IDS] * 2, 3, sampler([1, 2], 0.8, 0.9))
+    sampled = generate(lm, [IDS, IDS[:4], IDS], 3, sampler([1, 2, 3], 0.8, 0.9), share=True)
+    return generate(lm, [IDS] * 2, 3, edits=edits), sampled
 
 
 def captures(lm):
@@ -137,9 +143,25 @@ def training(placement, folder, out):
         return train_dictionaries(ModelSource(str(folder)), [0, 3], out, recipe, device)
 
 
+def waits_within(owner, name, call, *arguments):
+    """For each call of a function during some work, the operations at which the host waited."""
+    function, by_call = getattr(owner, name), []
+
+    def noting(*given):
+        simulator.waits.clear()
+        result = function(*given)
+        by_call.append(list(simulator.waits))
+        return result
+
+    with patch.object(owner, name, noting):
+        call(*arguments)
+    return by_call
+
+
 def study(placement, file, store):
+    """Return, for each pass of the engine, the operations at which the host waited."""
     with placing(placement):
-        twinlens.run(file, store)
+        return waits_within(Engine, "_measured", twinlens.run, file, store)
 
 
 def check(file):
@@ -158,12 +180,8 @@ def with_fault(fault, function, *arguments):
         return function(*arguments)
 
 
-def no_float64():
-    return patch.object(simulator, "refused_dtypes", {torch.float64})
-
-
 def inputs_left_on_the_cpu():
-    return patch.object(LanguageModel, "send", lambda _, tensor: tensor)
+    return patch.object(LanguageModel, "send", lambda _, values: torch.as_tensor(values))
 
 
 def edit_beside_the_inputs():

@@ -29,7 +29,7 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For samples, split and training.")] = 0,
     bos: Annotated[bool, typer.Option(help="Begin each passage with the BOS token.")] = False,
     dtype: Annotated[str, typer.Option(help="The model's: float32, bfloat16 or float16.")] = "float32",
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     site: Annotated[
         str, typer.Option(help="resid, attn or mlp for that output; transcoder for one of the MLP.")
     ] = "resid",

@@ -32,7 +32,7 @@ def _unmasked(
     """
     for readings in context.readings([context.prepared.prompts[prompt] for prompt in prompts], [layer]):
         reading = readings[layer]
-        yield (reading.output if written else reading.residual)[~reading.masked].double().cpu().numpy()
+        yield (reading.output if written else reading.residual)[~reading.masked].cpu().double().numpy()
 
 
 def _differences(concept_of_each: Sequence[str], totals: Iterable[tuple[np.ndarray, int]]) -> np.ndarray:

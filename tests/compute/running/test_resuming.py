@@ -109,7 +109,8 @@ def test_a_damaged_file_of_saved_work_is_done_again(tiny_folder, tmp_path):
     assert_frame_equal(without_names(CALLS["unstopped"](session).rows), without_names(expected.rows))
 
 
-def test_a_saved_unit_that_lacks_a_table_is_done_again(tiny_folder, tmp_path):
+def test_a_saved_unit_that_lacks_a_table_is_done_again(tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("compute.experiments.steering.stages._TEXTS_PER_UNIT", 1)
     session = twinlens.load(model=tiny_folder(), store=tmp_path / "broken")
     with counting(stop_at=30):
         CALLS["steer"](session)

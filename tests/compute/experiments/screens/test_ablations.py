@@ -115,7 +115,7 @@ def test_the_screen_finds_the_effect_that_saturation_hides_from_a_gradient(smoll
     case = TESTS.in_study(prepared)[0].cases[0]
     assert case.prompt == "The keys near the cabinet"
     rows = screen.screen_rows(
-        context, type(case)("keys", None, case.prompt, case.ids, case.target), exact_up_to=0
+        context, [type(case)("keys", None, case.prompt, case.ids, case.target)], exact_up_to=0
     )
     [row] = [row for row in rows if (row["layer"], row["feature"], row["position"]) == (4, 1498, 1)]
     weights, oracle = (
