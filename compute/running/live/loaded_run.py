@@ -85,7 +85,7 @@ class LoadedRun:
 
         self.context.fitting = off_the_clock
         if job.request.always_runs:
-            self.context.read.clear()
+            self.context.forget_readings()
             self.context.engine.forget()
         with ExitStack() as hooks:
             for block in self.context.lm.blocks:
