@@ -12,6 +12,7 @@ import numpy as np
 from compute.experiments.lens import rows
 from compute.experiments.lens.rows import Read, Row
 from compute.lens import readout
+from compute.lens.continuation import continued
 from compute.lens.items.files import Item
 from compute.lens.items.variants import Variant
 from compute.lens.items.vocabulary import spelling_ids
@@ -149,20 +150,27 @@ def read_prompt(
     position: int | None = None,
     concepts: Sequence[str] = (),
     edits: Edits | None = None,
+    generate: int = 0,
 ) -> dict[str, list[Row]]:
     """Read one prompt of a live job through the lenses, and return the rows of all tables that are needed to show it.
 
     The prompt is stored as the item `live` of the set `live`. `concepts` are ranked as its intermediates at
     `position`, by default the last token. Each entry of `edits` adds a variant of the prompt, which is read under
-    those edits.
+    those edits. With `generate`, the unedited model continues the prompt by so many tokens, which are read too.
     """
     named = tuple(dict.fromkeys(filter(None, map(str.strip, concepts))))
     item = Item(
         LIVE_TASK, LIVE_TASK, prompt, named, None, None, None, None, False, "last_token", "The prompt"
     )
     scored = len(ids) - 1 if position is None else position
-    variants = [Variant(item, name, prompt, ids, scored) for name in ("as_given", *(edits or ()))]
+    whole = continued(lm, ids, generate)
+    variants = [Variant(item, name, prompt, whole, scored) for name in ("as_given", *(edits or ()))]
     described = rows.item_rows([item])
+    if generate:
+        written = {"first_written": len(ids), "text": lm.source.decode(whole[len(ids) :])}
+        described["lens_written"] = [
+            {"item_set": LIVE_TASK, "item": LIVE_TASK, "variant": v.name, **written} for v in variants
+        ]
     return {
         **described,
         **read_variants(lm, lenses, variants, sought_spellings(described["lens_concepts"]), edits),

@@ -21,12 +21,12 @@ from compute.lens.items.files import Item
 from compute.lens.items.spellings import spellings
 from compute.lens.items.variants import Variant
 from compute.lens.items.vocabulary import spelling_ids
-from compute.lens.stored import stored_lens
 from compute.running.prompt_experiment import PromptExperiment
 from compute.running.stages import PlannedUnit, Stage
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
 from store.experiments.lens.request import LensRead
+from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
 _TOKENS_PER_UNIT = 1024
@@ -123,8 +123,12 @@ LENS_ITEMS = Stage(
 
 
 def _read_live_prompt(context: UnitContext, site: Site, request: LensRead) -> Rows:
-    lenses = {request.lens: stored_lens(context.run, request.lens)} if request.lens else {}
-    return read_prompt(context.lm, lenses, site.case.prompt, site.case.ids, site.position, [request.word])
+    name = request.lens or LOGIT_LENS
+    lenses = {name: lens} if (lens := context.lens_named(name)) else {}
+    case, generate = site.case, request.generate or 0
+    return read_prompt(
+        context.lm, lenses, case.prompt, case.ids, site.position, [request.word], generate=generate
+    )
 
 
 LENS_READ = PromptExperiment(LensRead, rows=_read_live_prompt)
