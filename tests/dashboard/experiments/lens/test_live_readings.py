@@ -21,7 +21,6 @@ def store(both_store, tmp_path):
 
 def test_the_explorer_reads_and_marks_what_the_model_writes(open_page, store, tiny_model):
     app = open_page(store, "lens_explorer", item_set="sums", item="b", generate=3)
-    warnings_of_the_run = [each.value for each in app.warning]
     app.click("Read what the model writes")
     ids = (
         Reader(store)
@@ -34,7 +33,7 @@ def test_the_explorer_reads_and_marks_what_the_model_writes(open_page, store, ti
     linked = open_page(store, "lens_explorer", **app.query_params)
     [grid] = [html for html in linked.markup if 'class="grid"' in html]
     assert grid.count("</span>\n»") == 3 and f"From position {len(ids)} on" in linked.text
-    assert [each.value for each in linked.warning] == warnings_of_the_run
+    assert live.OUTDATED not in linked.text and "The address" not in linked.text
     linked.number_input("generate").set_value(4).run()
     assert live.OUTDATED in linked.text
     assert "the model wrote" not in linked.click("The stored read").text
