@@ -133,7 +133,7 @@ class LanguageModel:
         """
         # Keys and values of every block, and one block's temporaries.
         token_bytes = self.d_model * (2 * self.n_layers * self.dtype.itemsize + 128)
-        most = _CPU_PASS_TOKENS if self.device.type == "cpu" else _GPU_PASS_TOKENS
+        most = most_pass_tokens(self.device)
         return max(1, min(most, free_bytes(self.device) // 2 // token_bytes))
 
     def gradient_tokens(self) -> int:
@@ -226,6 +226,11 @@ class LanguageModel:
         """
         with on_input(self.blocks[0], visit) if layer == -1 else on_output(self.blocks[layer], visit):
             yield
+
+
+def most_pass_tokens(device: torch.device) -> int:
+    """Return the number of tokens in one pass beyond which a larger batch is no faster on this kind of device."""
+    return _CPU_PASS_TOKENS if device.type == "cpu" else _GPU_PASS_TOKENS
 
 
 def _copy_mapped_tensors(hf: Any) -> None:

@@ -13,7 +13,7 @@ from compute.lens.fitting.chained.sublayers import blocks_up_to
 from compute.lens.fitting.fast import has_closed_form_mixer, obstacle
 from compute.lens.fitting.plan import FitPlan
 from compute.lens.fitting.steps import TILE
-from compute.model.language_model import _CPU_PASS_TOKENS, _GPU_PASS_TOKENS, LanguageModel, resolve_device
+from compute.model.language_model import LanguageModel, most_pass_tokens, resolve_device
 from compute.model.memory import GRAPH_WIDTHS, free_bytes
 from compute.model.products import linear
 from compute.model.streamed import StreamedModel, why_not_streamed
@@ -75,15 +75,11 @@ def sizes(lm: LanguageModel, device: torch.device, tokens: int, target: int) -> 
     row_bytes = tokens * (4 * d + lm.dtype.itemsize * attention_width) + 4 * (target + 5 * TILE) * d
     block_bytes = tokens * GRAPH_WIDTHS * d * lm.dtype.itemsize
     chunk = math.ceil(d / math.ceil(d / max(1, allowed // row_bytes)))  # equal chunks
-    most_copies = max(MAX_BATCH, _most_tokens(device) // tokens)
+    most_copies = max(MAX_BATCH, most_pass_tokens(device) // tokens)
     block_batch = max(1, min(most_copies, chunk, allowed // 2 // block_bytes))
     batch = max(1, min(MAX_BATCH, allowed // (target * block_bytes)))
     graph_bytes = 0 if all(map(has_closed_form_mixer, lm.blocks)) else block_batch * block_bytes
     return Sizes(chunk, block_batch, batch, chunk * row_bytes + graph_bytes, batch * target * block_bytes)
-
-
-def _most_tokens(device: torch.device) -> int:
-    return _CPU_PASS_TOKENS if device.type == "cpu" else _GPU_PASS_TOKENS
 
 
 def _attention_width(config: Any) -> int:
@@ -146,7 +142,7 @@ def _chained_estimate(lm: LanguageModel, plan: FitPlan, device: torch.device) ->
         work += 2 * tokens * (used * (_matrix_entries(sublayer.module) + outputs) + d * d)
         work += 2 * d * (outputs + d * d)
     seconds = work / (_MATMUL_SHARE * flops_per_second(device, lm.dtype))
-    in_a_batch = min(tokens, _most_tokens(device))
+    in_a_batch = min(tokens, most_pass_tokens(device))
     working = 4 * (in_a_batch * 2 * GRAPH_WIDTHS * d + 2 * max(map(_matrix_entries, lm.blocks)))
     entries = plan.target_layer * d * d
     return Estimate(CHAINED, str(device), seconds, lm.resident_bytes, working, 8 * entries, 2 * entries)

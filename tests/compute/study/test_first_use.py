@@ -52,12 +52,12 @@ def test_one_lens_serves_reads_swaps_and_steering_and_later_sessions(tiny_folder
     swapped = session.swap(SWAPS, lens="chained", controls=2)
     session.steer(OPENERS, token=" cat", layer=1, lens="chained", **SHORT)
     assert_frame_equal(twinlens.load(model=tiny_folder(), store=tmp_path).read(PROMPT, lens="chained"), read)
-    assert [len(plan.prompts) for plan in fits] == [16] and set(read["lens"]) == {"chained"}
+    assert [len(plan.prompts) for plan in fits] == [16] and set(read["lens"]) == {"chained", "logit"}
 
     assert_frame_equal(twinlens.load("tiny", store=declared).read(PROMPT, lens="chained"), read, abs_tol=1e-3)
     of_study = Reader(declared).query("SELECT effect FROM swap_effects ORDER BY effect")["effect"]
     assert swapped.rows["effect"].sort().to_list() == pytest.approx(of_study.to_list(), abs=1e-2)
-    assert read["top_ids"].to_list() != session.read(PROMPT, lens="logit")["top_ids"].to_list()
+    assert read.filter(lens="chained")["top_ids"].to_list() != read.filter(lens="logit")["top_ids"].to_list()
     assert set(session.read(PROMPT)["lens"]) == {"logit"}
 
 
