@@ -14,12 +14,11 @@ from pydantic import (
 )
 
 from compute.inputs.columns import CORPUS_FIELDS, ITEM_FIELDS, PROMPT_FIELDS, TASK_FIELDS, Fields
+from compute.lens.items.arithmetic import DEFAULT_SEED
 from store.jobs.files import or_say
 from store.lens_methods import CHAINED, JACOBIAN, FitMethod
 from store.tables.lenses import LOGIT_LENS
 
-DEFAULT_SEED = 20260904
-"""The seed with which arithmetic items are generated."""
 MAX_CONTROLS = 9_999
 CUES = ["is", "=", ":", "equals", "therefore"]
 STEMS = ["The derivative of x squared", "The capital of Germany", "The weather today", "My name"]

@@ -9,5 +9,6 @@ each.
 backwards block by block with the closed forms in `steps.py`, and is used only after it has matched autograd on a
 sample. `stopping.py` lets a caller cancel either.
 
-`chained/` fits the chained lens, an approximation that takes seconds. `result.py` is what both kinds of fit give.
+`chained/` fits the chained lens, an approximation that takes seconds, on the models in `families.py`.
+`result.py` is what both kinds of fit give.
 """

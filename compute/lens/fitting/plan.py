@@ -8,7 +8,7 @@ from typing import Any
 
 from compute.builtin import DATA
 from compute.inputs.files import json_values, read_text, text_lines
-from compute.lens.fitting.chained.sublayers import check_family
+from compute.lens.fitting.families import check_family
 from compute.model.language_model import dtype_named
 from compute.model.quantised import check_differentiable
 from compute.model.source import Ids, ModelSource

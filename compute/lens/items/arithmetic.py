@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from compute.lens.items.decoy import evaluate
 from compute.lens.items.files import Item
-from compute.study.sections import DEFAULT_SEED
 
+DEFAULT_SEED = 20260904
+"""The seed with which arithmetic items are generated."""
 _OPERANDS = range(1, 13)
 _PER_TEMPLATE = 6
 _PER_LENGTH = 25

@@ -6,7 +6,7 @@ MLP. The chained lens is the product of their means, with attention's patterns h
 A sublayer is a norm, input projections, a core and an output projection. With the patterns held, each coordinate that
 leaves the core depends on one coordinate of each input, so one number for each, its slope, describes the core.
 
-- `sublayers.py` finds those parts in each family of models, and refuses any other family.
+- `sublayers.py` finds those parts in each family of models.
 - `slopes.py` runs one sublayer on a batch and measures its slopes.
 - `means.py` adds them up over prompts, and turns the sums into a sublayer's mean Jacobian.
 - `check.py` compares that with autograd on the loaded model, and `fit.py` multiplies the means into a lens.

@@ -11,21 +11,9 @@ import torch
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
+from compute.lens.fitting.families import check_family
 from compute.model.language_model import LanguageModel
 from compute.model.places import Place, module_at
-from compute.model.source import ModelSource
-from store.errors import TwinLensError
-
-FAMILIES = {
-    "GPT-2": ("gpt2",),
-    "NeoX": ("gpt_neox",),
-    "Llama": ("llama",),
-    "Mistral": ("mistral",),
-    "Mixtral": ("mixtral",),
-    "Gemma 2 and 3": ("gemma2", "gemma3_text"),
-    "Qwen 2 to 3.6": ("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text"),
-}
-"""The families whose sublayers are known here, with the `model_type`s of each."""
 
 
 class Projection(NamedTuple):
@@ -161,20 +149,6 @@ class Block(NamedTuple):
     @property
     def sublayers(self) -> tuple[Mixer, Mlp]:
         return self.mixer, self.mlp
-
-
-def check_family(source: ModelSource) -> None:
-    """Raise an error unless a chained lens can be fitted on this family of models. No weights are read."""
-    if not has_known_family(source):
-        raise TwinLensError(
-            f"No chained lens can be fitted on {source.name}: TwinLens does not know the sublayers of its type, "
-            f"{source.config.model_type!r}. It knows those of {', '.join(FAMILIES)}. Fit a Jacobian lens, "
-            "which works on any model."
-        )
-
-
-def has_known_family(source: ModelSource) -> bool:
-    return any(source.config.model_type in types for types in FAMILIES.values())
 
 
 def blocks_up_to(lm: LanguageModel, target: int) -> list[Block]:

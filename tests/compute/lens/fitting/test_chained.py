@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from compute.lens.fitting.autograd import autograd_rows
 from compute.lens.fitting.chained import fit as chained_fit
 from compute.lens.fitting.chained.fit import fit_chained
-from compute.lens.fitting.chained.sublayers import FAMILIES
+from compute.lens.fitting.families import FAMILIES
 from compute.lens.fitting.plan import plan_fit
 from compute.lens.lens import merge
 from compute.model.language_model import LanguageModel
