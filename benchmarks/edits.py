@@ -3,18 +3,24 @@
 python -m benchmarks.edits [--controls N] [--turns N]
 
 Both paths get the same rows: the selected features' ablations and doublings under both policies, with their
-controls. The unbatched pass that measures drift is no part of either, and is timed apart.
+controls. Both measure drift on the same sample, and unembed only the scored tokens.
 """
 
 import argparse
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
-from benchmarks.engines import compare
-from benchmarks.measure import machine
+import numpy as np
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.measure import machine, print_profile, report, timed
 from compute.edits.one_token import by_site
 from compute.experiments.featurelens.protocol import causal_edits
+from compute.model.engine import Batch, Engine
+from compute.model.language_model import LanguageModel
 from compute.published.shipped import install_demo
 from compute.study.context import UnitContext
 from compute.study.file import load_study
@@ -22,6 +28,26 @@ from compute.study.prepared import PreparedStudy
 from store.query.reader import Reader
 
 TOLERANCE = 1e-4
+
+
+def compare(lm: LanguageModel, batches: list[Batch], turns: int) -> float:
+    """Print the comparison, and return the largest difference in nats."""
+    fast, plain = Engine(lm), Engine(lm, fast=False)
+
+    def effects(engine: Engine) -> np.ndarray:
+        engine.forget()
+        return np.concatenate([scores.effect for [scores] in engine.score(batches)])
+
+    # The counter does not know oneDNN's product.
+    with FlopCounterMode(display=False) as counter, patch("compute.model.products._ONEDNN", None):
+        effects(fast)
+    ours, theirs, error = [], [], 0.0
+    for _ in range(turns):
+        (found, seconds), (expected, slow) = (timed(partial(effects, engine)) for engine in (fast, plain))
+        ours, theirs, error = [*ours, seconds], [*theirs, slow], max(error, np.abs(found - expected).max())
+    report(lm, ours, theirs, error, counter.get_total_flops())
+    print_profile(lm, partial(effects, fast))
+    return error
 
 
 def main() -> None:

@@ -33,13 +33,14 @@ def peak_gigabytes(device: torch.device | None = None) -> float:
     )
 
 
+def device_name(device: torch.device) -> str:
+    if device.type == "cpu":
+        return f"{torch.get_num_threads()} CPU threads"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
 def machine(lm: LanguageModel) -> str:
-    where = (
-        torch.cuda.get_device_name(lm.device)
-        if lm.device.type == "cuda"
-        else f"{torch.get_num_threads()} CPU threads"
-    )
-    return f"{lm.source.name}, {str(lm.dtype).removeprefix('torch.')}, {where}"
+    return f"{lm.source.name}, {str(lm.dtype).removeprefix('torch.')}, {device_name(lm.device)}"
 
 
 def report(lm: LanguageModel, ours: list[float], theirs: list[float], error: float, flops: float) -> None:

@@ -1,10 +1,9 @@
-"""GPT-2's patch maps against TransformerLens's, and a pair set's growth.
+"""GPT-2's patch maps against those of TransformerLens and nnsight, and a pair set's growth.
 
-python -m benchmarks.patching --peer PYTHON [--turns N]
+python -m benchmarks.patching --peer PYTHON [--pairs N] [--turns N]
 python -m benchmarks.patching --growth
 
-Both sides capture the counterfactuals' values, and make a whole map. Theirs patches each block's input and ours its
-output, so they are compared where the two meet.
+Our time is that of a whole `session.patch` without the trace to features. `peers_patching.py` has the peers.
 """
 
 import argparse
@@ -14,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import product
@@ -26,13 +26,12 @@ import torch
 import twinlens
 from benchmarks.measure import machine, peak_gigabytes, timed
 from compute.running.live.jobs import plan_job
-from compute.running.live.opening import open_model
 from compute.study.context import UnitContext
 from store.experiments.pairs.request import Pairs
-from store.query.reader import Reader
 from twinlens.arguments import as_request
 
 MODEL, TOLERANCE = "openai-community/gpt2", 1e-4
+PEERS = ("TransformerLens", "nnsight", "nnsight-skipping")
 NOUNS = ["key", "dog", "author", "pilot", "book", "farmer", "window", "teacher"]
 NOUNS += ["car", "doctor", "letter", "student", "horse", "river", "lawyer", "bottle"]
 PLACES = ["station", "house", "gate", "table", "school", "garden", "bridge", "church", "market", "door"]
@@ -51,40 +50,47 @@ def our_map(context: UnitContext, given: list[tuple[str, str, str, str]], site: 
     return pl.DataFrame([row for unit in units for row in unit.run(context)["patch_map"]])
 
 
-def largest_error(rows: pl.DataFrame, theirs: np.ndarray, site: str) -> float:
-    column, shift = ("head", 0) if site == "head" else ("position", 1)
-    means = (
-        rows.group_by("layer", column).agg(pl.mean("effect")).filter(pl.col("layer") + shift < len(theirs))
-    )
-    return max(abs(effect - theirs[layer + shift, at]) for layer, at, effect in means.rows())
+def mean_effects(rows: pl.DataFrame, site: str) -> np.ndarray:
+    """Return a map's mean over the pairs: [layers, patched tokens or heads]."""
+    cell = "layer", "head" if site == "head" else "position"
+    means = rows.filter(pl.col("layer") >= 0).group_by(*cell).agg(pl.mean("effect")).sort(*cell)
+    return means["effect"].to_numpy().reshape(means["layer"].n_unique(), -1)
 
 
-def against_the_peer(python: str, turns: int, folder: Path) -> float:
-    run, prepared = open_model(MODEL, False, folder)
-    context, given, worst = UnitContext(prepared, Reader(run.root, run.name)), pairs(LONG, PLACES[:2]), 0.0
+def against_the_peers(python: str, n_pairs: int, turns: int, folder: Path) -> float:
+    session, given, worst = twinlens.load(model=MODEL, store=folder), pairs(LONG, PLACES)[:n_pairs], 0.0
+    engine = session._latest.context.engine
+    session.patch(pairs("The {} near the {}", PLACES)[:1], layers=[])
     (file := folder / "pairs.json").write_text(json.dumps(given))
-    script = Path(__file__).with_name("transformer_lens_patch.py")
+    script = Path(__file__).with_name("peers_patching.py")
     command = [python, "-P", str(script), MODEL, str(torch.get_num_threads()), str(file)]
     print(
-        f"Maps of {len(given)} pairs of {len(prepared.ids_of(given[0][0]))} tokens: {machine(context.engine.lm)}"
+        f"Maps of {len(given)} pairs of {len(engine.lm.source.encode_target(given[0][0]))} tokens: {machine(engine.lm)}"
     )
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
         assert peer.stdin and peer.stdout
         for site in ("resid", "head"):
-            times, error = [], 0.0
-            for _ in range(turns):
-                print(site, file=peer.stdin, flush=True)
-                answer = next((line for line in peer.stdout if line.startswith("map ")), None)
-                slow, theirs = json.loads(answer[4:] if answer else sys.exit("The peer stopped."))
-                rows, seconds = timed(partial(our_map, context, given, site))
-                times, error = (
-                    [*times, (seconds, slow)],
-                    max(error, largest_error(rows, np.array(theirs), site)),
+            seconds, error = defaultdict(list), 0.0
+            for turn in range(turns):
+                maps = []
+                for method in PEERS:
+                    print(method, site, file=peer.stdin, flush=True)
+                    answer = next((line for line in peer.stdout if line.startswith("map ")), None)
+                    slow, theirs = json.loads(answer[4:] if answer else sys.exit("The peer stopped."))
+                    seconds[method].append(slow)
+                    maps.append(theirs)
+                engine.forget()
+                result, quick = timed(
+                    partial(session.patch, given, sites=[site], layers=[], name=f"turn {turn}")
                 )
-            ours, slows, ratios = *map(statistics.median, zip(*times, strict=True)), [b / a for a, b in times]
+                seconds["ours"].append(quick)
+                error = max(error, np.abs(np.array(maps) - mean_effects(result.rows, site)).max())
+            medians = {method: statistics.median(each) for method, each in seconds.items()}
+            others = (
+                f"{each} {medians[each]:.1f} s ({medians[each] / medians['ours']:.2f}x)" for each in PEERS
+            )
             print(
-                f"{site}: ours {ours:.1f} s, theirs {slows:.1f} s; ratio {statistics.median(ratios):.2f}x, from "
-                f"{min(ratios):.2f} to {max(ratios):.2f}; largest error {error:.1e}",
+                f"{site}: ours {medians['ours']:.1f} s; {', '.join(others)}; largest error {error:.1e}",
                 flush=True,
             )
             worst = max(worst, error)
@@ -117,12 +123,13 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--peer", metavar="PYTHON")
     mode.add_argument("--growth", action="store_true")
+    parser.add_argument("--pairs", type=int, default=32)
     parser.add_argument("--turns", type=int, default=1)
     args = parser.parse_args()
     if args.growth:
         return growth()
     with tempfile.TemporaryDirectory() as folder:
-        if not against_the_peer(args.peer, args.turns, Path(folder)) <= TOLERANCE:
+        if not against_the_peers(args.peer, args.pairs, args.turns, Path(folder)) <= TOLERANCE:
             sys.exit("The two maps disagree.")
     return None
 

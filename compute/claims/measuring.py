@@ -38,6 +38,10 @@ TASKS_CAPTURED_TOGETHER = 64
 
 def shared_inputs(prepared: PreparedStudy) -> str:
     """Hash what all claims of a study depend on: the seed, `mask_sinks`, and the texts that controls are drawn from."""
+    return prepared.once(_shared_inputs)
+
+
+def _shared_inputs(prepared: PreparedStudy) -> str:
     texts = [ids for _, ids in prepared.labelled], prepared.corpus, shipped_reference(prepared)
     return stable_hash(prepared.study.seed, prepared.study.model.mask_sinks, texts)
 

@@ -6,7 +6,7 @@ activations at two random tokens of unrelated text. Both are drawn on the CPU, s
 
 import random
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -99,16 +99,26 @@ def pool_texts(prepared: PreparedStudy, edited: Iterable[Ids], reference: Iterab
     sampled = random.Random(stable_seed(prepared.study.seed, "pool")).sample(
         others, min(len(others), POOL_PROMPTS)
     )
-    texts, special = [opening(ids, POOL_TOKENS) for ids in sampled], prepared.source.special_ids
-    further_texts = (ids[:POOL_TOKENS] for ids in chain(reference, shipped_reference(prepared)))
+    return _with_enough_tokens(
+        tuple(opening(ids, POOL_TOKENS) for ids in sampled),
+        (ids[:POOL_TOKENS] for ids in chain(reference, shipped_reference(prepared))),
+        prepared.source.special_ids,
+    )
 
-    def n_tokens() -> int:
-        tokens = ((ids, position) for ids in texts for position in content_positions(ids) if position)
-        return len({ids[: position + 1] for ids, position in tokens if ids[position] not in special})
 
-    while n_tokens() < FEWEST_TOKENS and (ids := next(further_texts, None)):
+def _with_enough_tokens(
+    first: Sequence[Ids], further: Iterator[Ids], special: frozenset[int]
+) -> tuple[Ids, ...]:
+    """Add further texts to the first until they have `FEWEST_TOKENS` ordinary tokens in distinct contexts."""
+
+    def contexts(ids: Ids) -> set[Ids]:
+        return {ids[: p + 1] for p in content_positions(ids) if p and ids[p] not in special}
+
+    texts, seen = list(first), set[Ids]().union(*map(contexts, first))
+    while len(seen) < FEWEST_TOKENS and (ids := next(further, None)):
         if ids not in texts:
             texts.append(ids)
+            seen |= contexts(ids)
     return tuple(texts)
 
 

@@ -105,7 +105,7 @@ def at_peaks(subject: Subject, passes: Sequence[EditedPass]) -> list[EditedPass]
     """Restrict the edit on each task to the one edited token at which the subject is strongest."""
     peaks = []
     for edited in passes:
-        in_content = [p for p in edited.positions if p in content_positions(edited.case.ids)]
+        in_content = sorted(set(edited.positions).intersection(content_positions(edited.case.ids)))
         candidates = in_content or edited.positions
         peaks.append(replace(edited, positions=(_peak(_strengths(subject, edited.clean), candidates),)))
     return _with_subject_deltas(subject, peaks)

@@ -103,7 +103,7 @@ def damage(
     """Measure how much an edit disturbs ordinary text: the mean KL(clean ‖ edited) of next-token predictions, in nats.
 
     Every token but the attention sinks is edited, by writes that read these places. If the passages have too few
-    tokens, the text that ships with TwinLens is added. The result is None if the edit changes no prediction on them.
+    tokens, the text that ships with TwinLens is added. The result is None if the edit adds nothing to any of them.
     """
     texts = dict.fromkeys(ids[:_TOKENS_PER_TEXT] for ids in (*passages, *shipped_reference(context.prepared)))
     waiting, ordinary = list(chunks(list(texts), _TEXTS_AT_ONCE)), list[tuple[Ids, OrdinaryText]]()
@@ -126,4 +126,4 @@ def damage(
     ]
     by_text = context.engine.divergences([(ids, own) for ids, _, own in active])
     total = sum(each[list(text.positions)].sum() for (_, text, _), each in zip(active, by_text, strict=True))
-    return float(total / sum(len(text.positions) for _, text in ordinary)) if total else None
+    return float(total / sum(len(text.positions) for _, text in ordinary)) if active else None

@@ -48,7 +48,8 @@ def template_positions(ids: Ids) -> frozenset[int]:
 
 def content_positions(ids: Ids) -> list[int]:
     """Return the positions of the tokens that hold the user's text, as opposed to the chat template's markup."""
-    return [position for position in range(len(ids)) if position not in template_positions(ids)]
+    template = template_positions(ids)
+    return [position for position in range(len(ids)) if position not in template]
 
 
 def template_rows(source: str, texts: Iterable[tuple[str, Ids]]) -> dict[str, list[dict[str, Any]]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from compute.model.clean_passes import CleanPasses, SequenceGroup
 from compute.model.language_model import LanguageModel
 from compute.model.measures import Scored, js_divergence
 from compute.model.memory import TensorCache, retry_halving
-from compute.model.metrics import Metric, in_cached_parts, kl_divergence
+from compute.model.metrics import Metric, in_cached_parts
 from compute.model.passes import Branch, Pass, Piece, most_logits
 from compute.model.places import Place
 from compute.model.products import ReusingHead
@@ -120,6 +120,10 @@ class Engine:
         self._clean_logits = TensorCache(partial(plain.next_token_logits, lm), lambda logits: [logits])
         self.clean_passes = CleanPasses(lm)
 
+    @cached_property
+    def head(self) -> ReusingHead:
+        return ReusingHead(self.lm)
+
     def forget(self) -> None:
         """Drop the cached results of unedited forward passes, so that later calls run them again."""
         self.unbatched.clear()
@@ -190,7 +194,7 @@ class Engine:
 
         def of_targets(pieces: list[Scored], normed: Tensor) -> Tensor:
             ids, columns = np.unique(target_tokens(pieces), return_inverse=True)
-            logits = ReusingHead(self.lm).of_tokens(normed, self.lm.send(ids))
+            logits = self.head.of_tokens(normed, self.lm.send(ids))
             return logits.gather(1, self.lm.send(columns.reshape(len(normed), -1)))
 
         def of_vocabulary(pieces: list[Scored], logits: Tensor) -> Tensor:
@@ -275,13 +279,10 @@ class Engine:
         return [table[0, ..., 0].astype(int) for table in tables]
 
     def divergences(self, edited: Sequence[tuple[Ids, Sequence[Write]]]) -> list[np.ndarray]:
-        """Return, for each text and its edit, KL(unedited ‖ edited) of the next token's distribution at every token.
-
-        It is exactly zero where the edit leaves the logits as they are.
-        """
+        """Return, for each text and its edit, KL(unedited ‖ edited) of the next token's distribution at every token."""
         batches = [Batch(ids, tuple(writes), [True], Metric(())) for ids, writes in edited]
         sequences = [
-            _Sequence(Branch(batch.prompt, len(batch.prompt), batch.writes, [0]), index, [])
+            _Sequence(Branch(batch.prompt, len(batch.prompt), batch.writes, [0], needs_twin=False), index, [])
             for index, batch in enumerate(batches)
         ]
 
@@ -290,7 +291,7 @@ class Engine:
             for piece in (piece for piece in pieces if piece.n_rows == 2):
                 before, after = map(in_cached_parts, logits[piece.tokens].chunk(2))
                 measured[piece.tokens][piece.n_steps :, 0] = torch.cat(
-                    list(map(kl_divergence, before, after))
+                    list(map(measures.rough_kl, before, after))
                 )
             return measured
 
@@ -342,9 +343,7 @@ class Engine:
         call = saved.name("score", shapes, measure.__qualname__, is_edited=True)
 
         def in_passes() -> list[tuple[Pass, Tensor]]:
-            run = partial(
-                self._measured, branches, measure, ReusingHead(self.lm) if self.fast and unembed else None
-            )
+            run = partial(self._measured, branches, measure, self.head if self.fast and unembed else None)
             return [
                 (each, saved.once(f"{call} {stable_hash(each.pieces)[:24]}", partial(run, each))["measures"])
                 for each in self.passes(branches)

@@ -90,6 +90,12 @@ def _copied_parts(logits: Tensor, rows: np.ndarray, beside: np.ndarray) -> Itera
         yield logits.index_select(0, some), others
 
 
+def rough_kl(clean: Tensor, logits: Tensor) -> Tensor:
+    """Return KL(clean ‖ edited) from logits [..., vocab], to about 1e-6 nats. `metrics.kl_divergence` is exact."""
+    logprobs = clean.log_softmax(-1)
+    return logits.log_softmax(-1).neg_().add_(logprobs).mul_(logprobs.exp_()).sum(-1).clamp_min_(0)
+
+
 def js_divergence(p: Tensor, q: Tensor) -> Tensor:
     """Return the Jensen-Shannon divergence, in nats, of two probability distributions: [..., vocab] -> [...].
 

@@ -96,14 +96,14 @@ def _parts(
     starts, done = branch.first_tokens(lm), 0
     if not len(starts):
         yield _Part(Piece(index, ()), branch, starts)
-    begin_together = len(set(starts.tolist())) == 1
+    has_twin = branch.needs_twin and len(set(starts.tolist())) == 1
     while done < len(starts):
         size = max(1, most_logits(lm, tokens) // branch.n_scored - 1)
-        if not begin_together:
+        if not has_twin:
             size = min(size, most_rows(len(branch.ids) - starts[done:].min(), len(branch.ids)))
         own = starts[done : done + size]
         piece = Piece(index, branch.rows[done : done + size])
-        yield _Part(piece, branch, np.append(own[0], own) if begin_together else own)
+        yield _Part(piece, branch, np.append(own[0], own) if has_twin else own)
         done += size
 
 

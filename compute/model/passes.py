@@ -25,6 +25,8 @@ class Branch:
     """The number of positions at the end of the sequence whose logits are wanted."""
     writes: tuple[Write, ...]
     rows: Sequence[int] = ()
+    needs_twin: bool = True
+    """Whether the unedited row must be rounded as the others are. Otherwise an earlier pass may stand in for it."""
 
     @property
     def layer(self) -> int:

@@ -1,6 +1,7 @@
-"""Faster fp32 matrix products on the CPU, through oneDNN.
+"""Faster fp32 matrix products on the CPU, through oneDNN, and activations in fewer steps.
 
-On some CPUs it is a quarter faster than torch's BLAS, and twice as fast on inputs with few rows.
+With AVX-512, oneDNN can be twice as fast as torch's BLAS. Without it, it gains only on inputs with few rows, and is
+up to twice as slow on a transposed weight.
 """
 
 import logging
@@ -12,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from compute.model.language_model import Forwards, LanguageModel
@@ -20,6 +22,8 @@ from compute.model.memory import Scratch
 log = logging.getLogger(__name__)
 
 _ONEDNN = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+_FEW_ROWS = 128
 _SILU_MLPS = ("LlamaMLP", "MistralMLP", "Qwen2MLP", "Qwen3MLP", "Qwen3_5MLP")
 _HEAD_SLICE = 2048
 _CHECKED_TOKENS = 12
@@ -27,6 +31,7 @@ _AGREEMENT = 1e-5
 """The faster products are used only if no module's output differs from its own by more than this relative error."""
 
 _trusted: WeakKeyDictionary[LanguageModel, bool] = WeakKeyDictionary()
+_modules: WeakKeyDictionary[LanguageModel, list[Any]] = WeakKeyDictionary()
 
 
 def _is_cpu_fp32(x: Tensor) -> bool:
@@ -34,8 +39,9 @@ def _is_cpu_fp32(x: Tensor) -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Compute x·Wᵀ + b, through oneDNN for fp32 on the CPU. oneDNN is not used if `x` needs a gradient."""
-    if _ONEDNN and _is_cpu_fp32(x) and not x.requires_grad:
+    """Compute x·Wᵀ + b, through oneDNN where that is quicker for fp32 on the CPU, unless `x` needs a gradient."""
+    is_quicker = _HAS_AVX512 or (x.numel() < _FEW_ROWS * x.shape[-1] and weight.is_contiguous())
+    if _ONEDNN and is_quicker and _is_cpu_fp32(x) and not x.requires_grad:
         return _ONEDNN(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
@@ -92,13 +98,17 @@ class ReusingHead:
 
 def _quick_forwards(lm: LanguageModel) -> Forwards:
     forwards: Forwards = {}
-    for module in lm.hf.modules():
+    if lm not in _modules:  # listing them takes as long as a small pass
+        _modules[lm] = list(lm.hf.modules())
+    for module in _modules[lm]:
         if type(module) is nn.Linear and _is_cpu_fp32(module.weight):
             forwards[module] = partial(linear, weight=module.weight, bias=module.bias)
         elif type(module) is Conv1D and _is_cpu_fp32(module.weight):  # GPT-2's, whose weight is [in, out]
             forwards[module] = partial(linear, weight=module.weight.T, bias=module.bias)
         elif type(module).__name__ in _SILU_MLPS and lm.source.config.hidden_act == "silu":
             forwards[module] = partial(_silu_mlp, module)
+        elif type(module) is NewGELUActivation:  # GPT-2's, which is written out in eight steps
+            forwards[module] = partial(nn.functional.gelu, approximate="tanh")
     return forwards
 
 
@@ -117,7 +127,7 @@ def _agrees(lm: LanguageModel) -> bool:
     generator = torch.Generator().manual_seed(0)
 
     def error(module: nn.Module, quick: Callable[[Tensor], Tensor], *tokens: int) -> Tensor:
-        width = next(module.parameters()).shape[0 if type(module) is Conv1D else -1]
+        width = next(module.parameters(), lm.head.weight).shape[0 if type(module) is Conv1D else -1]
         x = torch.randn(*tokens, width, generator=generator)
         expected = module.forward(x)
         return (quick(x) - expected).norm() / expected.norm().clamp_min(torch.finfo().tiny)

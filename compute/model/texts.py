@@ -19,7 +19,7 @@ from compute.model.metrics import Metric
 from compute.model.mixers import Packing, run_packed
 from compute.model.passes import MOST_REPEATED, most_logits
 from compute.model.places import Place
-from compute.model.products import ReusingHead, quick_linears
+from compute.model.products import quick_linears
 from compute.model.saved_passes import saved_passes
 from compute.model.source import Ids
 
@@ -92,7 +92,7 @@ def _one_pass(
     tokens = np.concatenate([(ids[-1], *text) for ids, text in pairs])
     with quick_linears(lm), lm.tap(layer, lambda residual: residuals.append(residual[0].clone())):
         normed = run_packed(lm, Packing(layout, clean.mixer_inputs), input_ids=lm.send(tokens)[None])
-    predicted, head = layout.last_tokens(layout.lengths - 1), ReusingHead(lm)
+    predicted, head = layout.last_tokens(layout.lengths - 1), engine.head
     parts = np.array_split(predicted, -(-len(predicted) // max(1, most_logits(lm, engine.pass_tokens))))
     logprobs = [picked_logprobs(head(normed[lm.send(part - 1)]), tokens[part, None]) for part in parts]
     return torch.cat(logprobs)[:, 0], residuals[0]
