@@ -41,6 +41,7 @@ _TRIMMED = {
                      FROM lens_reads""",
     "feature_reads": "SELECT * EXCLUDE (promoted_logits, suppressed_logits) FROM feature_reads",
     "corpus_peaks": "FROM corpus_peaks SEMI JOIN corpus_contexts USING (layer, feature, passage)",
+    "corpus_neighbours": "FROM corpus_neighbours SEMI JOIN corpus_contexts USING (layer, feature, passage)",
 }
 _LEFT_OUT = {
     "lens_grid": f"Whole lens grids are kept for only {GRIDS} items, the first of each set by name; the others have "

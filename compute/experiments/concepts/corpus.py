@@ -18,9 +18,10 @@ from compute.study.prepared import PreparedStudy
 from store.tables.schema import Rows
 
 TOKENS_PER_UNIT = 32_768
-# The views `corpus_histogram` and `corpus_contexts` rely on these two.
+# The views `corpus_histogram` and `corpus_contexts` rely on these.
 BINS_PER_DOUBLING = 4
 PEAKS = 8
+TOKENS_BEFORE, TOKENS_AFTER = 12, 6
 
 
 def summarise(codes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -35,6 +36,16 @@ def summarise(codes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return bins, by_passage.filter(pl.int_range(pl.len()).over("feature") < PEAKS)
 
 
+def around_peaks(codes: pl.DataFrame, peaks: pl.DataFrame) -> pl.DataFrame:
+    """Keep those of one layer's activations that lie in the context of one of their feature's peaks, but not the peak."""
+    offset = pl.col("position") - pl.col("peak")
+    return (
+        codes.join(peaks.select("feature", "passage", peak="position"), on=["feature", "passage"])
+        .filter(offset.is_between(-TOKENS_BEFORE, TOKENS_AFTER), offset != 0)
+        .drop("peak")
+    )
+
+
 def _run(context: UnitContext, passages: Sequence[Passage]) -> Rows:
     codes = defaultdict(list)
     n_masked = dict.fromkeys(context.dictionaries, 0)
@@ -46,11 +57,12 @@ def _run(context: UnitContext, passages: Sequence[Passage]) -> Rows:
             n_masked[layer] += int(reading.masked.sum())
 
     first, n_tokens = passages[0].passage, sum(len(passage.token_ids) for passage in passages)
-    totals, bins, peaks = [], [], []
+    totals, bins, peaks, neighbours = [], [], [], []
     for layer, masked in n_masked.items():
         names = {"layer": layer, "dictionary": context.dictionary_id(layer)}
         constants = {name: pl.lit(value) for name, value in names.items()}
-        counts, places = summarise(pl.concat(codes.pop(layer)))
+        counts, places = summarise(of_layer := pl.concat(codes.pop(layer)))
+        neighbours.append(around_peaks(of_layer, places).with_columns(**constants))
         totals.append(names | {"first_passage": first, "n_read": n_tokens - masked, "n_masked": masked})
         bins.append(counts.with_columns(**constants, first_passage=first))
         peaks.append(places.with_columns(**constants))
@@ -61,6 +73,7 @@ def _run(context: UnitContext, passages: Sequence[Passage]) -> Rows:
         "corpus_totals": totals,
         "corpus_bins": pl.concat(bins),
         "corpus_peaks": pl.concat(peaks),
+        "corpus_neighbours": pl.concat(neighbours),
     }
 
 
@@ -99,7 +112,7 @@ def _show(prepared: PreparedStudy) -> Iterator[str]:
 CORPUS = Stage(
     name="corpus",
     summary="Find each feature's strongest contexts in the corpus",
-    version=1,
+    version=2,
     plan=_plan,
     preview=_show,
     priority=60,

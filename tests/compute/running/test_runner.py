@@ -46,7 +46,7 @@ def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_stud
     stages = redone(run, study)
     using = {"concepts", "baselines", "screen_winners"}
     for entry in plan(STEPS, PreparedStudy(load_study(study))):
-        if using & set(entry.step.needs):
+        if using & entry.needs:
             using.add(entry.step.name)
     assert {"concepts", "concept_grades"} <= stages <= using
     assert not stages & {"activations", "selection", "baseline_reads", "whole_screen", "causal"}

@@ -83,3 +83,12 @@ CORPUS_PEAKS = Table(
     (LAYER, DICTIONARY, FEATURE, PASSAGE, POSITION, ACTIVATION),
     by_layer=True,
 )
+
+CORPUS_NEIGHBOURS = Table(
+    "corpus_neighbours",
+    "A feature's activations on the twelve tokens before, and the six after, each of its `corpus_peaks`. A token at "
+    "which it does not fire has no row.",
+    ("layer", "feature", "passage", "position"),
+    (LAYER, DICTIONARY, FEATURE, PASSAGE, POSITION, ACTIVATION),
+    by_layer=True,
+)
