@@ -37,7 +37,7 @@ def summarise(codes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def around_peaks(codes: pl.DataFrame, peaks: pl.DataFrame) -> pl.DataFrame:
-    """Keep those of one layer's activations that lie in the context of one of their feature's peaks, but not the peak."""
+    """Keep the activations of one layer that lie in the context of a peak of their feature, but not the peak."""
     offset = pl.col("position") - pl.col("peak")
     return (
         codes.join(peaks.select("feature", "passage", peak="position"), on=["feature", "passage"])

@@ -16,7 +16,7 @@ CLAIM_DOSES = Table(
         Column(
             "dose",
             REAL,
-            "The multiple of the claim's edit. For an ablation, 1 removes the feature, 0.5 halves it and −1 doubles it.",
+            "The multiple of the claim's edit. For an ablation, 1 removes a feature, 0.5 halves it and −1 doubles it.",
         ),
         Column("effect", REAL, "The change in the task's score."),
     ),
