@@ -17,6 +17,7 @@ from transformers.masking_utils import sdpa_mask
 from compute.model.clean_passes import is_similar_length
 from compute.model.language_model import LanguageModel
 from compute.model.memory import free_bytes, retry_halving, sent
+from compute.model.metrics import in_cached_parts, rows_in_cache
 from compute.model.patches import attending_by
 from compute.model.products import quick_linears
 from compute.model.saved_passes import saved_passes
@@ -51,14 +52,18 @@ def sampler(seeds: Sequence[int], temperature: float = 1.0, top_p: float = 1.0) 
     generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
     def choose(logits: Tensor) -> Tensor:
+        draws = torch.stack([torch.rand(1, generator=g, dtype=torch.float64) for g in generators])
+        parts = sent((draws * 2**31).long(), logits.device).split(rows_in_cache(logits))
+        return torch.cat(list(map(drawn, in_cached_parts(logits), parts)))
+
+    def drawn(logits: Tensor, draws: Tensor) -> Tensor:
+        """Pick each row's token, given a uniform integer below 2³¹ for each: [rows, 1]."""
         probs, order = (logits / temperature).softmax(-1), None
         if top_p < 1:
             probs, order = _nucleus(probs, top_p)
         # In fp32 a running sum would drop the unlikely tokens, and not every device has fp64. Integers are exact.
         mass = probs.mul_(2.0**52).long().cumsum(-1)
-        draws = torch.stack([torch.rand(1, generator=g, dtype=torch.float64) for g in generators])
-        thresholds = (mass[:, -1:] // 2**21) * sent((draws * 2**31).long(), mass.device) // 2**10
-        indices = torch.searchsorted(mass, thresholds, right=True)
+        indices = torch.searchsorted(mass, mass[:, -1:] // 2**21 * draws // 2**10, right=True)
         return (indices if order is None else order.gather(-1, indices))[:, 0]
 
     return choose

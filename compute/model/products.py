@@ -38,10 +38,14 @@ def _is_cpu_fp32(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32
 
 
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    is_quicker = _HAS_AVX512 or (x.numel() < _FEW_ROWS * x.shape[-1] and weight.is_contiguous())
+    return is_quicker and _is_cpu_fp32(x) and not x.requires_grad
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Compute x·Wᵀ + b, through oneDNN where that is quicker for fp32 on the CPU, unless `x` needs a gradient."""
-    is_quicker = _HAS_AVX512 or (x.numel() < _FEW_ROWS * x.shape[-1] and weight.is_contiguous())
-    if _ONEDNN and is_quicker and _is_cpu_fp32(x) and not x.requires_grad:
+    if _ONEDNN and _suits_onednn(x, weight):
         return _ONEDNN(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
@@ -53,6 +57,8 @@ def _silu_mlp(mlp: Any, x: Tensor) -> Tensor:
 
 def _in_slices(head: nn.Linear, scratch: Scratch, normed: Tensor) -> Tensor:
     logits = scratch.take("logits", normed, len(normed), len(head.weight))
+    if head.bias is None and not _suits_onednn(normed, head.weight):  # only oneDNN cannot write into a buffer
+        return torch.mm(normed, head.weight.T, out=logits)
     for start in range(0, len(head.weight), _HEAD_SLICE):
         vocab_slice = slice(start, start + _HEAD_SLICE)
         logits[:, vocab_slice] = linear(

@@ -42,6 +42,6 @@ def test_a_reusing_head_gives_the_models_logits_for_any_number_of_tokens(
     monkeypatch.setattr("compute.model.products._HEAD_SLICE", 37)
     lm = tiny_model(architecture)
     head = ReusingHead(lm)
-    for tokens in (3, 9, 1):
+    for tokens in (3, 200, 1):
         normed = torch.randn(tokens, lm.d_model, generator=torch.Generator().manual_seed(tokens))
         torch.testing.assert_close(head(normed), lm.logits(normed))
