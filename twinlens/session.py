@@ -74,6 +74,28 @@ class Session:
         """
         return Readings(self._open_run().context).read(prompt)
 
+    @own_torch_state()
+    def attribute(
+        self, prompt: Prompt, target: str, foil: str | None = None, by: str = "head", layer: int | None = None
+    ) -> pl.DataFrame:
+        """Return each part's direct share of the target's logit, less the foil's, the largest in size first.
+
+        `by` is `head`, `layer`, `neuron` or `feature`. The shares sum to the logit before any soft cap, with the final
+        norm's scale held. For features, `layer` chooses the dictionary; by default the last of the residual stream is
+        used, with any later ones of other sites. This describes one pass, and only a test makes a claim.
+
+        Columns: kind (embed, attn, head, mlp, neuron, feature, bias or missed), layer, index, attribution.
+        """
+        return Readings(self._open_run().context).attribute(prompt, target, foil, by, layer)
+
+    @own_torch_state()
+    def attention(self, prompt: Prompt, layer: int) -> pl.DataFrame:
+        """Return the weight with which each head of a layer attends from each position to each source up to it.
+
+        Columns: head, position, source, weight.
+        """
+        return Readings(self._open_run().context).attention(prompt, layer)
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Callable[..., Any]: ...

@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from compute.chunks import chunks
-from compute.claims import controls, keeping, nulls, reference
+from compute.claims import controls, edge_claims, keeping, nulls, reference
 from compute.claims.claim import Claim, Row, task_row
 from compute.claims.direct import direct_effects
+from compute.claims.edges import Edges
 from compute.claims.positions import (
     EditedPass,
     PositionRule,
@@ -17,7 +18,7 @@ from compute.claims.positions import (
     edited_passes,
     why_left_out,
 )
-from compute.claims.stopping import until_settled
+from compute.claims.stopping import against_each_null
 from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Subspace, head_places
 from compute.model.engine import Batch, Engine
 from compute.model.source import Ids
@@ -89,7 +90,7 @@ def settings_rows(claim: Claim, with_damage: bool) -> Rows:
     kept heads, whose effect is a recovery from an edit that is meant to break the model.
     """
     subject, row = claim.subject, claim.settings_row()
-    if with_damage and subject.mode != "interchange" and not isinstance(subject, KeptHeads):
+    if with_damage and subject.mode != "interchange" and not isinstance(subject, KeptHeads | Edges):
         layers, passages = [place.layer for place in subject.places], claim.reference.passages
         row["damage"] = reference.damage(
             subject.context, passages, layers, lambda text: subject.writes(text.positions)
@@ -100,6 +101,8 @@ def settings_rows(claim: Claim, with_damage: bool) -> Rows:
 def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> tuple[Rows, bool]:
     """Measure a claim and its controls on these tasks. Return the rows, and whether it may still beat the controls."""
     subject, source = claim.subject, claim.subject.context.prepared.source
+    if isinstance(subject, Edges):
+        return edge_claims.measure_tasks(claim, subject, cases)
     tasks = {case.task: task_row(source, case) for case in cases}
     if subject.mode == "interchange":
         for case in cases:
@@ -179,27 +182,9 @@ def _random_controls(
 
     Return their rows of `claim_effects`, and whether the claim may still beat its controls.
     """
-    if not (claim.controls and lengths):
+    if not lengths or (claim.stop_early and not any(each.norm for each in lengths)):
         return [], False
-    counts_as = {case.task: case.counts_as for case in claim.cases}
-
-    def reached(null: str, control_rows: list[Row]) -> list[bool]:
-        return Evidence.of(as_frame("claim_effects", edits + control_rows), counts_as, [null]).reached(null)
-
-    rows: list[Row] = []
-    if claim.stop_early and not any(each.norm for each in lengths):
-        return rows, False
-    for null in claim.subject.nulls:
-        if (draw := _control_scorer(claim, null, lengths, active_passes)) is None:
-            return rows, False
-        if not claim.stop_early:
-            rows += draw(range(claim.controls))
-            continue
-        drawn = until_settled(draw, partial(reached, null), claim.controls)
-        rows += drawn.rows
-        if drawn.failed:  # it must beat every null, so the next one is not drawn
-            return rows, False
-    return rows, True
+    return against_each_null(claim, edits, lambda null: _control_scorer(claim, null, lengths, active_passes))
 
 
 def _control_scorer(

@@ -4,8 +4,12 @@ The stopping rule itself is in `store.grading.stopping`.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from compute.claims.claim import Claim
+from store.grading.grades import Evidence
+from store.tables.schema import as_frame
 from store.grading.stopping import FIXED, decisive, settled_after
 
 Row = dict[str, Any]
@@ -19,6 +23,32 @@ class DrawnControls(NamedTuple):
     rows: list[Row]
     failed: bool
     """Whether so many controls have an effect as large as the edit's that the edit cannot be significant."""
+
+
+def against_each_null(
+    claim: Claim, edits: list[Row], scorer: Callable[[str], Callable[[range], list[Row]] | None]
+) -> tuple[list[Row], bool]:
+    """Draw a claim's controls from each of its subject's null distributions in turn, given the rows of its `edits`.
+
+    `scorer` gives the function that scores one null's controls by their indices, or None if there can be none. Return
+    the controls' rows of `claim_effects`, and whether the claim may still beat them.
+    """
+    counts_as, rows = {case.task: case.counts_as for case in claim.cases}, list[Row]()
+
+    def reached(null: str, control_rows: list[Row]) -> list[bool]:
+        return Evidence.of(as_frame("claim_effects", edits + control_rows), counts_as, [null]).reached(null)
+
+    for null in claim.subject.nulls:
+        if not claim.controls or (draw := scorer(null)) is None:
+            return rows, False
+        if not claim.stop_early:
+            rows += draw(range(claim.controls))
+            continue
+        drawn = until_settled(draw, partial(reached, null), claim.controls)
+        rows += drawn.rows
+        if drawn.failed:  # it must beat every null, so the next one is not drawn
+            return rows, False
+    return rows, True
 
 
 def until_settled(

@@ -15,6 +15,11 @@ from compute.model.patches import Visit, on_input, on_output
 from store.errors import TwinLensError
 
 SITES = {
+    "attn_norm_in": "the input of the norm before attention",
+    "qkv": "the result of attention's joint projection to queries, keys and values",
+    "q": "the result of attention's projection to queries",
+    "k": "the result of attention's projection to keys",
+    "v": "the result of attention's projection to values",
     "head": "the input of attention's output projection",
     "attn": "the attention module's output",
     "attn_added": "what attention adds to the residual",
@@ -29,17 +34,24 @@ SITES = {
 }
 """The sites within a transformer block, in the order in which it computes them, each with its description.
 
-What attention or the MLP "adds" is its output after any norm that follows it, as in Gemma. The two sites at the norm
-before the MLP are only read, never edited.
+What attention or the MLP "adds" is its output after any norm that follows it, as in Gemma. The site
+`mlp_normalised` is only read, never edited. A model has either `qkv`, or `q`, `k` and `v`.
 """
 
 _ATTENTION = ("self_attn", "attn", "attention")
 _PARTS = {"attn": (*_ATTENTION, "linear_attn"), "mlp": ("mlp", "feed_forward", "block_sparse_moe")}
 _PROJECTIONS = ("o_proj", "c_proj", "dense", "out_proj")
 _MLP_PROJECTIONS = ("down_proj", "c_proj", "dense_4h_to_h", "fc2", "fc_out")
+_INPUT_PROJECTIONS = {
+    "qkv": ("c_attn", "query_key_value", "qkv_proj"),
+    "q": ("q_proj",),
+    "k": ("k_proj",),
+    "v": ("v_proj",),
+}
+_BEFORE_ATTENTION = ("input_layernorm", "ln_1")
 _BEFORE_MLP = ("pre_feedforward_layernorm", "ln_2", "ffn_norm")
 _PART_DESCRIPTIONS = {"head": "attention heads", "attn": "attention module", "mlp": "MLP module"}
-_INPUT_SITES = ("head", "mlp_norm_in", "mlp_in", "neuron")
+_INPUT_SITES = ("attn_norm_in", "head", "mlp_norm_in", "mlp_in", "neuron")
 _AFTER_PROJECTION = {"head": "attn", "neuron": "neuron_out"}
 """For each site that is the input of an output projection, the site that holds the projection's result."""
 _MLP_NORM_SITES = ("mlp_norm_in", "mlp_normalised")
@@ -194,8 +206,24 @@ def added_to_residual(lm: LanguageModel, place: Place, delta: Tensor, clean: Ten
     if part and (norm := _norm_after(block, part)):
         edited, unedited = (norm(each.to(lm.dtype)).float() for each in (clean + delta, clean))
         delta = edited - unedited
-    # Granite and MiniCPM3 scale what attention and the MLP add.
-    return delta * getattr(block, "residual_multiplier", 1.0) * getattr(block, "residual_scale", 1.0)
+    return delta * residual_factor(lm, place.layer)
+
+
+def residual_factor(lm: LanguageModel, layer: int) -> float:
+    """Return the factor by which a layer multiplies what its attention and its MLP add, as Granite and MiniCPM3 do."""
+    block = lm.blocks[layer]
+    return getattr(block, "residual_multiplier", 1.0) * getattr(block, "residual_scale", 1.0)
+
+
+def norm_after(lm: LanguageModel, layer: int, part: str) -> nn.Module | None:
+    """Return the norm that a layer applies to the output of its `attn` or its `mlp`, or None if it has none."""
+    return _norm_after(lm.blocks[layer], part)
+
+
+def weight_at(lm: LanguageModel, place: Place) -> Tensor:
+    """Return a view [in, out] of the weight of the projection whose input or result is the activation at a place."""
+    projection: Any = module_at(lm, place)
+    return projection.weight.T if isinstance(projection, nn.Linear) else projection.weight  # GPT-2's Conv1D
 
 
 def _part(place: Place) -> str:
@@ -206,6 +234,10 @@ def _find(lm: LanguageModel, place: Place) -> nn.Module | None:
     block = lm.blocks[place.layer] if place.layer >= 0 else None
     if place.site == "head":
         return _child(_child(block, _ATTENTION), _PROJECTIONS)
+    if place.site in _INPUT_PROJECTIONS:
+        return _child(_child(block, _ATTENTION), _INPUT_PROJECTIONS[place.site])
+    if place.site == "attn_norm_in":
+        return _child(block, _BEFORE_ATTENTION)
     if _part(place) == "neuron":  # OPT's block holds the MLP's projections itself
         return _child(_child(block, (*_PARTS["mlp"], "mlp_block")) or block, _MLP_PROJECTIONS)
     if (part := _child(block, _PARTS[_part(place)])) is None:

@@ -47,8 +47,8 @@ class UserMetric:
             raise self._fault(f"returned {'NaN' if scores.isnan().any() else 'an infinite score'}. {remedy}")
         if logits.requires_grad and not scores.requires_grad:
             raise self._fault(
-                "returned scores that have no gradient, and features are ranked by gradients. Compute them from the "
-                "logits with differentiable torch operations, or ask for no ranking: layers = [] for pairs, and "
+                "returned scores that have no gradient, and features and edges are ranked by gradients. Compute them "
+                "from the logits with differentiable torch operations, or ask for no ranking: layers = [] for pairs, and "
                 "screen = false for a test."
             )
         if logits.requires_grad:

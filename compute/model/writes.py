@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -42,6 +42,8 @@ class Write:
     operation: Operation
     reads: Place | None = None
     """An earlier place whose activation the operation is given instead of that at `place`, as a transcoder needs."""
+    notes: dict[Any, Tensor] | None = None
+    """What the operations of one edit leave for each other during a forward pass. It is emptied after each pass."""
 
     @classmethod
     def adding(cls, where: int | Place, positions: int | Iterable[int], deltas: Tensor) -> "Write":
@@ -120,6 +122,9 @@ def applied(lm: LanguageModel, parts: Sequence[EditedRows]) -> Iterator[None]:
         return value
 
     with ExitStack() as hooks:
+        for write in writes:
+            if write.notes is not None:
+                hooks.callback(write.notes.clear)
         for place in {write.input_place for write in writes if write.input_place != write.place}:
             hooks.enter_context(tap(lm, place, partial(remember, place)))
         for place in places_of(writes):

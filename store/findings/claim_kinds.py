@@ -7,6 +7,8 @@ from typing import Any
 
 from store.findings.declared import declared_in_sentences
 from store.findings.metrics import score_name
+from store.grading.rules import CUT, KEPT_EDGES
+from store.jobs.task_request import KEPT_ALONE
 from store.query.reader import Reader
 
 Row = dict[str, Any]
@@ -18,6 +20,7 @@ _EDITS = {
     "scale": "Multiplying {subject} by {coefficient:g}",
     "inject": "Adding {coefficient:g} times {subject}",
     "interchange": "Setting {subject} to the counterfactual's value",
+    CUT: "Cutting {subject}",
 }
 
 _WHERE = {
@@ -90,6 +93,8 @@ class ClaimKind:
         mode, amount, rule = claim["mode"], claim["coefficient"], claim["position_rule"]
         if mode in ("scale", "inject") and amount is not None:
             mode = f"{mode} {amount:g}"
+        if KEPT_EDGES in claim["nulls"]:
+            mode = "other edges: cut"
         return f"{mode}, {_BRIEFLY_WHERE.get(rule, f'tokens {rule}')}"
 
     def edit_in_words(self, claim: Row) -> str:
@@ -98,8 +103,11 @@ class ClaimKind:
         where = _WHERE.get(rule, f"at the positions {rule}")
         if claim["mode"] == "interchange" and rule == "peak":
             where = "where the two differ most in it"
-        elif rule == "all" and claim["spares_tokens"]:
+        elif rule == "all" and claim["spares_tokens"] and claim["mode"] != CUT:
             where += " but attention sinks"
+        if KEPT_EDGES in claim["nulls"]:
+            kept = claim["subject"].removesuffix(KEPT_ALONE)
+            return f"Compared with keeping no edge, keeping {kept} while cutting all others {where}"
         return f"{(self.edit_template or _EDITS[claim['mode']]).format(**claim)} {where}"
 
     def score_in_words(self, claim: Row) -> str:
@@ -108,10 +116,17 @@ class ClaimKind:
 
     def whole_in_words(self, claim: Row) -> str:
         """Return the words for the effect of which a claim's `share` is a part."""
+        if KEPT_EDGES in claim["nulls"]:
+            return "what keeping every edge recovers"
         return "the effect of replacing the whole prompt"
 
     def remarks(self, claim: Row) -> str | None:
         """Return any sentence of this kind's own that follows a claim's grade."""
+        if KEPT_EDGES in claim["nulls"]:
+            return (
+                "Its controls keep random circuits with as many edges from each layer. What a circuit recovers depends "
+                "on the counterfactuals, and on how edges are cut."
+            )
         return None
 
     def page_and_key(self, reader: Reader, claim: Row) -> tuple[str | None, str | None]:

@@ -6,7 +6,7 @@ from store.findings.claim_kinds import Row, kind_of
 from store.findings.metrics import after_number
 from store.findings.words import counted, interval_text, listed, p_text
 from store.grading.metrics import default_min_effect, is_function, scores_answers
-from store.grading.rules import DAMAGING, contradicting_check
+from store.grading.rules import CUT, DAMAGING, contradicting_check
 from store.query.reader import Reader
 
 GRADES = {
@@ -148,7 +148,7 @@ def _effect(row: Row) -> str:
 def _counted_as_one(row: Row) -> str | None:
     if (row["n_task_rows"] or 0) <= row["n_tasks"]:
         return None
-    alike = "share a prompt or mirror each other" if row["mode"] == "interchange" else "share a prompt"
+    alike = "share a prompt or mirror each other" if row["mode"] in ("interchange", CUT) else "share a prompt"
     return (
         f"Its {counted(row['n_task_rows'], kind_of(row).task_noun)} count as {row['n_tasks']}, since those that "
         f"{alike} are averaged first."

@@ -55,8 +55,8 @@ _SHARED_TERMS = {
         "tail": "The share of an edit's controls, itself included, that do as much on one task.",
         "test": "One edit of your choice on many tasks, against two nulls. It gives a claim.",
         "claim": "A graded answer to whether the model uses something. Tests, sweeps, concepts, baselines, screens, "
-        "pair sets, lens directions, steerings and swaps all give claims.",
-        "subject": "What a claim edits: features, a direction or attention heads.",
+        "pair sets, lens directions, steerings, swaps and circuits all give claims.",
+        "subject": "What a claim edits: features, a direction, attention heads, neurons or edges.",
         "family": "The claims whose p-values are corrected together, such as a study's tests.",
         "sweep": "A test of each member of a list, such as every head or layer, corrected as one family.",
         "grade": f"How far a claim carries: {', '.join(GRADES)}.",

@@ -30,6 +30,11 @@ RANDOM_SUBSPACE = "random_subspace"
 """The third kind of control that a subspace must beat: the same edit, made in a random subspace of the same rank."""
 KEPT_HEADS = "kept_heads"
 """The only kind of control for heads that are kept while all others are edited: a random kept set of the same size."""
+KEPT_EDGES = "kept_edges"
+"""The only kind of control for edges that are kept while all others are cut: a random circuit with as many edges from
+each layer's writers."""
+CUT = "cut"
+"""The stored mode of a claim about edges. A cut is an interchange that only one reader sees."""
 RIVALS = ("active_feature", "other_heads")
 """The kinds of control that are real parts of the model. They are not random draws, so they give a rank and no
 p-value."""

@@ -5,7 +5,7 @@ subclasses in `store/experiments/<name>/request.py`.
 """
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.json_schema import SkipJsonSchema
@@ -23,15 +23,19 @@ Prompt = Annotated[str, Field(max_length=limits.MAX_CHARACTERS)]
 Word = Annotated[str, Field(max_length=limits.MAX_WORD_CHARACTERS)]
 Controls = Annotated[int, Field(ge=0, le=limits.MAX_CONTROLS)]
 Amount = Annotated[float, Field(ge=-1e4, le=1e4)]
+Parts = Literal["head", "layer", "neuron", "feature"]
+"""The kinds of part among which a logit can be divided."""
 R = TypeVar("R", bound="Request")
+_MOST_LISTED = 24
 
 
 def _in_words(value: object) -> str:
     """A field's value as a page shows it: a text in quotes, a tuple as a list, and True as "yes"."""
     if isinstance(value, tuple):
-        return ", ".join(
-            f"({_in_words(each)})" if isinstance(each, tuple) else _in_words(each) for each in value
+        listed = ", ".join(
+            f"({_in_words(each)})" if isinstance(each, tuple) else _in_words(each) for each in value[:_MOST_LISTED]
         )
+        return listed if len(value) <= _MOST_LISTED else f"{listed} and {len(value) - _MOST_LISTED:,} more"
     if isinstance(value, str):
         return f"“{value}”"
     return "yes" if value is True else f"{value:g}" if isinstance(value, float) else str(value)

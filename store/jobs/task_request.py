@@ -24,6 +24,8 @@ PairColumn = Literal[
     "subject",
 ]
 """The fields of a table of pairs, which a request's `columns` can map to the table's own headings."""
+KEPT_ALONE = ", kept alone"
+"""The words that end the subject of a claim that keeps it, and edits all else of its kind."""
 
 
 class TaskRequest(Request):

@@ -19,13 +19,13 @@ CLAIM_SETTINGS = Table(
         Column(
             "name",
             TEXT,
-            "The name of the test, concept, intermediate, pair set, steering or swap that the claim belongs to.",
+            "The name of the test, concept, intermediate, pair set, steering, swap or circuit that the claim belongs to.",
         ),
         Column(
             "source",
             TEXT,
             "The kind of experiment that made the claim: `test`, `sweep`, `concept`, `baseline`, `screen`, `pairs`, "
-            "`lens`, `steer` or `swap`.",
+            "`lens`, `steer`, `swap` or `circuit`.",
         ),
         Column(
             "family",
@@ -38,7 +38,7 @@ CLAIM_SETTINGS = Table(
         Column("features", INTS, "The edited features; empty for any other subject."),
         DICTIONARY._replace(description="A hash of the SAE, if features of one layer are edited."),
         Column("label", TEXT, "The name of a baseline's or a lens's direction."),
-        Column("mode", TEXT, "`ablate`, `mean`, `scale`, `inject`, `interchange` or `swap`."),
+        Column("mode", TEXT, "`ablate`, `mean`, `scale`, `inject`, `interchange`, `swap` or, for edges, `cut`."),
         Column("coefficient", REAL, "The factor, the amount injected, or a steering's tested strength."),
         Column(
             "position_rule",
@@ -139,7 +139,7 @@ CLAIM_TASKS = Table(
         Column(
             "whole_effect",
             REAL,
-            "The effect of replacing the whole prompt with its counterfactual or, for kept heads, of keeping all.",
+            "The effect of replacing the whole prompt with its counterfactual or, for kept heads or edges, of keeping all.",
         ),
     ),
     live_twin=True,
@@ -153,10 +153,10 @@ CLAIM_EFFECTS = Table(
         CLAIM,
         TASK,
         Column(
-            "condition", TEXT, "`reference` (no edit or, for kept heads, none kept), `edit` or `control`."
+            "condition", TEXT, "`reference` (no edit or, for kept heads or edges, none kept), `edit` or `control`."
         ),
         NULL_KIND._replace(
-            description="The kind of control: `isotropic`, `covariance`, `random_subspace`, `kept_heads` or a swap's "
+            description="The kind of control: `isotropic`, `covariance`, `random_subspace`, `kept_heads`, `kept_edges` or a swap's "
             "`other_word`. `active_feature` and `other_heads` give only a rank."
         ),
         Column("control_index", INT, "The control's zero-based number among those of its kind."),
@@ -276,7 +276,7 @@ CLAIM_GRADES = Table(
             REAL,
             "For an interchange, its summed effect divided by that of replacing the whole prompts. Null if the "
             "latter is under 0.1 nats or 0.01 in probability a task or, for a function, if its interval includes zero. "
-            "For kept heads, it is divided by the effect of keeping all.",
+            "For kept heads or edges, it is divided by the effect of keeping all.",
         ),
         Column("score_before", REAL, "The mean score of the active tasks without the edit."),
         Column("foiled", REAL, "The share of the tasks that have a foil."),

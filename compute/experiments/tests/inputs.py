@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compute.claims.edges import n_other_circuits
 from compute.claims.keeping import n_other_sets
 from compute.claims.positions import check_positions
 from compute.experiments.tests.from_fit import SourceFit, fit_of, without_seen_prompts
 from compute.inputs.columns import TEST_FIELDS
 from compute.inputs.tasks import UserTask
+from compute.model.edges.graph import EdgeGraph
 from compute.model.language_model import LanguageModel
 from compute.model.places import Place, all_heads, module_at, width_at
 from compute.study.cases import Case
@@ -39,6 +41,8 @@ class PreparedHypothesis:
     """The user's direction as unit vectors [layers, d_model] or as bases [layers, rank, d_model], in the order of
     the request's layers. It is None for a fit, and for any other subject.
     """
+    edges: tuple[int, ...]
+    """The numbers of the edges that are cut or kept, in rising order. There are none for any other subject."""
     fit: SourceFit | None
     seen_warning: str | None
     """The warning that some tasks are left out, because the fit has seen their prompts."""
@@ -82,13 +86,18 @@ def prepare_hypothesis(prepared: PreparedStudy, request: Hypothesis) -> Prepared
         if len(request.heads) == n_heads:
             raise TwinLensError(f"All {n_heads} heads are kept, so nothing is edited. Keep fewer.")
         controls = min(controls, n_other_sets(n_heads, len(request.heads)))
+    edges: tuple[int, ...] = ()
+    if request.edges:
+        graph = EdgeGraph(LanguageModel.shell(prepared.source))
+        edges = _edge_numbers(graph, request)
+        controls = n_other_circuits(graph, graph.mask(edges), controls) if request.keep else controls
     if not is_live and controls < (needed := controls_needed(family_size)):
         log.warning(
             "The test %r will be graded untested: with %d test(s), a grade needs %d controls, and it has %d.",
             *(request.label, family_size, needed, controls),
         )
     unused = next(iter(tasks)).unused
-    return PreparedHypothesis(request, mode, cases, direction, fit, seen_warning, controls, reference, unused)
+    return PreparedHypothesis(request, mode, cases, direction, edges, fit, seen_warning, controls, reference, unused)
 
 
 def _with_all_listed(prepared: PreparedStudy, request: Hypothesis, fit: SourceFit | None) -> Hypothesis:
@@ -100,6 +109,14 @@ def _with_all_listed(prepared: PreparedStudy, request: Hypothesis, fit: SourceFi
         layers = fit.outline.layers if fit else tuple(range(prepared.source.n_layers))
         return request.model_copy(update={"layer": layers, "name": request.label})
     return request
+
+
+def _edge_numbers(graph: EdgeGraph, request: Hypothesis) -> tuple[int, ...]:
+    """Return the numbers of a test's edges. Names of heads that share a key or a value can give one edge twice."""
+    numbers = tuple(sorted({graph.number(*edge) for edge in request.edges or ()}))
+    if request.keep and len(numbers) == graph.n_edges:
+        raise TwinLensError(f"All {graph.n_edges:,} edges are kept, so nothing is cut. Keep fewer.")
+    return numbers
 
 
 def _read_direction(prepared: PreparedStudy, request: Hypothesis) -> np.ndarray | None:
@@ -154,10 +171,15 @@ def _mode_and_cases(
 ) -> tuple[Mode, list[Case]]:
     """Decide a test's mode, check its tasks against that mode and its positions, and return the mode with the tasks."""
     for task, case in cases.items():
-        if request.positions in ("all", "content", "peak"):
+        if request.positions in ("all", "content", "peak") and not request.edges:
             prepared.encode_for_features(task.prompt, task.where)
         check_positions(request.positions, case.ids, task.prompt, task.where)
     unpaired = [task for task in cases if not task.counterfactual]
+    if request.edges and unpaired:
+        raise TwinLensError(
+            f"{unpaired[0].where} has no counterfactual, and a cut edge takes its writer's output from one. Fill the "
+            "column counterfactual."
+        )
     mode = request.mode or ("ablate" if len(unpaired) == len(cases) else "interchange")
     if mode != "interchange":
         return mode, [replace(case, counterfactual=None) for case in cases.values()]
@@ -166,10 +188,10 @@ def _mode_and_cases(
             f"{unpaired[0].where} has no counterfactual, and an interchange needs one for each task. Fill the column "
             'counterfactual, or choose another mode, such as mode = "ablate".'
         )
-    return mode, _with_mirror_images_as_one(list(cases.values()))
+    return mode, with_mirror_images_as_one(list(cases.values()))
 
 
-def _with_mirror_images_as_one(cases: list[Case]) -> list[Case]:
+def with_mirror_images_as_one(cases: list[Case]) -> list[Case]:
     """Put a prompt pair and the pair with its two prompts exchanged into one group, since they are
     one piece of evidence.
     """

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from compute.claims.claim import Claim
+from compute.claims.edges import Edges
 from compute.claims.measuring import shared_inputs
 from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Neurons, Subject, Subspace
 from compute.experiments.concepts.selected import selected_feature
@@ -28,11 +29,13 @@ from store.tables.schema import Rows
 
 
 def subject_of(context: UnitContext, test: PreparedHypothesis) -> Subject:
-    """Build what a test edits: heads, neurons, a direction, a subspace, or features (named, or a concept's)."""
+    """Build what a test edits: heads, edges, neurons, a direction, a subspace, or features (named, or a concept's)."""
     request, mode = test.request, test.mode
     [coefficient] = request.coefficients or [None]
     if request.heads:
         return (KeptHeads if request.keep else Heads)(context, request.listed_heads, mode=mode)
+    if test.edges:
+        return Edges(context, test.edges, request.keep)
     if request.neurons:
         return Neurons(context, request.neurons, mode=mode, coefficient=coefficient)
     vectors = test.direction
@@ -72,7 +75,7 @@ def claim_of(context: UnitContext, test: PreparedHypothesis) -> Claim:
 def inputs_hash(prepared: PreparedStudy, test: PreparedHypothesis) -> str:
     """Hash all that a test's rows depend on, apart from the model and earlier stages."""
     request = test.request
-    left_out = {*request.files, "columns", "screen", "metric", "keep", "rank", "neurons"}
+    left_out = {*request.files, "columns", "screen", "metric", "keep", "rank", "neurons", "edges"}
     left_out |= {name for name in ("over", "family") if getattr(request, name) is None}
     return stable_hash(
         request.label,
@@ -128,13 +131,13 @@ def _units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[PlannedUni
 
 
 def _subject_key(test: PreparedHypothesis) -> object:
-    """Return what a unit's name needs of a test's subject besides its words: its vectors, its fit or its neurons."""
+    """Return what a unit's name needs of a test's subject besides its words: its vectors, fit, neurons or edges."""
     if test.fit:
         finished = test.fit.finished
         return test.fit.outline.id, finished and [
             finished.bases[layer].tolist() for layer in test.request.layers
         ]
-    return test.request.neurons if test.direction is None else test.direction.tolist()
+    return test.edges or test.request.neurons if test.direction is None else test.direction.tolist()
 
 
 def _fit_units(

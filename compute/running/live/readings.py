@@ -1,4 +1,4 @@
-"""The methods of a Python session that store nothing: a prompt's features, its lens grid, and a difference of means."""
+"""The methods of a Python session that store nothing: readings of one prompt, and a difference of means."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -15,10 +15,13 @@ from compute.inputs.row import Row
 from compute.lens import readout
 from compute.lens.lens import Lens
 from compute.lens.stored import stored_lens
+from compute.model.attention import attention_weights
 from compute.model.capture import capture
 from compute.model.chat import template_positions
 from compute.model.source import Ids
 from compute.progress import Progress
+from compute.study.attribution import attributions
+from compute.study.cases import Target
 from compute.study.context import UnitContext
 from compute.study.lenses import GivenLens
 from store.disk.weights import lens_entries
@@ -66,6 +69,30 @@ class Readings:
                 cells.append(where | {"top_tokens": tokens(top), "top_probs": probs, "top_ids": top})
         grid = pl.DataFrame(cells).join(self._tokens(ids), on="position", maintain_order="left")
         return grid.select("lens", "layer", "position", "token", "template", pl.selectors.starts_with("top_"))
+
+    def attribute(self, prompt: object, target: object, foil: object, by: str, layer: int | None) -> pl.DataFrame:
+        """Return each part's direct share of the target's logit, less the foil's, the largest in size first."""
+        ids = self._ids(prompt, "The prompt")
+
+        def answer(name: str, text: object) -> Target:
+            if not isinstance(text, str):
+                raise TwinLensError(f"The {name} is {text!r:.60}. Give the text of one token, with its leading space.")
+            written = prompt if isinstance(prompt, str) else ""
+            self.prepared.warn_of_joined_words([(f"The {name}", written, text)])
+            return self.prepared.target_after(ids, text, f"The {name}", written)
+
+        answers = answer("target", target), None if foil is None else answer("foil", foil)
+        rows = attributions(self.context, ids, *answers, by, None if layer is None else _checked_layer(layer))
+        return rows.drop("size").sort(pl.col("attribution").abs(), descending=True, maintain_order=True)
+
+    def attention(self, prompt: object, layer: int) -> pl.DataFrame:
+        """Return a row for each head of a layer, each position of a prompt, and each source up to that position."""
+        self.prepared.source.check_layer(layer := _checked_layer(layer))
+        weights = attention_weights(self.context.lm, self._ids(prompt, "The prompt"), [layer])[layer].numpy()
+        head, position, source = np.tril(np.ones(weights.shape, dtype=bool)).nonzero()
+        return pl.DataFrame(
+            {"head": head, "position": position, "source": source, "weight": weights[head, position, source]}
+        )
 
     def direction(
         self, prompts: Sequence[Any], others: Sequence[Any], layer: int, progress: Progress

@@ -1,22 +1,24 @@
-"""The request to test a hypothesis: that some features, directions, heads or neurons drive some tasks' targets."""
+"""The request to test a hypothesis: that some features, directions, heads, neurons or edges drive some tasks' targets."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
 from store.disk.methods import CLAIM_VERSION
+from store.edge_names import edges_in_words
 from store.errors import TwinLensError
 from store.grading.metrics import default_min_effect
 from store.grading.rules import Mode, topped_up
 from store.jobs import limits
 from store.jobs.files import File, file_name, or_say
 from store.jobs.metric_choice import MetricChoice, metric_name
-from store.jobs.task_request import FamilyRequest, features_in_words, numbered_in_words
+from store.jobs.task_request import KEPT_ALONE, FamilyRequest, features_in_words, numbered_in_words
 
 Positions = Literal["all", "content", "peak", "last"]
 Pair = tuple[StrictInt, StrictInt]
 Over = Literal["layer", "heads", "features", "neurons", "coefficient"]
 _NotEmpty = Field(min_length=1)
+_Name = Annotated[str, Field(max_length=40)]
 _Amount = Annotated[float, Field(ge=-1e4, le=1e4, strict=True)]
 
 _Column = Literal[
@@ -30,9 +32,7 @@ _Column = Literal[
     "foil_id",
     "subject",
 ]
-_SUBJECTS = ("features", "concept", "direction", "heads", "neurons")
-KEPT_ALONE = ", kept alone"
-"""The words that end the subject of a test with `keep`."""
+_SUBJECTS = ("features", "concept", "direction", "heads", "neurons", "edges")
 UNNAMED_FAMILY = "tests"
 """The value of the column `family` for a test that names none."""
 
@@ -40,8 +40,8 @@ UNNAMED_FAMILY = "tests"
 class Hypothesis(FamilyRequest):
     """Does a part of the model drive the tasks' targets?
 
-    Give one of `features`, `concept`, `direction`, `heads` and `neurons`. The edit is made on every task, and graded
-    against random edits of the same size. With `over`, each member of a list is tested by itself.
+    Give one of `features`, `concept`, `direction`, `heads`, `neurons` and `edges`. The edit is made on every task, and
+    graded against random edits of the same size. With `over`, each member of a list is tested by itself.
     """
 
     noun, session_method = "Test", "test"
@@ -78,9 +78,16 @@ class Hypothesis(FamilyRequest):
         or_say('give pairs of layer and head, as [[9, 9]], or "all"'),
     ] = None
     """The attention heads to edit, as pairs of layer and head: `[[9, 9]]`. A sweep over heads may have `all`."""
+    edges: Annotated[
+        Annotated[tuple[tuple[_Name, _Name], ...], _NotEmpty] | None,
+        or_say('give pairs of writer and reader as texts, as [["5.5", "8.6.v"], ["mlp3", "logits"]]'),
+    ] = None
+    """The edges to cut, as pairs of writer and reader: `[["5.5", "8.6.v"]]`. Each reader gets its writer's output on
+    the task's counterfactual, which is path patching. A writer is `embed`, a head such as `9.9`, or an MLP such as
+    `mlp3`. A reader is a head's `9.9.q`, `9.9.k` or `9.9.v`, an MLP, or `logits`."""
     keep: StrictBool = False
-    """Whether to keep `heads` and edit all other heads. The effect is then the score that they recover over keeping
-    none."""
+    """Whether to keep `heads` or `edges`, and edit all others. The effect is then the score that they recover over
+    keeping none."""
     neurons: Annotated[
         Annotated[tuple[Pair, ...], _NotEmpty] | None, or_say("give pairs of layer and index, as [[4, 1337]]")
     ] = None
@@ -132,7 +139,7 @@ class Hypothesis(FamilyRequest):
     def _check(self) -> Self:
         if len(given := [name for name in _SUBJECTS if getattr(self, name) is not None]) != 1:
             instead = f", not {' and '.join(given)}" if given else ""
-            raise ValueError(f"give one of features, concept, direction, heads and neurons{instead}")
+            raise ValueError(f"give one of features, concept, direction, heads, neurons and edges{instead}")
         [subject] = given
         needs_layer = subject == "direction" or bool(self.features and isinstance(self.features[0], int))
         if needs_layer and self.layer is None:
@@ -145,8 +152,10 @@ class Hypothesis(FamilyRequest):
             raise ValueError("only a direction has a site, so delete it")
         if subject != "direction" and self.rank is not None:
             raise ValueError("only a direction has a rank, so delete it")
-        if subject != "heads" and self.keep:
-            raise ValueError("only heads can be kept, so delete keep")
+        if subject not in ("heads", "edges") and self.keep:
+            raise ValueError("only heads and edges can be kept, so delete keep")
+        if subject == "edges":
+            self._check_edges()
         if self.keep and self.positions == "peak":
             raise ValueError(
                 "with keep all other heads are edited, and they have no one peak. Choose other positions"
@@ -164,6 +173,7 @@ class Hypothesis(FamilyRequest):
             "heads": self.listed_heads,
             "coefficient": self.coefficients,
             "neurons": self.neurons,
+            "edges": self.edges,
             "layer": self.layers,
         }
         for name, values in lists.items():
@@ -175,6 +185,14 @@ class Hypothesis(FamilyRequest):
             )
         self._check_sweep(subject)
         return self
+
+    def _check_edges(self) -> None:
+        if self.mode not in (None, "interchange"):
+            raise ValueError("an edge is cut by an interchange with the counterfactual, so delete mode")
+        if self.positions == "peak":
+            raise ValueError("edges have no peak. Choose other positions")
+        if self.over:
+            raise ValueError("edges are cut together, so delete over. A circuit measures the strongest one by one")
 
     def _check_sweep(self, subject: str) -> None:
         if self.heads == "all" and self.over != "heads":
@@ -244,6 +262,8 @@ class Hypothesis(FamilyRequest):
         if self.heads:
             heads = numbered_in_words("head", [f"{block}.{head}" for block, head in self.heads])
             return heads + KEPT_ALONE if self.keep else heads
+        if self.edges:
+            return edges_in_words(self.edges) + (KEPT_ALONE if self.keep else "")
         if self.neurons:
             return numbered_in_words("neuron", [f"{block}.{index}" for block, index in self.neurons])
         return f"the feature of {self.concept}" if self.concept else features_in_words(self.placed_features)

@@ -2,14 +2,15 @@
 
 from store.experiments.probes.sentences import accuracy_text
 from store.experiments.tests import sweep_words
-from store.experiments.tests.request import KEPT_ALONE, UNNAMED_FAMILY
+from store.experiments.tests.request import UNNAMED_FAMILY
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind, Row
 from store.findings.effect_sources import EffectSource
 from store.findings.inputs import task_warnings
 from store.findings.summary import Check, Topic
 from store.findings.words import counted
-from store.grading.rules import KEPT_HEADS, RANDOM_SUBSPACE, size_of_family
+from store.grading.rules import KEPT_EDGES, KEPT_HEADS, RANDOM_SUBSPACE, size_of_family
+from store.jobs.task_request import KEPT_ALONE
 from store.query.reader import Reader
 
 STANDS_ALONE = "This test stands alone: its p is not corrected for others that you have tried."
@@ -62,6 +63,8 @@ class _TestKind(ClaimKind):
     def _controls(self, claim: Row) -> str | None:
         if KEPT_HEADS in claim["nulls"]:
             return "Its controls keep other random sets of as many heads."
+        if KEPT_EDGES in claim["nulls"]:
+            return super().remarks(claim)
         if RANDOM_SUBSPACE in claim["nulls"]:
             return "A subspace must beat random directions, and then the same edit in random subspaces of its rank."
         return None
@@ -88,7 +91,7 @@ CLAIMS = _TestKind(
     page="tests",
     page_key="test",
     is_whole_result=True,
-    other_controls={RANDOM_SUBSPACE: "Random subspaces", KEPT_HEADS: "Random kept sets"},
+    other_controls={RANDOM_SUBSPACE: "Random subspaces", KEPT_HEADS: "Random kept sets", KEPT_EDGES: "Random circuits"},
 )
 SWEEP_CLAIMS = _TestKind(
     source="sweep",
