@@ -36,4 +36,6 @@ def edges_in_words(edges: Sequence[Edge]) -> str:
     """Return a phrase such as "edge 5.5 → 8.6.v". More than three edges are only counted, as "650 edges"."""
     if len(edges) > _MOST_NAMED:
         return f"{len(edges):,} edges"
-    return f"edge{'s' if len(edges) > 1 else ''} {', '.join(f'{writer} → {reader}' for writer, reader in edges)}"
+    return (
+        f"edge{'s' if len(edges) > 1 else ''} {', '.join(f'{writer} → {reader}' for writer, reader in edges)}"
+    )

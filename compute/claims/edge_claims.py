@@ -45,20 +45,31 @@ def measure_tasks(claim: Claim, subject: Edges, cases: Sequence[Case]) -> tuple[
     the controls.
     """
     source, measure = subject.context.prepared.source, _kept if subject.keep else _cut
-    tasks = {case.task: task_row(source, case) | {"left_out": why_left_out(case, claim.positions)} for case in cases}
+    tasks = {
+        case.task: task_row(source, case) | {"left_out": why_left_out(case, claim.positions)}
+        for case in cases
+    }
     runnable = [case for case in cases if not tasks[case.task]["left_out"]]
-    edited = [each for part in chunks(runnable, PAIRS_CAPTURED_TOGETHER) for each in measure(claim, subject, part)]
+    edited = [
+        each for part in chunks(runnable, PAIRS_CAPTURED_TOGETHER) for each in measure(claim, subject, part)
+    ]
     references, edits = list[Row](), list[Row]()
     for case, positions, before, effect, whole_effect, norm, _ in edited:
         tasks[case.task] |= {"positions": positions, "sinks": [], "whole_effect": whole_effect}
-        references.append({"task": case.task, "condition": "reference", "score": before, "effect": 0.0, "norm": 0.0})
-        edits.append({"task": case.task, "condition": "edit", "score": before + effect, "effect": effect, "norm": norm})
+        references.append(
+            {"task": case.task, "condition": "reference", "score": before, "effect": 0.0, "norm": 0.0}
+        )
+        edits.append(
+            {"task": case.task, "condition": "edit", "score": before + effect, "effect": effect, "norm": norm}
+        )
     control_rows, may_pass = list[Row](), False
     if active := [each for each in edited if each.norm != 0]:
         scorer = _random_circuits if subject.keep else _random_directions
         control_rows, may_pass = against_each_null(claim, edits, partial(scorer, claim, subject, active))
     rows = {"claim_tasks": list(tasks.values()), "claim_effects": references + edits + control_rows}
-    return {table: [{"claim": claim.id} | row for row in records] for table, records in rows.items()}, may_pass
+    return {
+        table: [{"claim": claim.id} | row for row in records] for table, records in rows.items()
+    }, may_pass
 
 
 def _kept(claim: Claim, subject: Edges, cases: Sequence[Case]) -> list[_Edited]:
@@ -86,15 +97,27 @@ def _cut(claim: Claim, subject: Edges, cases: Sequence[Case]) -> list[_Edited]:
     ]
     norms = torch.stack([torch.cat(list(each.values())).norm() for each in lengths]).tolist()
     edited = []
-    for pair, [(before, _, [effect])], other, of_readers, norm in zip(pairs, results, others, lengths, norms, strict=True):
+    for pair, [(before, _, [effect])], other, of_readers, norm in zip(
+        pairs, results, others, lengths, norms, strict=True
+    ):
         size = norm if differ_by(pair.case, pair.positions[-1]) else 0.0
         edited.append(
-            _Edited(pair.case, pair.positions, before, effect if size else 0.0, other.unedited - before, size, of_readers)
+            _Edited(
+                pair.case,
+                pair.positions,
+                before,
+                effect if size else 0.0,
+                other.unedited - before,
+                size,
+                of_readers,
+            )
         )
     return edited
 
 
-def _random_circuits(claim: Claim, subject: Edges, active: Sequence[_Edited], _: str) -> Callable[[range], list[Row]]:
+def _random_circuits(
+    claim: Claim, subject: Edges, active: Sequence[_Edited], _: str
+) -> Callable[[range], list[Row]]:
     """Return the function that keeps the random circuits with some numbers in the subject's place, and gives rows."""
     circuits = subject.random_circuits(claim.controls)
 

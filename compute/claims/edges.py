@@ -74,14 +74,21 @@ class Edges:
         subject that was itself drawn in this way is equally likely to have any rank.
         """
         graph, own = self.graph, self.mask
-        seed, layers = stable_seed(self.context.study.seed, "test", KEPT_EDGES, self.identity), graph.writer_layers()
-        pools = [((layers == layer).nonzero()[:, 0].numpy(), size) for layer, _, size in _by_layer(graph, own)]
+        seed, layers = (
+            stable_seed(self.context.study.seed, "test", KEPT_EDGES, self.identity),
+            graph.writer_layers(),
+        )
+        pools = [
+            ((layers == layer).nonzero()[:, 0].numpy(), size) for layer, _, size in _by_layer(graph, own)
+        ]
         drawn, n_wanted = {own.numpy().tobytes(): own}, n_other_circuits(graph, own, n)
         for attempt in count():
             if len(drawn) > n_wanted:
                 break
             generator = np.random.default_rng([seed, attempt])
-            mask = graph.mask(np.concatenate([generator.choice(*pool, replace=False) for pool in pools]).tolist())
+            mask = graph.mask(
+                np.concatenate([generator.choice(*pool, replace=False) for pool in pools]).tolist()
+            )
             drawn.setdefault(mask.numpy().tobytes(), mask)
         return torch.stack(list(drawn.values()))[1:]
 
@@ -89,7 +96,9 @@ class Edges:
 def n_other_circuits(graph: EdgeGraph, edges: Tensor, most: int) -> int:
     """Count the random circuits that differ from a set of edges and can be its controls, up to `most`."""
     # The count only grows up to half of a pool, so a few terms show that it is large.
-    sizes = ((n_all, min(size, n_all - size, most.bit_length())) for _, n_all, size in _by_layer(graph, edges))
+    sizes = (
+        (n_all, min(size, n_all - size, most.bit_length())) for _, n_all, size in _by_layer(graph, edges)
+    )
     return min(most, math.prod(math.comb(*each) for each in sizes) - 1)
 
 
@@ -110,7 +119,9 @@ class PairValues(NamedTuple):
 
     def batch(self, cuts: Cuts) -> Batch:
         writes = cuts.writes(self.positions, self.clean, self.counterfactual)
-        return Batch(self.case.ids, writes, [differ_by(self.case, self.positions[-1])] * cuts.n_rows, self.case.metric)
+        return Batch(
+            self.case.ids, writes, [differ_by(self.case, self.positions[-1])] * cuts.n_rows, self.case.metric
+        )
 
 
 def pair_values(
@@ -141,7 +152,9 @@ def cut_positions(case: Case, rule: PositionRule) -> tuple[int, ...]:
     if isinstance(rule, tuple):
         covered = sorted({position % len(ids) for position in rule})
     else:
-        covered = {"all": list(range(len(ids))), "content": content_positions(ids), "last": [len(ids) - 1]}[str(rule)]
+        covered = {"all": list(range(len(ids))), "content": content_positions(ids), "last": [len(ids) - 1]}[
+            str(rule)
+        ]
     return tuple([position for position in covered if differ_by(case, position)] or covered)
 
 
@@ -172,7 +185,9 @@ class Recovery(NamedTuple):
     recovered: list[float]
 
 
-def recoveries(engine: Engine, cases: Sequence[Case], circuits: Tensor, rule: PositionRule = "all") -> list[Recovery]:
+def recoveries(
+    engine: Engine, cases: Sequence[Case], circuits: Tensor, rule: PositionRule = "all"
+) -> list[Recovery]:
     """Keep each of these circuits, bool [n, n_edges], and cut all other edges, on each task."""
     graph = checked_graph(engine.lm)
     cuts = Cuts(engine.lm, graph, torch.cat([graph.mask(())[None], circuits]), keep=True)

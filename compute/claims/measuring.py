@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from compute.chunks import chunks
@@ -25,10 +24,9 @@ from compute.model.source import Ids
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from compute.study.user_tasks import shipped_reference
-from store.grading.grades import Evidence
 from store.grading.rules import RANDOM_SUBSPACE
 from store.hashing import stable_hash
-from store.tables.schema import Rows, as_frame
+from store.tables.schema import Rows
 
 TASKS_CAPTURED_TOGETHER = 32
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from compute.claims.claim import Claim
 from store.grading.grades import Evidence
-from store.tables.schema import as_frame
 from store.grading.stopping import FIXED, decisive, settled_after
+from store.tables.schema import as_frame
 
 Row = dict[str, Any]
 

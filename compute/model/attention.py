@@ -30,8 +30,12 @@ def attention_weights(lm: LanguageModel, ids: Ids, layers: Sequence[int]) -> dic
     with lm.unpatched(), ExitStack() as stack:
         for layer in layers:
             if not has(lm, Place(layer, "head")):
-                raise TwinLensError(f"Layer {layer} of {lm.source.name} has no attention heads. Choose another layer.")
-            stack.enter_context(module_at(lm, Place(layer, "attn")).register_forward_hook(partial(keep, layer)))
+                raise TwinLensError(
+                    f"Layer {layer} of {lm.source.name} has no attention heads. Choose another layer."
+                )
+            stack.enter_context(
+                module_at(lm, Place(layer, "attn")).register_forward_hook(partial(keep, layer))
+            )
         stack.callback(setattr, config, "_attn_implementation", config._attn_implementation)
         config._attn_implementation = "eager"
         lm.backbone(**padded(lm, [ids]))

@@ -42,14 +42,20 @@ class DirectLogits:
         self.parts = [_part(lm, layer, name) for layer in range(lm.n_layers) for name in _INSIDE]
         places = [Place(-1), last, *also]
         for name, added, inside in self.parts:
-            places += [added, inside or added, Place(added.layer, name) if norm_after(lm, added.layer, name) else added]
+            places += [
+                added,
+                inside or added,
+                Place(added.layer, name) if norm_after(lm, added.layer, name) else added,
+            ]
         [values] = capture_at(lm, [ids], list(dict.fromkeys(places)))
         self.values = {place: value[-1].cpu() for place, value in values.items()}
         """The activation [width] at the last token, by place."""
         self._check_sum(last)
 
         def of_tokens(rows: Tensor) -> Tensor:
-            return lm.scaling.scale * (rows[target].float() - (0 if foil is None else rows[foil].float())).cpu()
+            return (
+                lm.scaling.scale * (rows[target].float() - (0 if foil is None else rows[foil].float())).cpu()
+            )
 
         unembedding = of_tokens(lm.head.weight)
         self._of_stream, norm_bias = self._through(lm.final_norm, self.values[last], unembedding)
@@ -104,7 +110,10 @@ class DirectLogits:
         if not self.values[last].isfinite().all():
             raise TwinLensError('The residual is not finite. Use dtype = "float32".')
         added = (self.values[part.added] * residual_factor(lm, part.added.layer) for part in self.parts)
-        if not (error := relative_error(sum(added, self.values[Place(-1)]), self.values[last])) <= AGREEMENT[lm.dtype]:
+        if (
+            not (error := relative_error(sum(added, self.values[Place(-1)]), self.values[last]))
+            <= AGREEMENT[lm.dtype]
+        ):
             raise TwinLensError(
                 f"The residual stream of {lm.source.name} is not the sum of its embedding, attention and MLPs (the "
                 f"relative error is {error:.1e}), so no part has a direct share of a logit. Test its parts instead."
@@ -113,7 +122,9 @@ class DirectLogits:
 
 def _part(lm: LanguageModel, layer: int, name: str) -> Part:
     added, inside = Place(layer, f"{name}_added"), Place(layer, _INSIDE[name])
-    if name == "mlp" and not has(lm, added) and has(lm, inside):  # OPT's block holds the MLP's projections itself
+    if (
+        name == "mlp" and not has(lm, added) and has(lm, inside)
+    ):  # OPT's block holds the MLP's projections itself
         added = Place(layer, "neuron_out")
     module_at(lm, added)
     return Part(name, added, inside if has(lm, inside) else None)

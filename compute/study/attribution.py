@@ -17,7 +17,13 @@ from store.jobs.request import Parts
 
 Row = dict[str, Any]
 
-_SCHEMA = {"kind": pl.String, "layer": pl.Int32, "index": pl.Int32, "attribution": pl.Float64, "size": pl.Int32}
+_SCHEMA = {
+    "kind": pl.String,
+    "layer": pl.Int32,
+    "index": pl.Int32,
+    "attribution": pl.Float64,
+    "size": pl.Int32,
+}
 
 
 def attributions(
@@ -31,11 +37,17 @@ def attributions(
     if by not in get_args(Parts):
         raise TwinLensError(f"by = {by!r:.60} is not allowed: choose from {', '.join(get_args(Parts))}.")
     if layer is not None and by != "feature":
-        raise TwinLensError('layer chooses a dictionary, so it goes with by="feature". Delete it, and filter the rows.')
+        raise TwinLensError(
+            'layer chooses a dictionary, so it goes with by="feature". Delete it, and filter the rows.'
+        )
     tokens = _one_token(context, "target", target), _one_token(context, "foil", foil) if foil else None
     if tokens[0] == tokens[1]:
-        raise TwinLensError(f"The target and the foil are both {shown(target.text)}. Give another foil, or none.")
-    placements = [context.placement(each) for each in _dictionary_layers(context, layer)] if by == "feature" else []
+        raise TwinLensError(
+            f"The target and the foil are both {shown(target.text)}. Give another foil, or none."
+        )
+    placements = (
+        [context.placement(each) for each in _dictionary_layers(context, layer)] if by == "feature" else []
+    )
     direct = DirectLogits(context.lm, ids, *tokens, [place for each in placements for place in each])
     written = {each.layer: each.writes for each in placements}
     # A dictionary of the residual stream stands for all that was written before it.
@@ -70,7 +82,9 @@ def _dictionary_layers(context: UnitContext, layer: int | None) -> list[int]:
     """Return the layers whose dictionaries are used: the given one, or else all."""
     known = list(context.prepared.dictionaries)
     if not known:
-        raise TwinLensError('by="feature" needs a dictionary. Load a study that has [sae], or use by="neuron".')
+        raise TwinLensError(
+            'by="feature" needs a dictionary. Load a study that has [sae], or use by="neuron".'
+        )
     if layer is not None and layer not in known:
         raise TwinLensError(f"There is no dictionary for layer {layer}. Choose from {known}.")
     return known if layer is None else [layer]
@@ -81,12 +95,18 @@ def _of_part(context: UnitContext, direct: DirectLogits, part: Part, by: str) ->
     layer, whole, inside = part.added.layer, direct.share(part.added), part.inside
     size = None
     if inside:
-        size = context.prepared.source.config.num_attention_heads if part.name == "attn" else len(direct.values[inside])
+        size = (
+            context.prepared.source.config.num_attention_heads
+            if part.name == "attn"
+            else len(direct.values[inside])
+        )
     if not (inside and size and inside.site == by):
         yield {"kind": part.name, "layer": layer, "attribution": whole, "size": size}
         return
     shares = (direct.readout(inside) * direct.values[inside]).view(size, -1).sum(-1).tolist()
-    yield from ({"kind": by, "layer": layer, "index": n, "attribution": share} for n, share in enumerate(shares))
+    yield from (
+        {"kind": by, "layer": layer, "index": n, "attribution": share} for n, share in enumerate(shares)
+    )
     if direct.has_bias(part):
         yield {"kind": "bias", "layer": layer, "attribution": whole - sum(shares)}
 

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
+from dashboard.components import address, controls
 from dashboard.components.context import current_reader, current_run, query
 from dashboard.components.downloads import offer
 from dashboard.components.table import show_table
@@ -84,6 +85,21 @@ def draw(chart: Any, alt: str, **options: Any) -> None:
     embedding = {"embedOptions": {"renderer": "svg", "actions": False, "loader": {"target": "_self"}}}
     margins = {"left": 6, "right": 12}  # a label at an axis's end can be wider than the layout allowed for
     st.altair_chart(chart.properties(usermeta=embedding, padding=margins), alt=alt, **options)
+
+
+def draw_clickable(
+    chart: Any, alt: str, selection: str, clicked: Callable[[dict[str, Any]], address.Changes]
+) -> None:
+    """Draw a chart whose point `selection` changes the URL. `clicked` gives the changes for the clicked mark's fields.
+
+    A chart ignores a repeat of its last click, so a clicked one is replaced.
+    """
+
+    def changes(state: Any) -> address.Changes:
+        return clicked(points[0]) if (points := state["selection"].get(selection)) else {}
+
+    tie = controls.tied(f"{selection} chart", {"selection": {selection: {}}}, changes)
+    draw(chart, alt, key=tie["key"], on_select=tie["on_change"])
 
 
 def say_why_empty(zero: str, stages: Sequence[str], sql: str | None = None) -> None:

@@ -33,7 +33,8 @@ def _in_words(value: object) -> str:
     """A field's value as a page shows it: a text in quotes, a tuple as a list, and True as "yes"."""
     if isinstance(value, tuple):
         listed = ", ".join(
-            f"({_in_words(each)})" if isinstance(each, tuple) else _in_words(each) for each in value[:_MOST_LISTED]
+            f"({_in_words(each)})" if isinstance(each, tuple) else _in_words(each)
+            for each in value[:_MOST_LISTED]
         )
         return listed if len(value) <= _MOST_LISTED else f"{listed} and {len(value) - _MOST_LISTED:,} more"
     if isinstance(value, str):

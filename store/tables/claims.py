@@ -38,7 +38,9 @@ CLAIM_SETTINGS = Table(
         Column("features", INTS, "The edited features; empty for any other subject."),
         DICTIONARY._replace(description="A hash of the SAE, if features of one layer are edited."),
         Column("label", TEXT, "The name of a baseline's or a lens's direction."),
-        Column("mode", TEXT, "`ablate`, `mean`, `scale`, `inject`, `interchange`, `swap` or, for edges, `cut`."),
+        Column(
+            "mode", TEXT, "`ablate`, `mean`, `scale`, `inject`, `interchange`, `swap` or, for edges, `cut`."
+        ),
         Column("coefficient", REAL, "The factor, the amount injected, or a steering's tested strength."),
         Column(
             "position_rule",
@@ -153,7 +155,9 @@ CLAIM_EFFECTS = Table(
         CLAIM,
         TASK,
         Column(
-            "condition", TEXT, "`reference` (no edit or, for kept heads or edges, none kept), `edit` or `control`."
+            "condition",
+            TEXT,
+            "`reference` (no edit or, for kept heads or edges, none kept), `edit` or `control`.",
         ),
         NULL_KIND._replace(
             description="The kind of control: `isotropic`, `covariance`, `random_subspace`, `kept_heads`, `kept_edges` or a swap's "

@@ -23,12 +23,21 @@ def attention_rows(weights: dict[int, Tensor], heads: Iterable[tuple[int, int]])
     for layer, head in heads:
         pattern = weights[layer][head].numpy()
         for position in range(len(pattern))[-_MOST_POSITIONS:]:
-            yield {"layer": layer, "head": head, "position": position, "weights": pattern[position, : position + 1]}
+            yield {
+                "layer": layer,
+                "head": head,
+                "position": position,
+                "weights": pattern[position, : position + 1],
+            }
 
 
 def _attribution_rows(context: UnitContext, site: Site, request: Attribute) -> Rows:
     case = site.case
-    foil = context.prepared.target_after(case.ids, request.foil, "The foil", case.prompt) if request.foil else None
+    foil = (
+        context.prepared.target_after(case.ids, request.foil, "The foil", case.prompt)
+        if request.foil
+        else None
+    )
     rows = attributions(context, case.ids, case.target, foil, request.by)
     return {"logit_attributions": rows.with_columns(task=pl.lit(case.task))}
 

@@ -44,7 +44,9 @@ class Ranking(NamedTuple):
     def of(cls, context: UnitContext, search: CircuitSearch) -> "Ranking":
         """Rank the edges by their mean estimates, from the rows of the stage `circuit_estimates`."""
         parts = context.earlier_rows.table("circuit_estimates", circuit=[search.name]).sort("part")
-        means = sum(sums.to_numpy().astype(float) for sums in parts["sums"]) / np.sum(parts["n_pairs"].to_numpy())
+        means = sum(sums.to_numpy().astype(float) for sums in parts["sums"]) / np.sum(
+            parts["n_pairs"].to_numpy()
+        )
         order = np.argsort(-np.abs(means), kind="stable")
         return cls(order, means[order])
 
@@ -85,7 +87,11 @@ def estimate_rows(search: CircuitSearch, part: int, cases: Sequence[Case], conte
     """Estimate every edge on some of the pairs that choose."""
     pairs = [ScoredPair(case.ids, case.other_ids, case.metric) for case in cases]
     sums = summed_estimates(context.lm, checked_graph(context.lm), pairs, search.request.steps)
-    return {"circuit_estimates": [{"circuit": search.name, "part": part, "n_pairs": len(cases), "sums": sums.numpy()}]}
+    return {
+        "circuit_estimates": [
+            {"circuit": search.name, "part": part, "n_pairs": len(cases), "sums": sums.numpy()}
+        ]
+    }
 
 
 def rank_rows(search: CircuitSearch, context: UnitContext) -> Rows:
@@ -134,12 +140,15 @@ def recovery_rows(search: CircuitSearch, cases: Sequence[Case], n_random: int, c
     for k in search.sizes:
         found = ranking.top(context, k)
         for kind, masks in {"found": found.mask[None], "random": found.random_circuits(n_random)}.items():
-            labels += [{"circuit": search.name, "kind": kind, "k": k, "draw": draw} for draw in range(len(masks))]
+            labels += [
+                {"circuit": search.name, "kind": kind, "k": k, "draw": draw} for draw in range(len(masks))
+            ]
             circuits.append(masks)
     results = recoveries(context.engine, cases, torch.cat(circuits))
     return {
         "circuit_recoveries": [
-            label | {"task": case.task, "counterfactual_score": none_kept, "whole": whole, "recovered": recovered}
+            label
+            | {"task": case.task, "counterfactual_score": none_kept, "whole": whole, "recovered": recovered}
             for case, (none_kept, whole, of_circuits) in zip(cases, results, strict=True)
             for label, recovered in zip(labels, of_circuits, strict=True)
         ]
@@ -149,7 +158,9 @@ def recovery_rows(search: CircuitSearch, cases: Sequence[Case], n_random: int, c
 def claim_of(search: CircuitSearch, context: UnitContext) -> Claim | None:
     """Build the claim that the smallest faithful circuit carries the held-out pairs, or None if none is faithful."""
     request, reader = search.request, context.earlier_rows
-    pairs, recovered = (reader.table(name, circuit=[search.name]) for name in ("circuit_pairs", "circuit_recoveries"))
+    pairs, recovered = (
+        reader.table(name, circuit=[search.name]) for name in ("circuit_pairs", "circuit_recoveries")
+    )
     if (k := choose_size(pairs, recovered, metric_name(request.metric), context.study.seed).k) is None:
         return None
     subject = Ranking.of(context, search).top(context, k)

@@ -34,7 +34,9 @@ def _estimating_units(prepared: PreparedStudy, search: CircuitSearch) -> list[Pl
         PlannedUnit((inputs, "pairs"), partial(rows.pair_rows, search)),
         *input_warnings.units(prepared, "circuit", search.name, search.cases, search.unused_columns),
         *(
-            PlannedUnit((inputs, n), partial(rows.estimate_rows, search, n, part), len(part) * (1 + request.steps))
+            PlannedUnit(
+                (inputs, n), partial(rows.estimate_rows, search, n, part), len(part) * (1 + request.steps)
+            )
             for n, part in enumerate(chunks(search.choosing, _PAIRS_ESTIMATED_TOGETHER))
         ),
     ]
@@ -45,8 +47,13 @@ def _cutting_units(prepared: PreparedStudy, search: CircuitSearch) -> list[Plann
     inputs = _inputs(prepared, search)
     units = [PlannedUnit((inputs, "ranks"), partial(rows.rank_rows, search), 2 * rows.PAIRS_WITH_ATTENTION)]
     for n, part in enumerate(chunks(search.choosing, _PAIRS_CUT_TOGETHER)):
-        units.append(PlannedUnit((inputs, "cuts", n), partial(rows.cut_rows, search, part), len(part) * N_MEASURED))
-    for half, cases, n_random in (("choosing", search.choosing, 0), ("held out", search.held_out, rows.RANDOM_DRAWS)):
+        units.append(
+            PlannedUnit((inputs, "cuts", n), partial(rows.cut_rows, search, part), len(part) * N_MEASURED)
+        )
+    for half, cases, n_random in (
+        ("choosing", search.choosing, 0),
+        ("held out", search.held_out, rows.RANDOM_DRAWS),
+    ):
         for n, part in enumerate(chunks(cases, _PAIRS_CUT_TOGETHER)):
             run = partial(rows.recovery_rows, search, part, n_random)
             units.append(PlannedUnit((inputs, half, n), run, len(part) * len(search.sizes) * (1 + n_random)))

@@ -55,7 +55,11 @@ def _ratios(rows: pl.DataFrame, key: Sequence[str], above: str, below: str, seed
     sums, totals = np.array(cells[above].to_list()), cells[below][0].to_numpy()
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = sums.sum(1) / totals.sum()
-    ends = ratio_intervals(sums, totals, seed) if len(totals) >= FEWEST_TASKS else np.full((2, len(sums)), np.nan)
+    ends = (
+        ratio_intervals(sums, totals, seed)
+        if len(totals) >= FEWEST_TASKS
+        else np.full((2, len(sums)), np.nan)
+    )
     columns = {
         name: pl.Series(np.where(np.isfinite(values), values, np.nan), nan_to_null=True)
         for name, values in {"ratio": ratios, "ci_low": ends[0], "ci_high": ends[1]}.items()
@@ -74,16 +78,22 @@ def _summaries(reader: Reader, seed: int) -> Rows:
         pairs, cuts, recoveries = (
             reader.table(f"circuit_{table}", circuit=[name]) for table in ("pairs", "cuts", "recoveries")
         )
-        by_pair = recoveries.sort("task", "kind", "k", "draw").group_by("task", "kind", "k", maintain_order=True)
+        by_pair = recoveries.sort("task", "kind", "k", "draw").group_by(
+            "task", "kind", "k", maintain_order=True
+        )
         means = by_pair.agg(pl.mean("recovered"), pl.first("whole", "counterfactual_score"))
         scores = means.unique("task", keep="first", maintain_order=True).select(
             pl.mean("counterfactual_score"), score=(pl.col("counterfactual_score") + pl.col("whole")).mean()
         )
         counts = pairs.select(
-            n_choosing=pl.sum("chooses"), n_held_out=(~pl.col("chooses")).sum(), n_left_out=pl.count("left_out")
+            n_choosing=pl.sum("chooses"),
+            n_held_out=(~pl.col("chooses")).sum(),
+            n_left_out=pl.count("left_out"),
         )
         chosen = choose_size(pairs, recoveries, metrics.get(name, DEFAULT_METRIC), seed)
-        effects = _ratios(_on_half(cuts, pairs, chooses=True).with_columns(one=1.0), ["rank"], "effect", "one", seed)
+        effects = _ratios(
+            _on_half(cuts, pairs, chooses=True).with_columns(one=1.0), ["rank"], "effect", "one", seed
+        )
         curve = _ratios(_on_half(means, pairs, chooses=False), ["kind", "k"], "recovered", "whole", seed)
         summaries = {
             "circuits": [counts.row(0, named=True) | scores.row(0, named=True) | chosen._asdict()],

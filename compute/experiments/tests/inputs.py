@@ -97,7 +97,9 @@ def prepare_hypothesis(prepared: PreparedStudy, request: Hypothesis) -> Prepared
             *(request.label, family_size, needed, controls),
         )
     unused = next(iter(tasks)).unused
-    return PreparedHypothesis(request, mode, cases, direction, edges, fit, seen_warning, controls, reference, unused)
+    return PreparedHypothesis(
+        request, mode, cases, direction, edges, fit, seen_warning, controls, reference, unused
+    )
 
 
 def _with_all_listed(prepared: PreparedStudy, request: Hypothesis, fit: SourceFit | None) -> Hypothesis:

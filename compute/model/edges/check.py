@@ -43,11 +43,20 @@ def _try_cuts(lm: LanguageModel, graph: EdgeGraph) -> None:
 
     not_a_sum = "so its residual stream is not the sum of its embedding, heads and MLPs"
     check(keep_all, output, clean[output], f"cutting no edge does not give the prompt's pass, {not_a_sum}")
-    check(cut_all, output, other[output], f"cutting all edges does not give the counterfactual's pass, {not_a_sum}")
+    check(
+        cut_all,
+        output,
+        other[output],
+        f"cutting all edges does not give the counterfactual's pass, {not_a_sum}",
+    )
 
     # Every reader got the same input so far. This tells the heads apart: only the last few take the other prompt in.
     heads = range(graph.n_heads - graph.heads_per_key, graph.n_heads)
-    edges = graph.mask(graph.number(EMBEDDING, f"{head_name(0, head)}.{side}") for head in heads for side in "qkv")
+    edges = graph.mask(
+        graph.number(EMBEDDING, f"{head_name(0, head)}.{side}") for head in heads for side in "qkv"
+    )
     split = clean[first_heads].shape[-1] // graph.n_heads * heads.start
     expected = torch.cat([clean[first_heads][:, :split], other[first_heads][:, split:]], dim=1)
-    check(Cuts(lm, graph, edges[None]), first_heads, expected, "a cut of one head's inputs changes other heads")
+    check(
+        Cuts(lm, graph, edges[None]), first_heads, expected, "a cut of one head's inputs changes other heads"
+    )

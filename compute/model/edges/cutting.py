@@ -80,20 +80,26 @@ class Cuts:
         is_used = torch.zeros(len(graph.writer_names), dtype=torch.bool)
         for readers in self.readers:
             is_used[: readers.n_writers] |= in_any[readers.edges].view(-1, readers.n_writers).any(0)
-        self.writers = [each for each in graph.writers if is_used[each.numbers.start : each.numbers.stop].any()]
+        self.writers = [
+            each for each in graph.writers if is_used[each.numbers.start : each.numbers.stop].any()
+        ]
         """The groups of writers whose differences are needed."""
         numbers = [number for each in self.writers for number in each.numbers]
         self._n_slots = len(numbers)
         self._slot_of = torch.zeros(len(is_used), dtype=torch.long)
         self._slot_of[numbers] = torch.arange(len(numbers))
         starts = accumulate((len(each.numbers) for each in self.writers), initial=0)
-        self._slots = {each: slice(n, n + len(each.numbers)) for each, n in zip(self.writers, starts, strict=False)}
+        self._slots = {
+            each: slice(n, n + len(each.numbers)) for each, n in zip(self.writers, starts, strict=False)
+        }
         self._bags: dict[tuple[int, tuple[int, ...]], tuple[Tensor, Tensor]] = {}
 
     @property
     def places(self) -> list[Place]:
         """The places of the writers, and those at which the readers take the stream in."""
-        return list(dict.fromkeys([*(each.place for each in self.writers), *(each.stream for each in self.readers)]))
+        return list(
+            dict.fromkeys([*(each.place for each in self.writers), *(each.stream for each in self.readers)])
+        )
 
     @property
     def bytes_per_token(self) -> int:
@@ -129,8 +135,15 @@ class Cuts:
             return torch.sub(whole[:, None], summed, out=summed)
 
         return (
-            *(Write(each.place, positions, partial(record, each)) for each in self.writers if each not in untouched),
-            *(shifted_inputs(self._lm, each, positions, partial(shift, each), notes) for each in self.readers),
+            *(
+                Write(each.place, positions, partial(record, each))
+                for each in self.writers
+                if each not in untouched
+            ),
+            *(
+                shifted_inputs(self._lm, each, positions, partial(shift, each), notes)
+                for each in self.readers
+            ),
         )
 
     def lengths(self, in_this_pass: Values, counterfactual: Values) -> dict[Readers, Tensor]:

@@ -50,7 +50,9 @@ def summed_estimates(lm: LanguageModel, graph: EdgeGraph, pairs: Sequence[Scored
     def in_passes(tokens: int) -> Tensor:
         total = torch.zeros(graph.n_edges, device=lm.device)
         for batch in _batches(pairs, tokens):
-            name = saved.name("edges", [(a, b, metric.targets) for a, b, metric in batch], steps, is_edited=True)
+            name = saved.name(
+                "edges", [(a, b, metric.targets) for a, b, metric in batch], steps, is_edited=True
+            )
             total += lm.send(saved.once(name, partial(_Batch(lm, graph, batch).estimates, steps))["sums"])
         return total
 
@@ -104,7 +106,9 @@ class _Batch:
         clean, gradients = self._gradients(written, None)
         differences = torch.cat(
             [
-                outputs_of(lm, each, self._at_cuts(other[each.place]) - self._at_cuts(clean[each.place])).to(lm.device)
+                outputs_of(lm, each, self._at_cuts(other[each.place]) - self._at_cuts(clean[each.place])).to(
+                    lm.device
+                )
                 for each in graph.writers
             ]
         ).flatten(1)
@@ -129,7 +133,9 @@ class _Batch:
             return values[place]
 
         def start(value: Tensor) -> Tensor:
-            return (value if embeddings is None else embeddings).detach().requires_grad_(torch.is_grad_enabled())
+            return (
+                (value if embeddings is None else embeddings).detach().requires_grad_(torch.is_grad_enabled())
+            )
 
         with ExitStack() as hooks:
             hooks.enter_context(tap(self._lm, _EMBEDDINGS, start))
@@ -164,7 +170,9 @@ class _Batch:
         for _, _, metric in self._pairs:
             measured: dict[int, Tensor] = {}
             for targets, (of_row, clean) in zip(metric.continuations().values(), rows, strict=False):
-                measured.update(zip(targets, metric.measure(self._lm, of_row[None], targets, clean), strict=True))
+                measured.update(
+                    zip(targets, metric.measure(self._lm, of_row[None], targets, clean), strict=True)
+                )
             scores.append(metric.combine(torch.stack([measured[index] for index in sorted(measured)])))
         return torch.cat(scores).sum()
 

@@ -73,7 +73,9 @@ class EdgeGraph:
     @property
     def places(self) -> list[Place]:
         """The places of all writers, and those at which the readers take the stream in."""
-        return list(dict.fromkeys([*(each.place for each in self.writers), *(each.stream for each in self.readers)]))
+        return list(
+            dict.fromkeys([*(each.place for each in self.writers), *(each.stream for each in self.readers)])
+        )
 
     def refusal(self, cause: str) -> TwinLensError:
         """Build the error for a model whose edges cannot be cut."""
@@ -139,21 +141,26 @@ class EdgeGraph:
             if not has(lm, Place(layer, site)):
                 raise self.refusal(f"layer {layer} has {words}")
         if norm_after(lm, layer, "attn"):
-            raise self.refusal(f"layer {layer} normalises the sum of its heads, so no head has an output of its own")
+            raise self.refusal(
+                f"layer {layer} normalises the sum of its heads, so no head has an output of its own"
+            )
         n_before = len(self.writer_names)
         for place, names in self._projections(lm, layer).items():
             self._add_readers(Place(layer, "attn_norm_in"), place, names, n_before)
         self._add_writers(Place(layer, "head"), [head_name(layer, head) for head in range(self.n_heads)])
         is_parallel = getattr(lm.blocks[layer], "use_parallel_residual", False)
         mlp_input = Place(layer, "mlp_norm_in")
-        self._add_readers(mlp_input, mlp_input, [mlp_name(layer)], n_before if is_parallel else len(self.writer_names))
+        self._add_readers(
+            mlp_input, mlp_input, [mlp_name(layer)], n_before if is_parallel else len(self.writer_names)
+        )
         self._add_writers(Place(layer, "mlp_added"), [mlp_name(layer)])
 
     def _projections(self, lm: LanguageModel, layer: int) -> dict[Place, list[str]]:
         """Return the places of a layer's attention projections, each with the readers of its columns in order."""
         step = {"q": 1, "k": self.heads_per_key, "v": self.heads_per_key}
         q, k, v = (
-            [f"{head_name(layer, head)}.{side}" for head in range(0, self.n_heads, step[side])] for side in "qkv"
+            [f"{head_name(layer, head)}.{side}" for head in range(0, self.n_heads, step[side])]
+            for side in "qkv"
         )
         joint, output = Place(layer, "qkv"), Place(layer, "head")
         if not has(lm, joint):
@@ -164,10 +171,16 @@ class EdgeGraph:
             projections = {joint: q + k + v}
         for place in (*projections, output):
             if not has(lm, place) or type(module_at(lm, place)) not in (nn.Linear, Conv1D):
-                raise self.refusal(f"the attention of layer {layer} is not made of plain, unquantised projections")
+                raise self.refusal(
+                    f"the attention of layer {layer} is not made of plain, unquantised projections"
+                )
         head_width = width_at(lm, output) // self.n_heads
-        if any(weight_at(lm, place).shape[1] != head_width * len(names) for place, names in projections.items()):
-            raise self.refusal(f"the projections of layer {layer} give more than each head's query, key and value")
+        if any(
+            weight_at(lm, place).shape[1] != head_width * len(names) for place, names in projections.items()
+        ):
+            raise self.refusal(
+                f"the projections of layer {layer} give more than each head's query, key and value"
+            )
         return projections
 
     def _add_writers(self, place: Place, names: list[str]) -> None:

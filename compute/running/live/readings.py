@@ -70,13 +70,17 @@ class Readings:
         grid = pl.DataFrame(cells).join(self._tokens(ids), on="position", maintain_order="left")
         return grid.select("lens", "layer", "position", "token", "template", pl.selectors.starts_with("top_"))
 
-    def attribute(self, prompt: object, target: object, foil: object, by: str, layer: int | None) -> pl.DataFrame:
+    def attribute(
+        self, prompt: object, target: object, foil: object, by: str, layer: int | None
+    ) -> pl.DataFrame:
         """Return each part's direct share of the target's logit, less the foil's, the largest in size first."""
         ids = self._ids(prompt, "The prompt")
 
         def answer(name: str, text: object) -> Target:
             if not isinstance(text, str):
-                raise TwinLensError(f"The {name} is {text!r:.60}. Give the text of one token, with its leading space.")
+                raise TwinLensError(
+                    f"The {name} is {text!r:.60}. Give the text of one token, with its leading space."
+                )
             written = prompt if isinstance(prompt, str) else ""
             self.prepared.warn_of_joined_words([(f"The {name}", written, text)])
             return self.prepared.target_after(ids, text, f"The {name}", written)

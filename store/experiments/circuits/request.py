@@ -54,7 +54,9 @@ class Circuit(TaskRequest):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.metric == "kl" and self.steps == 1:
-            raise ValueError("a divergence has no gradient at the prompt itself, so kl needs steps of 2 or more")
+            raise ValueError(
+                "a divergence has no gradient at the prompt itself, so kl needs steps of 2 or more"
+            )
         return self
 
     def check(self) -> None:

@@ -16,7 +16,10 @@ from store.findings.words import bracketed, counted, named_interval, share_inter
 from store.grading.metrics import scores_answers
 from store.query.reader import Reader
 
-CIRCUITS = f"(FROM {with_metric('circuits', 'circuit')} JOIN circuit_settings USING (run, circuit))"
+CIRCUITS = f"""(
+    SELECT c.* EXCLUDE (unit), steps, n_edges, heads_per_key
+    FROM {with_metric("circuits", "circuit")} c JOIN circuit_settings USING (run, circuit)
+)"""
 CURVE = f"""
 SELECT c.* EXCLUDE (unit), s.k AS chosen_k, n_edges, n_choosing, n_held_out, told_apart, choosing_faithfulness
 FROM circuit_curve c JOIN {CIRCUITS} s USING (run, circuit)
@@ -61,7 +64,9 @@ def curve_says(rows: pl.DataFrame) -> str:
     for row in found:
         interval = bracketed(named_interval(share_interval_text(row["ci_low"], row["ci_high"])))
         text += f" On the held-out pairs its faithfulness is {row['faithfulness']:z.2f}{interval}"
-        text += "".join(f", against {each['faithfulness']:z.2f} for random circuits of that size" for each in random)
+        text += "".join(
+            f", against {each['faithfulness']:z.2f} for random circuits of that size" for each in random
+        )
         text += "."
     return text
 
@@ -116,7 +121,8 @@ CLAIMS = ClaimKind(
 TOPIC = Topic("Circuits", 21, (sentences, CLAIMS))
 CHECK = Check(warnings, 21)
 NEEDS = StudyNeeds(
-    ("circuit_estimates", "circuit_cuts", "circuit_curves", "circuit_claims", "circuit_grades"), ("[[circuit]]",)
+    ("circuit_estimates", "circuit_cuts", "circuit_curves", "circuit_claims", "circuit_grades"),
+    ("[[circuit]]",),
 )
 TERMS = Terms(
     "Circuits",

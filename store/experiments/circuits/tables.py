@@ -21,7 +21,9 @@ _ATTENTION = (
 
 
 def _interval(of: str) -> tuple[Column, Column]:
-    low = f"The lower end of the 95% bootstrap confidence interval of `{of}`, over pairs. Null with under six."
+    low = (
+        f"The lower end of the 95% bootstrap confidence interval of `{of}`, over pairs. Null with under six."
+    )
     return (
         Column("ci_low", REAL, low),
         Column("ci_high", REAL, "The upper end of the confidence interval that begins at `ci_low`."),
@@ -55,9 +57,15 @@ CIRCUIT_PAIRS = Table(
         COUNTERFACTUAL,
         TARGET,
         FOIL,
-        Column("counts_as", TEXT, "Pairs with the same value here, such as mirror images, are resampled as one."),
+        Column(
+            "counts_as", TEXT, "Pairs with the same value here, such as mirror images, are resampled as one."
+        ),
         Column("left_out", TEXT, "Why the pair is not run. Null if it is."),
-        Column("chooses", BOOL, "Whether the pair is in the half that chooses the edges. The other half tests them."),
+        Column(
+            "chooses",
+            BOOL,
+            "Whether the pair is in the half that chooses the edges. The other half tests them.",
+        ),
         TOKENS,
         Column("counterfactual_tokens", TEXTS, "The counterfactual's tokens."),
     ),
@@ -71,7 +79,11 @@ CIRCUIT_ESTIMATES = Table(
         CIRCUIT,
         Column("part", INT, "The zero-based number of this group of pairs."),
         Column("n_pairs", INT, "The number of pairs in the group."),
-        Column("sums", VECTOR, "One sum for each edge, by reader in the order of the forward pass, then by writer."),
+        Column(
+            "sums",
+            VECTOR,
+            "One sum for each edge, by reader in the order of the forward pass, then by writer.",
+        ),
     ),
 )
 
@@ -82,7 +94,9 @@ CIRCUIT_RANKS = Table(
     (
         CIRCUIT,
         _RANK,
-        Column("writer", TEXT, "Where the edge begins: `embed`, a head such as `9.9`, or an MLP such as `mlp3`."),
+        Column(
+            "writer", TEXT, "Where the edge begins: `embed`, a head such as `9.9`, or an MLP such as `mlp3`."
+        ),
         Column("reader", TEXT, "Where it ends: a head's `9.9.q`, `9.9.k` or `9.9.v`, an MLP, or `logits`."),
         Column(
             "estimate",
@@ -111,7 +125,9 @@ CIRCUIT_RECOVERIES = Table(
         TASK,
         Column("counterfactual_score", REAL, "The score with every edge cut, which is the counterfactual's."),
         Column("whole", REAL, "The prompt's score minus the counterfactual's."),
-        Column("recovered", REAL, "The score with only the circuit's edges kept, minus the counterfactual's."),
+        Column(
+            "recovered", REAL, "The score with only the circuit's edges kept, minus the counterfactual's."
+        ),
     ),
 )
 
@@ -120,7 +136,12 @@ CIRCUIT_ATTENTION = Table(
     "The attention of the heads that have a measured edge, on both prompts of a circuit's first four pairs, from the "
     "last 32 tokens of each.",
     ("circuit", "layer", "head", "task", "on_counterfactual", "position"),
-    (CIRCUIT, TASK, Column("on_counterfactual", BOOL, "Whether it is on the pair's counterfactual."), *_ATTENTION),
+    (
+        CIRCUIT,
+        TASK,
+        Column("on_counterfactual", BOOL, "Whether it is on the pair's counterfactual."),
+        *_ATTENTION,
+    ),
 )
 
 CIRCUIT_EFFECTS = Table(
@@ -167,7 +188,9 @@ CIRCUITS = Table(
         CIRCUIT,
         Column("n_choosing", INT, "The number of pairs that chose the edges and the size."),
         Column("n_held_out", INT, "The number of other pairs, on which the circuit is tested."),
-        Column("n_left_out", INT, "The number of further pairs, whose prompts are the same or do not line up."),
+        Column(
+            "n_left_out", INT, "The number of further pairs, whose prompts are the same or do not line up."
+        ),
         Column("score", REAL, "The prompts' mean score, over both halves."),
         Column("counterfactual_score", REAL, "The counterfactuals' mean score."),
         Column(
@@ -197,7 +220,11 @@ ATTRIBUTIONS = Table(
         LAYER._replace(description="The part's layer; null for the embedding and for the final bias."),
         Column("index", INT, "The number of the head, neuron or feature."),
         Column("size", INT, "The number of heads or neurons of a whole attention or MLP."),
-        Column("attribution", REAL, "Its share of the target's logit, less the foil's. A prompt's shares sum to that."),
+        Column(
+            "attribution",
+            REAL,
+            "Its share of the target's logit, less the foil's. A prompt's shares sum to that.",
+        ),
     ),
     live_twin=True,
 )

@@ -192,7 +192,9 @@ class Hypothesis(FamilyRequest):
         if self.positions == "peak":
             raise ValueError("edges have no peak. Choose other positions")
         if self.over:
-            raise ValueError("edges are cut together, so delete over. A circuit measures the strongest one by one")
+            raise ValueError(
+                "edges are cut together, so delete over. A circuit measures the strongest one by one"
+            )
 
     def _check_sweep(self, subject: str) -> None:
         if self.heads == "all" and self.over != "heads":

@@ -91,7 +91,11 @@ CLAIMS = _TestKind(
     page="tests",
     page_key="test",
     is_whole_result=True,
-    other_controls={RANDOM_SUBSPACE: "Random subspaces", KEPT_HEADS: "Random kept sets", KEPT_EDGES: "Random circuits"},
+    other_controls={
+        RANDOM_SUBSPACE: "Random subspaces",
+        KEPT_HEADS: "Random kept sets",
+        KEPT_EDGES: "Random circuits",
+    },
 )
 SWEEP_CLAIMS = _TestKind(
     source="sweep",

@@ -299,7 +299,7 @@ SUBSPACE = {"direction": ROWS, "rank": 2, "layer": 1}
         ({"neurons": [[-1, 0]]}, "no neurons"),
         ({"neurons": []}, "give pairs of layer and index"),
         ({"neurons": [[0, 1], [0, 1]]}, "only once"),
-        ({"neurons": [[0, 1]], "keep": True}, "only heads can be kept"),
+        ({"neurons": [[0, 1]], "keep": True}, "only heads and edges can be kept"),
         ({"heads": ALL_HEADS, "keep": True}, "nothing is edited"),
         ({"heads": [[0, 1]], "keep": True, "positions": "peak"}, "no one peak"),
     ],

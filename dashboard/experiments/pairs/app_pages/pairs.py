@@ -1,7 +1,8 @@
 """The Pairs page, which shows for one set of pairs where a behaviour is carried, by which features, and how those
-connect.
+connect. Other experiments on pairs add views of their own.
 """
 
+from itertools import chain
 from typing import Any, get_args
 
 import streamlit as st
@@ -12,7 +13,8 @@ from dashboard.components.context import current_reader, query
 from dashboard.components.controls import choose
 from dashboard.components.notices import warn
 from dashboard.components.request_page import FormValues, show_form, show_result
-from dashboard.components.widgets import conclude_figure, draw, introduce_figure, show
+from dashboard.components.widgets import conclude_figure, draw_clickable, introduce_figure, show
+from dashboard.experiments.pairs import slots
 from dashboard.experiments.pairs.figures import (
     ATTRIBUTIONS,
     BEHAVIOUR,
@@ -32,6 +34,7 @@ from store.experiments.pairs.request import Pairs, Patch, Site
 from store.findings import conflicts, sites
 from store.query.reader import Reader
 
+_NAMES = "SELECT pairs FROM patch_sets ORDER BY pairs"
 _TYPED = {
     "prompt": ("Prompt", "The keys near the cabinet"),
     "counterfactual": ("Counterfactual", "The key near the cabinet"),
@@ -70,17 +73,8 @@ def values_of(request: Pairs) -> FormValues:
     }
 
 
-def clicked_cell(state: Any) -> address.Changes:
-    cells = state["selection"].get(CELL)
-    return {"cell_block": str(cells[0]["layer"]), "cell_part": str(cells[0]["part"])} if cells else {}
-
-
-def draw_clickable(chart: Any) -> None:
-    """Draw the patching map so that a click chooses a cell. A chart ignores a repeat of its last click, so a clicked
-    one is replaced.
-    """
-    tie = controls.tied("map", {"selection": {CELL: {}}}, clicked_cell)
-    draw(chart, MAP.title, key=tie["key"], on_select=tie["on_change"])
+def clicked_cell(cell: dict[str, Any]) -> address.Changes:
+    return {"cell_block": str(cell["layer"]), "cell_part": str(cell["part"])}
 
 
 def show_map(reader: Reader, name: str) -> None:
@@ -108,13 +102,15 @@ def show_map(reader: Reader, name: str) -> None:
         part = choose("and its head" if site == "head" else "and its tokens", parts, "cell_part")
     assert MAP.chart is not None
     with above:
-        draw_clickable(marked_map(rows, layer, part))
+        draw_clickable(marked_map(rows, layer, part), MAP.title, CELL, clicked_cell)
         conclude_figure(MAP, reader, values, rows, MAP.chart(rows))
     show(CELL_PAIRS, reader, layer=layer, part=part, **values)
 
 
 def show_set(reader: Reader, name: str) -> None:
     warn(words.warnings, reader=reader)
+    if not reader.job:
+        slots.PAIR_SET_LINKS(name)
     show(BEHAVIOUR, reader, pairs=name)
     show_map(reader, name)
     show(ATTRIBUTIONS, reader, pairs=name)
@@ -125,12 +121,32 @@ def show_set(reader: Reader, name: str) -> None:
     show(GRAPH, reader, pairs=name)
 
 
+def show_patches() -> None:
+    st.markdown(
+        "Each prompt has a counterfactual that changes the answer. A patch runs one with some of the other's values, "
+        "and its share is how much of the whole change in score it gives."
+    )
+    warn(conflicts.of_dictionaries)
+    form = show_form(Pairs, "Patch a pair of your own", "Patch", draw_form, values_of)
+    names = query(_NAMES)["pairs"].to_list()
+    show_result(Pairs, form, "Pair set", names, "pair_shares", show_set, resets=["cell_block", "cell_part"])
+
+
+def choose_view(views: list[slots.View]) -> slots.View:
+    """Draw the choice among the page's views. By default it is the one that the URL names a result of, or else the
+    first that has any.
+    """
+    named = [view for view in views if address.has(view.request.kind) or live.named_job(view.request)]
+    usual = next(chain(named, (view for view in views if len(query(view.names))), views))
+    if len(views) == 1:
+        return usual
+    if usual is not views[0]:  # what made it the default can leave the URL
+        address.fill({"view": usual.label})
+    looks: dict[str, Any] = {"widget": st.radio, "horizontal": True, "label_visibility": "collapsed"}
+    resets = ["job", "form", *(view.request.kind for view in views)]
+    labels = [view.label for view in views]
+    return views[labels.index(str(choose("View", labels, "view", resets=resets, **looks)))]
+
+
 st.title("Pairs")
-st.markdown(
-    "Each prompt has a counterfactual that changes the answer. A patch runs one with some of the other's values, and "
-    "its share is how much of the whole change in score it gives."
-)
-warn(conflicts.of_dictionaries)
-form = show_form(Pairs, "Patch a pair of your own", "Patch", draw_form, values_of)
-names = query("SELECT pairs FROM patch_sets ORDER BY pairs")["pairs"].to_list()
-show_result(Pairs, form, "Pair set", names, "pair_shares", show_set, resets=["cell_block", "cell_part"])
+choose_view([slots.View("Patches", Pairs, _NAMES, show_patches), *slots.VIEWS()]).draw()

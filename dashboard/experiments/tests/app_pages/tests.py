@@ -106,8 +106,10 @@ def _coefficients(text: str) -> list[float]:
 
 
 def values_of(request: Hypothesis) -> FormValues:
-    """Return the values with which the form would make this request."""
+    """Return the values with which the form would make this request. It has none for any subject but features."""
     assert isinstance(request.tasks, Attached)
+    if not request.features:
+        return {}
     amounts = {"coefficient": str(request.coefficient)} if request.coefficients else {}
     if request.over == "coefficient":
         amounts = {"coefficients": forms.listed(request.coefficients)}
@@ -154,7 +156,7 @@ def show_test(reader: Reader, name: str) -> None:
 st.title("Tests")
 with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
     st.markdown(
-        "A test edits features, directions, heads or neurons on your tasks. Its grade says how far that carries."
+        "A test edits features, directions, heads, neurons or edges on your tasks. Its grade says how far that carries."
     )
     explain_grades()
 warn(conflicts.of_dictionaries)

@@ -39,7 +39,7 @@ def refusal(tiny_folder, tmp_path, monkeypatch, cli):
 @pytest.mark.parametrize(
     ("test", "words"),
     [
-        ({}, "in section 1 of [[test]], give one of features, concept, direction, heads and neurons"),
+        ({}, "in section 1 of [[test]], give one of features, concept, direction, heads, neurons and edges"),
         (FEATURE | DIRECTION, "not features and direction"),
         ({"features": [1]}, "add layer"),
         ({"features": [[0, 1]], "layer": 0}, "delete layer"),
