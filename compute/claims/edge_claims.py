@@ -156,7 +156,7 @@ def _random_directions(
 
 
 def _along(lm: LanguageModel, edited: _Edited, directions: Tensor) -> Batch:
-    """Build a batch whose row i adds the cut's lengths to its readers' inputs, along the unit vector `directions[i]`."""
+    """Build a batch whose row i adds the cut's lengths to its readers' inputs, along the unit `directions[i]`."""
 
     def shift(lengths: Tensor, _: Tensor, rows: Sequence[int]) -> Tensor:
         return lengths[..., None] * lm.send(directions[list(rows)])[:, None, None]

@@ -84,7 +84,7 @@ class DirectLogits:
         if place.site in _INSIDE.values():
             if (weight := weight_at(lm, place)).shape != (len(self.values[place]), lm.d_model):
                 raise TwinLensError(
-                    f'The weights of {lm.source.name} are packed, so only whole layers can be told apart. Use by="layer".'
+                    f'The weights of {lm.source.name} are packed, so only layers can be told apart. Use by="layer".'
                 )
             readout = (weight.float() @ readout.to(weight.device)).cpu()
         return readout

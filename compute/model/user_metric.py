@@ -48,8 +48,8 @@ class UserMetric:
         if logits.requires_grad and not scores.requires_grad:
             raise self._fault(
                 "returned scores that have no gradient, and features and edges are ranked by gradients. Compute them "
-                "from the logits with differentiable torch operations, or ask for no ranking: layers = [] for pairs, and "
-                "screen = false for a test."
+                "from the logits with differentiable torch operations, or ask for no ranking: layers = [] for pairs, "
+                "and screen = false for a test."
             )
         if logits.requires_grad:
             logits.register_hook(self._check_gradient)

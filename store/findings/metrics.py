@@ -14,7 +14,8 @@ _WITH_AND_WITHOUT_FOIL = {
 def with_metric(relation: str, source: str) -> str:
     """Return SQL for a table or subquery with the further column `metric`.
 
-    `source` is `test`, `pairs` or `circuit`, and the relation has a column of that name, which holds each request's name.
+    `source` is `test`, `pairs` or `circuit`, and the relation has a column of that name, which holds each
+    request's name.
     """
     chosen = f"(SELECT name AS {source}, metric FROM metric_settings WHERE source = '{source}')"
     return (

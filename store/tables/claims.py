@@ -19,7 +19,7 @@ CLAIM_SETTINGS = Table(
         Column(
             "name",
             TEXT,
-            "The name of the test, concept, intermediate, pair set, steering, swap or circuit that the claim belongs to.",
+            "The name of the test, concept, intermediate, pair set, steering, swap or circuit that it belongs to.",
         ),
         Column(
             "source",
@@ -141,7 +141,7 @@ CLAIM_TASKS = Table(
         Column(
             "whole_effect",
             REAL,
-            "The effect of replacing the whole prompt with its counterfactual or, for kept heads or edges, of keeping all.",
+            "The effect of replacing the whole prompt with its counterfactual or, for a kept set, of keeping all.",
         ),
     ),
     live_twin=True,
@@ -160,8 +160,8 @@ CLAIM_EFFECTS = Table(
             "`reference` (no edit or, for kept heads or edges, none kept), `edit` or `control`.",
         ),
         NULL_KIND._replace(
-            description="The kind of control: `isotropic`, `covariance`, `random_subspace`, `kept_heads`, `kept_edges` or a swap's "
-            "`other_word`. `active_feature` and `other_heads` give only a rank."
+            description="The kind of control: `isotropic`, `covariance`, `random_subspace`, `kept_heads`, "
+            "`kept_edges` or a swap's `other_word`. `active_feature` and `other_heads` give only a rank."
         ),
         Column("control_index", INT, "The control's zero-based number among those of its kind."),
         Column(

@@ -29,13 +29,11 @@ from store.tables.schema import Rows
 
 
 def subject_of(context: UnitContext, test: PreparedHypothesis) -> Subject:
-    """Build what a test edits: heads, edges, neurons, a direction, a subspace, or features (named, or a concept's)."""
+    """Build what a test edits, unless it is edges: heads, neurons, a direction, a subspace, or features."""
     request, mode = test.request, test.mode
     [coefficient] = request.coefficients or [None]
     if request.heads:
         return (KeptHeads if request.keep else Heads)(context, request.listed_heads, mode=mode)
-    if test.edges:
-        return Edges(context, test.edges, request.keep)
     if request.neurons:
         return Neurons(context, request.neurons, mode=mode, coefficient=coefficient)
     vectors = test.direction
@@ -54,7 +52,12 @@ def subject_of(context: UnitContext, test: PreparedHypothesis) -> Subject:
 
 def claim_of(context: UnitContext, test: PreparedHypothesis) -> Claim:
     """Build the claim that a test makes, with the reference text's means filled in if it is a mean ablation."""
-    request, subject = test.request, subject_of(context, test).with_means(test.reference.passages)
+    request = test.request
+    subject = (
+        Edges(context, test.edges, request.keep)
+        if test.edges
+        else subject_of(context, test).with_means(test.reference.passages)
+    )
     return Claim(
         source="test",
         family=request.family or UNNAMED_FAMILY,

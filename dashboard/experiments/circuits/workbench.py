@@ -105,7 +105,8 @@ def _subject_fields(row: dict[str, Any]) -> dict[str, Any] | None:
 def _show_test(reader: Reader, part: str, subject: dict[str, Any], may_ask: bool) -> None:
     """Test a part at the last token of the attributed prompt, and draw the claim."""
     attributed = live.queue().get(current_run(), str(reader.job))
-    assert attributed and isinstance(request := attributed.request, Attribute)
+    request = attributed and attributed.request
+    assert isinstance(request, Attribute)
     if not may_ask:
         st.info(escaped(live.obstacle() or "Type a prompt, and the part can be tested."))
         return

@@ -40,9 +40,9 @@ def behaviour_says(row: dict[str, Any]) -> str:
     n_lost = row["n_left_out"]
     lost = f" {n_lost} more are left out: their prompts are the same, or of unequal length." if n_lost else ""
     return (
-        f"The mean score is {row['score']:z.3g}{after_number(row['metric'])}, and {row['counterfactual_score']:z.3g} on "
-        f"the counterfactuals. {counted(row['n_choosing'], 'pair')} ranked the model's {row['n_edges']:,} edges, and "
-        f"{row['n_held_out']:,} tested them.{lost}"
+        f"The mean score is {row['score']:z.3g}{after_number(row['metric'])}, and {row['counterfactual_score']:z.3g} "
+        f"on the counterfactuals. {counted(row['n_choosing'], 'pair')} ranked the model's {row['n_edges']:,} edges, "
+        f"and {row['n_held_out']:,} tested them.{lost}"
     )
 
 
@@ -50,11 +50,11 @@ def curve_says(rows: pl.DataFrame) -> str:
     """Say how many edges are needed and how faithful they are, from one circuit's rows of `CURVE`."""
     first = rows.row(0, named=True)
     if not first["told_apart"]:
-        return "The model does not tell the two prompts apart, so faithfulness means nothing here, and there is no claim."
+        return "The model does not tell the two prompts apart, so faithfulness means nothing, and there is no claim."
     if (k := first["chosen_k"]) is None:
         return (
-            f"No circuit of up to half of the edges reaches a faithfulness of {FAITHFUL} on the pairs that chose it, so "
-            f"there is no claim. The best reaches {first['choosing_faithfulness']:z.2f}."
+            f"No circuit of up to half of the edges reaches a faithfulness of {FAITHFUL} on the pairs that chose it, "
+            f"so there is no claim. The best reaches {first['choosing_faithfulness']:z.2f}."
         )
     found, random = (rows.filter(kind=kind, k=k).to_dicts() for kind in ("found", "random"))
     text = (
@@ -128,8 +128,8 @@ TERMS = Terms(
     "Circuits",
     35,
     {
-        "edge": "The direct path from a writer (the embedding, a head or an MLP) to a later reader (a head's query, key "
-        "or value, an MLP or the logits).",
+        "edge": "The direct path from a writer (the embedding, a head or an MLP) to a later reader (a head's query, "
+        "key or value, an MLP or the logits).",
         "cutting": "Giving an edge's reader the output that its writer has on the counterfactual: path patching.",
         "circuit": "A set of edges that is kept while all others are cut.",
         "faithfulness": "How much of the difference between a prompt's score and its counterfactual's a circuit gives "

@@ -1,4 +1,4 @@
-"""The request to test a hypothesis: that some features, directions, heads, neurons or edges drive some tasks' targets."""
+"""The request to test a hypothesis: that some features, directions, heads, neurons or edges drive some targets."""
 
 from typing import Annotated, Literal, Self
 

@@ -73,9 +73,9 @@ SELECT *, CASE kind
 FROM logit_attributions WHERE task = $task ORDER BY abs(attribution) DESC, layer, kind, index""",
     says=_attribution_says,
     chart=_attribution_chart,
-    caveat="Direct logit attribution at the last token, with the final norm's scale held. It describes this pass and is "
-    "no claim: a part can matter through later layers, and they can make up for it. Without a foil, it also counts what "
-    "raises all logits alike.",
+    caveat="Direct logit attribution at the last token, with the final norm's scale held. It describes this pass and "
+    "is no claim: a part can matter through later layers, and they can make up for it. Without a foil, it also counts "
+    "what raises all logits alike.",
     columns={"part": "Part", "attribution": "Share of the logit"},
 )
 
