@@ -10,6 +10,7 @@ import resource
 import sys
 import time
 from collections import Counter
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -39,6 +40,10 @@ def our_name(node: Node) -> str:
     return NAMES.get(node.kind, "{0}.{1}." + node.kind[0]).format(node.layer, node.head)
 
 
+def logit_difference(target: int, foil: int, logits: torch.Tensor) -> torch.Tensor:
+    return logits[0, -1, target] - logits[0, -1, foil]
+
+
 seconds, totals = 0.0, Counter()
 for pair in pairs:
     prompt, other, target, foil = (
@@ -50,7 +55,7 @@ for pair in pairs:
         model,
         clean=other,
         corrupt=prompt,
-        metric_fn=lambda logits, a=target.item(), b=foil.item(): logits[0, -1, a] - logits[0, -1, b],
+        metric_fn=partial(logit_difference, int(target), int(foil)),
         config=EdgeAttributionConfig(granularity="edge"),
     )
     seconds += time.perf_counter() - began

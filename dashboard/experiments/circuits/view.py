@@ -15,7 +15,6 @@ from dashboard.components.widgets import (
     conclude_figure,
     draw_clickable,
     introduce_figure,
-    show,
     show_without_table,
 )
 from dashboard.experiments.circuits.figures.circuit import CURVE, DRAWN_EDGES, GRAPH, HEAD_ATTENTION
@@ -101,7 +100,7 @@ def _show_circuit(reader: Reader, name: str) -> None:
     warn(words.warnings, reader=reader)
     for row in query(f"FROM {words.CIRCUITS} WHERE circuit = $circuit", reader, circuit=name).to_dicts():
         st.markdown(escaped(words.behaviour_says(row)))
-    show(CURVE, reader, circuit=name)
+    show_without_table(CURVE, reader, circuit=name)
     _show_graph(reader, name)
     show_only_claim(reader, "circuit", name)
 

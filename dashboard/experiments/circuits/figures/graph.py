@@ -16,7 +16,7 @@ from dashboard.experiments.circuits.figures.layout import (
     along,
     lay_out,
 )
-from dashboard.figures.palette import BLUE, GREEN, GREY, VERMILION, coloured
+from dashboard.figures.palette import GREEN, GREY, SKY, VERMILION, coloured
 from store.edge_names import head_name, head_of, layer_of
 from store.experiments.circuits.sentences import CIRCUITS
 from store.findings.metrics import unit_of_rows
@@ -27,10 +27,12 @@ NODE = "node"
 
 _INTO = {"q": "Into a query (left)", "k": "Into a key (middle)", "v": "Into a value (right)"}
 _OTHER = "Into an MLP or the logits"
-_COLOURS = dict(zip((*_INTO.values(), _OTHER), (VERMILION, GREEN, BLUE, GREY), strict=True))
+_COLOURS = dict(zip((*_INTO.values(), _OTHER), (VERMILION, GREEN, SKY, GREY), strict=True))
 _PORTS = {"q": -0.24, "k": 0.0, "v": 0.24}
 _LOWERS, _RAISES = "Cutting it lowers the score", "Cutting it raises the score"
-_WIDTH, _ROW_HEIGHT, _THICKEST, _POINTS_AN_EDGE = 820, 38, 9, 17
+_LEGENDS_HEIGHT = 160
+"""On a page, a chart's height includes its legends."""
+_WIDTH, _ROW_HEIGHT, _THICKEST, _POINTS_AN_EDGE = 820, 34, 11, 17
 
 
 def heads_in(rows: pl.DataFrame) -> list[str]:
@@ -68,19 +70,19 @@ def graph_chart(rows: pl.DataFrame, chosen: str | None = None) -> alt.LayerChart
     axis = alt.Axis(
         title="Layer",
         values=list(labels),
-        labelExpr=f"{json.dumps([labels[row] for row in sorted(labels)])}[datum.value]",
+        labelExpr=f"{json.dumps(list(labels.values()))}[indexof({list(labels)}, datum.value)]",
         labelOverlap=False,
         grid=False,
         ticks=False,
         domain=False,
     )
-    y = alt.Y("y:Q", axis=axis, scale=alt.Scale(domain=[-0.5, layout.n_rows - 0.5], nice=False, zero=False))
+    y = alt.Y("y:Q", axis=axis, scale=alt.Scale(domain=[-0.5, layout.top + 0.5], nice=False, zero=False))
     return alt.LayerChart(
         layer=[
             _edge_chart(links, layout, unit_of_rows(rows)).encode(x=x, y=y),
             *_node_charts(layout, chosen, x, y),
         ]
-    ).properties(width=_WIDTH, height=_ROW_HEIGHT * layout.n_rows + 90)
+    ).properties(width=_WIDTH, height=round(_ROW_HEIGHT * (layout.top + 1)) + _LEGENDS_HEIGHT)
 
 
 def _row_label(node: str) -> str:
@@ -124,7 +126,7 @@ def _edge_chart(links: list[tuple[Link, dict[str, Any]]], layout: Layout, unit: 
             ),
             strokeWidth=alt.StrokeWidth(
                 "size:Q",
-                scale=alt.Scale(domain=[0, largest], range=[0.4, _THICKEST]),
+                scale=alt.Scale(domain=[0, largest], range=[0.7, _THICKEST]),
                 legend=alt.Legend(title=f"Size of effect ({unit})", tickCount=3, titleLimit=0, **below),
             ),
             strokeDash=alt.StrokeDash(

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,7 +34,7 @@ def pairs(slow):
     """Twelve pairs, each with the answers that the tiny model tells apart best, and one pair of unequal length."""
     words, found = [f" {word}" for word in WORDS], []
     answers = [slow.ids(word)[0] for word in words]
-    for first, second in zip(words, words[1:], strict=False):
+    for first, second in pairwise(words):
         prompts = [f"The{word} sat" for word in (first, second)]
         gains = (slow.logprobs(slow.ids(prompts[0])) - slow.logprobs(slow.ids(prompts[1])))[-1, answers]
         found.append((*prompts, words[gains.argmax()], words[gains.argmin()]))
