@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from compute.claims.in_step import Measuring
 from compute.claims.positions import PositionRule
 from compute.model.capture import Values
 from compute.model.chat import content_positions
@@ -17,7 +18,6 @@ from compute.model.edges.check import checked_graph
 from compute.model.edges.cutting import Cuts
 from compute.model.edges.graph import EdgeGraph
 from compute.model.engine import Batch, Effects, Engine
-from compute.model.memory import free_bytes
 from compute.model.places import Place
 from compute.study.cases import Case
 from compute.study.context import UnitContext
@@ -164,14 +164,9 @@ def differ_by(case: Case, position: int) -> bool:
     return len(ids) != len(other) or ids[: position + 1] != other[: position + 1]
 
 
-def cut_effects(engine: Engine, pairs: Sequence[PairValues], edits: Sequence[Cuts]) -> list[list[Effects]]:
+def cut_effects(pairs: Sequence[PairValues], edits: Sequence[Cuts]) -> Measuring[list[list[Effects]]]:
     """Score each of these edits on each pair, and return the results by pair and then by edit."""
-    usual, room = engine.pass_tokens, free_bytes(engine.lm.device) // 4
-    engine.pass_tokens = max(1, min(usual, room // max(1, *(cuts.bytes_per_token for cuts in edits))))
-    try:
-        results = iter(engine.effects([pair.batch(cuts) for pair in pairs for cuts in edits]))
-    finally:
-        engine.pass_tokens = usual
+    results = iter((yield [pair.batch(cuts) for pair in pairs for cuts in edits]))
     return [[next(results) for _ in edits] for _ in pairs]
 
 
@@ -187,12 +182,12 @@ class Recovery(NamedTuple):
 
 def recoveries(
     engine: Engine, cases: Sequence[Case], circuits: Tensor, rule: PositionRule = "all"
-) -> list[Recovery]:
+) -> Measuring[list[Recovery]]:
     """Keep each of these circuits, bool [n, n_edges], and cut all other edges, on each task."""
     graph = checked_graph(engine.lm)
     cuts = Cuts(engine.lm, graph, torch.cat([graph.mask(())[None], circuits]), keep=True)
     # All places, so that later circuits on these tasks find the same unedited passes.
-    results = cut_effects(engine, pair_values(engine, cases, graph.places, rule), [cuts])
+    results = yield from cut_effects(pair_values(engine, cases, graph.places, rule), [cuts])
     return [
         Recovery(scores[0], -effects[0], [effect - effects[0] for effect in effects[1:]])
         for [(_, scores, effects)] in results

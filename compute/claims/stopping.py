@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from compute.claims.claim import Claim
+from compute.claims.in_step import Measuring
 from store.grading.grades import Evidence
 from store.grading.stopping import FIXED, decisive, settled_after
 from store.tables.schema import as_frame
@@ -26,8 +27,8 @@ class DrawnControls(NamedTuple):
 
 
 def against_each_null(
-    claim: Claim, edits: list[Row], scorer: Callable[[str], Callable[[range], list[Row]] | None]
-) -> tuple[list[Row], bool]:
+    claim: Claim, edits: list[Row], scorer: Callable[[str], Callable[[range], Measuring[list[Row]]] | None]
+) -> Measuring[tuple[list[Row], bool]]:
     """Draw a claim's controls from each of its subject's null distributions in turn, given the rows of its `edits`.
 
     `scorer` gives the function that scores one null's controls by their indices, or None if there can be none. Return
@@ -42,9 +43,9 @@ def against_each_null(
         if not claim.controls or (draw := scorer(null)) is None:
             return rows, False
         if not claim.stop_early:
-            rows += draw(range(claim.controls))
+            rows += yield from draw(range(claim.controls))
             continue
-        drawn = until_settled(draw, partial(reached, null), claim.controls)
+        drawn = yield from until_settled(draw, partial(reached, null), claim.controls)
         rows += drawn.rows
         if drawn.failed:  # it must beat every null, so the next one is not drawn
             return rows, False
@@ -52,15 +53,17 @@ def against_each_null(
 
 
 def until_settled(
-    draw: Callable[[range], list[Row]], reached: Callable[[list[Row]], Sequence[bool]], planned: int
-) -> DrawnControls:
+    draw: Callable[[range], Measuring[list[Row]]],
+    reached: Callable[[list[Row]], Sequence[bool]],
+    planned: int,
+) -> Measuring[DrawnControls]:
     """Draw controls until all `planned` ones are scored, or until the edit can no longer beat them.
 
     `draw` scores the controls with the given indices on all tasks, and returns their rows. `reached` says, for each
     control in some rows, whether its mean effect is as large as the edit's.
     """
     n = min(FIXED, planned)
-    rows = draw(range(n))
+    rows = yield from draw(range(n))
     while True:
         has_reached = reached(rows)
         if needed := settled_after(has_reached, planned):
@@ -73,4 +76,4 @@ def until_settled(
         hits = sum(has_reached)
         size = min(2 * n, (decisive(planned) - hits) * (n + 1) // (hits + 1))
         more = range(n, min(planned, n + max(_SMALLEST_BATCH, size)))
-        rows, n = rows + draw(more), more.stop
+        rows, n = rows + (yield from draw(more)), more.stop

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from transformers.utils.logging import set_tqdm_hook
 
 from compute.model import adapter, hub
 from compute.model.head import Scaling, find_scaling
-from compute.model.memory import GRAPH_WIDTHS, free_bytes, keep_freed_memory, weight_bytes
+from compute.model.memory import GRAPH_WIDTHS, free_bytes, keep_freed_memory, sent, weight_bytes
 from compute.model.out_of_memory import is_out_of_memory
 from compute.model.patches import Visit, on_input, on_output, replaced
 from compute.model.quantised import check_readable, loading_config, quantisation
@@ -141,9 +142,9 @@ class LanguageModel:
         allowed = free_bytes(self.device) // 2 // token_bytes
         return min(self.pass_tokens() // 4, allowed, self.most_gradient_tokens)
 
-    def send(self, tensor: Tensor) -> Tensor:
-        """Copy a CPU tensor to the model's device, without waiting for the work that is queued there."""
-        return tensor.to(self.device, non_blocking=True)
+    def send(self, values: Tensor | np.ndarray) -> Tensor:
+        """Copy a CPU tensor or an array to the model's device, without waiting for the work that is queued there."""
+        return sent(values, self.device)
 
     @property
     def final_norm(self) -> nn.Module:
@@ -304,24 +305,24 @@ def prepare_device(device: str) -> torch.device:
 
 
 def resolve_device(device: str) -> torch.device:
-    """Turn a device's name into a torch device, and check that it is usable. `auto` is a GPU if there is one."""
+    """Turn a device's name into a torch device, and check that it is usable. `auto` is CUDA if there is any."""
     if device == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         where = torch.device(device)
     except RuntimeError as error:
-        raise TwinLensError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.") from error
+        raise TwinLensError(f"Unknown device {device!r}. Use auto, cpu, cuda, cuda:N or mps.") from error
     if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
         raise TwinLensError(
             f"Device {device!r} is not available: torch sees {torch.cuda.device_count()} GPUs. Use cpu or auto."
         )
     if where.type != "cuda":
         try:
-            torch.ones(2, dtype=torch.float64, device=where).sum().item()
+            torch.ones(2, device=where).sum().item()
         except (AssertionError, ImportError, RuntimeError, TypeError) as error:  # each backend has its own
             raise TwinLensError(
-                f"Device {device!r} cannot be used: measures are summed in float64, which torch cannot do "
-                "there on this machine. Use auto, cpu, cuda or cuda:N."
+                f"Device {device!r} cannot be used: torch cannot compute there on this machine. Use auto, cpu, cuda, "
+                "cuda:N or, on a Mac with Apple silicon, mps."
             ) from error
     return where
 

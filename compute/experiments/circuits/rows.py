@@ -9,6 +9,7 @@ import torch
 
 from compute.claims.claim import Claim
 from compute.claims.edges import Edges, cut_effects, n_other_circuits, pair_values, recoveries
+from compute.claims.in_step import measured
 from compute.claims.positions import why_left_out
 from compute.experiments.circuits.inputs import CircuitSearch
 from compute.experiments.circuits.one_prompt import attention_rows
@@ -123,7 +124,7 @@ def cut_rows(search: CircuitSearch, cases: Sequence[Case], context: UnitContext)
         Cuts(context.lm, graph, torch.stack([graph.mask([number]) for number in by_rank.values()]))
         for by_rank in by_layer.values()
     ]
-    results = cut_effects(context.engine, pair_values(context.engine, cases, graph.places), edits)
+    results = measured(context.engine, cut_effects(pair_values(context.engine, cases, graph.places), edits))
     return {
         "circuit_cuts": [
             {"circuit": search.name, "rank": rank, "task": case.task, "effect": effect}
@@ -144,7 +145,7 @@ def recovery_rows(search: CircuitSearch, cases: Sequence[Case], n_random: int, c
                 {"circuit": search.name, "kind": kind, "k": k, "draw": draw} for draw in range(len(masks))
             ]
             circuits.append(masks)
-    results = recoveries(context.engine, cases, torch.cat(circuits))
+    results = measured(context.engine, recoveries(context.engine, cases, torch.cat(circuits)))
     return {
         "circuit_recoveries": [
             label

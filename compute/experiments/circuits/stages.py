@@ -8,7 +8,7 @@ from compute.claims.positions import why_left_out
 from compute.experiments.circuits import rows
 from compute.experiments.circuits.inputs import CircuitSearch, prepare_circuit
 from compute.running import input_warnings
-from compute.running.claim_units import claim_units
+from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.metric_units import metric_units
 from compute.running.stages import PlannedUnit
 from compute.running.task_experiment import TaskExperiment
@@ -61,13 +61,8 @@ def _cutting_units(prepared: PreparedStudy, search: CircuitSearch) -> list[Plann
 
 
 def _claim_units(prepared: PreparedStudy, search: CircuitSearch) -> list[PlannedUnit]:
-    return claim_units(
-        partial(rows.claim_of, search),
-        _inputs(prepared, search),
-        most_tasks=len(search.held_out),
-        n_controls=search.request.controls,
-        stop_early=search.request.stop_early,
-    )
+    claim = PlannedClaim(partial(rows.claim_of, search), _inputs(prepared, search), len(search.held_out))
+    return claim_units([claim], n_controls=search.request.controls, stop_early=search.request.stop_early)
 
 
 def _describe(prepared: PreparedStudy, search: CircuitSearch) -> Iterator[str]:

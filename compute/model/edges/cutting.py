@@ -18,7 +18,7 @@ from compute.model.capture import Values
 from compute.model.edges.graph import EdgeGraph, Readers, Writers
 from compute.model.language_model import LanguageModel
 from compute.model.places import Place, module_at, residual_factor, weight_at
-from compute.model.writes import Write
+from compute.model.writes import Notes, Write
 
 Shift = Callable[[Tensor, Sequence[int]], Tensor]
 """A function that gives what is added to each reader's input, as [rows, readers, positions, d_model].
@@ -48,7 +48,7 @@ def weights_of(lm: LanguageModel, readers: Readers) -> Tensor:
 
 
 def shifted_inputs(
-    lm: LanguageModel, readers: Readers, positions: tuple[int, ...], shift: Shift, notes: dict | None = None
+    lm: LanguageModel, readers: Readers, positions: tuple[int, ...], shift: Shift, notes: Notes | None = None
 ) -> Write:
     """Build the write that gives each of some readers an input of its own: the residual stream plus its `shift`."""
 
@@ -101,27 +101,22 @@ class Cuts:
             dict.fromkeys([*(each.place for each in self.writers), *(each.stream for each in self.readers)])
         )
 
-    @property
-    def bytes_per_token(self) -> int:
-        """The memory that the writers' differences take for each token of a forward pass."""
-        return 4 * self._n_slots * self._lm.d_model
-
     def writes(self, positions: tuple[int, ...], clean: Values, counterfactual: Values) -> tuple[Write, ...]:
         """Return the edit at these tokens of one prompt.
 
         `clean` and `counterfactual` have both prompts' unedited activations [positions, width] at `places`.
         """
-        first_cut, notes = self.readers[0], dict[tuple[int, ...], Tensor]()
+        first_cut, notes = self.readers[0], Notes(4 * self._n_slots * self._lm.d_model)
         # No cut reaches the writers before the first reader that changes, so the pass need not repeat them.
         untouched = [each for each in self.writers if each.numbers.start < first_cut.n_writers]
 
         def differences(rows: Sequence[int]) -> Tensor:
-            if (key := tuple(rows)) not in notes:
+            if (key := tuple(rows)) not in notes.by_rows:
                 shape = len(rows), self._n_slots, len(positions), self._lm.d_model
-                notes[key] = torch.empty(shape, device=self._lm.device)
+                notes.by_rows[key] = torch.empty(shape, device=self._lm.device)
                 for writers in untouched:
-                    self._record(notes[key], writers, clean[writers.place], counterfactual)
-            return notes[key]
+                    self._record(notes.by_rows[key], writers, clean[writers.place], counterfactual)
+            return notes.by_rows[key]
 
         def record(writers: Writers, value: Tensor, rows: Sequence[int]) -> Tensor:
             self._record(differences(rows), writers, value, counterfactual)

@@ -36,7 +36,7 @@ def cut_scores(engine, pair, sets, keep):
     )
     writes = cuts.writes(tuple(range(len(pair.prompt))), *capture_at(lm, pair[:2], cuts.places))
     [result] = engine.effects([Batch(pair.prompt, writes, [True] * len(sets), pair.metric)])
-    assert not any(write.notes for write in writes)
+    assert not any(write.notes and write.notes.by_rows for write in writes)
     return result.scores
 
 
@@ -60,7 +60,12 @@ def test_any_set_of_edges_is_cut_as_the_reference_cuts_it(tiny_folder, tiny_mode
 @pytest.mark.parametrize("fast", [True, False])
 def test_a_cut_that_begins_late_is_the_same_on_both_paths(tiny_folder, tiny_model, fast):
     slow, engine = slow_cuts(tiny_folder()), Engine(tiny_model(), fast)
-    for edges in ([("mlp0", "2.2.v"), ("2.3", "mlp3"), ("embed", "3.1.q")], [("1.1", "logits")]):
+    for edges in (
+        [("mlp0", "2.2.v"), ("2.3", "mlp3"), ("embed", "3.1.q")],
+        [("1.1", "logits")],
+        [("mlp0", "3.2.q")],
+        [("3.0", "mlp3")],
+    ):
         found = cut_scores(engine, scored(slow, LONGER), [edges], keep=False)
         assert found == pytest.approx([slow.cut_score(LONGER, edges)], abs=1e-4)
 
