@@ -50,7 +50,7 @@ lint: $(VENV)/.dev
 test-saelens: $(VENV)/.saelens
 	$(BIN)/pytest tests/compute/sae -k against
 
-bench: $(VENV)/.compute $(PEERS)/.peers
+bench: $(VENV)/.compute $(PEERS)/.peers $(PEERS)-auto-circuit/.peers $(PEERS)-edges/.peers
 	$(BIN)/python -m benchmarks.edits --controls 8
 	$(BIN)/python -m benchmarks.edits --controls 128
 	$(BIN)/python -m benchmarks.hypothesis
@@ -59,6 +59,8 @@ bench: $(VENV)/.compute $(PEERS)/.peers
 	$(BIN)/python -m benchmarks.steering
 	$(BIN)/python -m benchmarks.patching --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_reads
+	$(BIN)/python -m benchmarks.circuits --growth --auto-circuit $(PEERS)-auto-circuit/bin/python \
+		--transformer-lens $(PEERS)-edges/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --tokens 64
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
@@ -89,6 +91,15 @@ $(PEERS)/.peers:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet torch==2.13.0
 	$(PEERS)/bin/pip install --quiet transformer-lens==3.9.0
+	touch $@
+
+# auto-circuit needs an older TransformerLens, and TransformerLens's own edges a newer one.
+$(PEERS)-auto-circuit/.peers: PACKAGES = auto-circuit==1.0.1 transformer-lens==2.18.0
+$(PEERS)-edges/.peers: PACKAGES = transformer-lens==4.5.0
+$(PEERS)-%/.peers:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0
+	$(@D)/bin/pip install --quiet torch==2.13.0 $(PACKAGES)
 	touch $@
 
 $(VENV)/.base: pyproject.toml requirements.txt

@@ -23,6 +23,7 @@ def build(folder, both_store, model_folder):
         "causal": {},
         "test": [{"tasks": "tasks.csv", "controls": 39, "concept": name} for name in ("german", "animals")],
         "pairs": [{"tasks": "pairs.csv", "sites": ["resid", "head"]}],
+        "circuit": [{"tasks": "pairs.csv", "metric": "kl", "steps": 2}],
     }
     twinlens.run(write_lens_study(study, model_folder, **sections), store)
     export_bundle(Run(store, "tiny"), folder / "tiny.zip")

@@ -73,7 +73,7 @@ def padded(lm: LanguageModel, sequences: Sequence[Ids]) -> dict[str, Any]:
     Such padding needs no mask and shifts no position, because no token attends to a later one.
     """
     width = max(map(len, sequences))
-    ids = torch.tensor([row + (0,) * (width - len(row)) for row in sequences], device=lm.device)
+    ids = lm.send(torch.tensor([row + (0,) * (width - len(row)) for row in sequences]))
     return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
 
 

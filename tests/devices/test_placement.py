@@ -37,6 +37,8 @@ CASES = [
     *((name, kind) for name in ("llama", "gemma2", "qwen3_5_text") for kind in (*ANY_MODEL, work.fast_fit)),
     *(("gpt2", kind) for kind in ANY_MODEL),
     ("qwen2_moe", work.chained_fit),
+    ("gpt2", work.edge_estimates),
+    ("gemma2", work.direct_logits),
 ]
 RESULTS = [
     """SELECT experiment, task, layer, position, features, mode, label, target, count(*), avg(abs(effect))
@@ -45,6 +47,9 @@ RESULTS = [
     "SELECT test, task, condition, null_kind, control_index, effect, norm FROM test_effects",
     "SELECT task, site, layer, position, head, effect FROM patch_map",
     "SELECT task, layer, basis, k, effect FROM patch_effects WHERE basis <> 'principal' OR k < 4",
+    "SELECT writer, reader, estimate, effect FROM circuit_edges",
+    "SELECT kind, k, faithfulness FROM circuit_curve",
+    "SELECT layer, head, task, on_counterfactual, position, weights[1] FROM circuit_attention",
     "SELECT test, damage FROM test_verdicts",
     "SELECT mean_effect FROM sweep_results",
     "SELECT task, layer, sum(abs(effect)) FROM screen_effects GROUP BY ALL",
@@ -108,6 +113,10 @@ def test_work_on_a_model_gives_the_cpus_numbers(simulated, tiny_folder, placemen
     assert_same(simulated(work.on, placement, folder, kind), work.on("cpu", folder, kind))
 
 
+def test_edges_are_estimated_without_a_wait(simulated, tiny_folder):
+    assert simulated(work.waits_in_estimates, tiny_folder()) == [[]]
+
+
 def test_a_streamed_fit_gives_the_cpus_numbers(simulated, tiny_folder):
     assert_same(
         simulated(work.streamed_fit, "one", tiny_folder()), work.on("cpu", tiny_folder(), work.fast_fit)
@@ -124,7 +133,7 @@ def test_training_gives_the_cpus_dictionaries(simulated, tiny_folder, tmp_path, 
 
 
 def whole_study(folder, model_folder, placement):
-    sections = {"sae": {}, "concepts": {"corpus": "texts.txt"}, "causal": {}, "test": TESTS}
+    sections = {"sae": {}, "concepts": {"corpus": "texts.txt"}, "causal": {}}
     folder.mkdir(exist_ok=True)
     np.save(folder / "u.npy", drawn(D_MODEL))
     write_csv(folder / "pairs.csv", ["prompt", "counterfactual", "target", "foil"], PAIRS[:4])
@@ -134,6 +143,13 @@ def whole_study(folder, model_folder, placement):
         {"name": "plane", "examples": "examples.csv", "layer": 1, "method": "das", "rank": 2, "steps": 2},
         {"name": "line", "examples": "examples.csv", "layer": 1, "method": "logistic"},
     ]
+    sections["circuit"] = [{"tasks": "pairs.csv", "metric": "kl", "steps": 2, "controls": 2}]
+    edges = {
+        "tasks": "pairs.csv",
+        "edges": [["mlp0", "1.2.v"], ["1.3", "3.0.q"], ["0.1", "logits"]],
+        "controls": 2,
+    }
+    sections["test"] = [*TESTS, edges, edges | {"keep": True}]
     sections |= interventions.sections(folder)
     removed = {"name": "removed", "mode": "ablate", "direction": "u.npy", "layer": "all", "words": ["cat"]}
     sections["steer"].append(

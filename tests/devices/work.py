@@ -17,6 +17,9 @@ from compute.lens.fitting.result import Method
 from compute.lens.lens import Lens
 from compute.lens.readout import Query, read
 from compute.model.capture import capture
+from compute.model.direct_logits import DirectLogits
+from compute.model.edges import estimates
+from compute.model.edges.check import checked_graph
 from compute.model.engine import Batch, Engine
 from compute.model.generate import generate, sampler
 from compute.model.gradients import gradients as gradients_at
@@ -109,6 +112,22 @@ def gradients(lm):
         lm, IDS, Metric.logit_difference((5, 6), (8,)), Place(2), _drawn(2, len(IDS), lm.d_model)
     )
     return list(gradients_at(lm, IDS, Metric(((5, 6),)), [Place(0), Place(2), Place(3)]).values()), shifted
+
+
+def edge_estimates(lm):
+    pair = estimates.ScoredPair(IDS, IDS[:2] + IDS[:1:-1], Metric.logit_difference((5, 6), (8,)))
+    return estimates.summed_estimates(lm, checked_graph(lm), [pair], 2)
+
+
+def waits_in_estimates(folder):
+    return waits_within(estimates._Batch, "estimates", on, "one", folder, edge_estimates)
+
+
+def direct_logits(lm):
+    direct = DirectLogits(lm, IDS, 5, 8, [])
+    return [
+        direct.share(place) for part in direct.parts for place in (part.added, part.inside)
+    ], direct.final_bias
 
 
 def lens_reads(lm):

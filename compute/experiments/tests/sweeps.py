@@ -18,6 +18,7 @@ from compute.claims.in_step import measured
 from compute.claims.many import measure_each, shared_places
 from compute.claims.measuring import TASKS_CAPTURED_TOGETHER, whole_effects
 from compute.claims.positions import why_left_out
+from compute.claims.subjects import Subject
 from compute.experiments.tests.inputs import PreparedHypothesis
 from compute.experiments.tests.stages import TESTS, claim_of, describe, inputs_hash, stages_needed, with_notes
 from compute.running.claim_units import PlannedClaim, claim_units
@@ -76,7 +77,7 @@ class Sweep:
     def claims(self, context: UnitContext) -> list[Claim]:
         """Build the claim that each member would make. They share their unedited passes, and so their sinks."""
         claims = [_member_claim(context, member) for member in self.members]
-        places = shared_places([claim.subject for claim in claims])
+        places = shared_places(_subjects(claims))
         return [replace(claim, shared_places=places) for claim in claims]
 
 
@@ -122,13 +123,18 @@ def _member_rows(sweep: Sweep, context: UnitContext) -> Rows:
     return {"sweep_members": rows}
 
 
+def _subjects(claims: Sequence[Claim]) -> list[Subject]:
+    """Return the subjects of a sweep's claims. Edges cannot be swept, so none is left out."""
+    return [claim.subject for claim in claims if isinstance(claim.subject, Subject)]
+
+
 def _the_one(values: Sequence[int]) -> int | None:
     return values[0] if len(set(values)) == 1 else None
 
 
 def _effect_rows(sweep: Sweep, part: str, cases: Sequence[Case], context: UnitContext) -> Rows:
     """Measure every member on some tasks, which all belong to one part."""
-    request, subjects = sweep.test.request, [claim.subject for claim in sweep.claims(context)]
+    request, subjects = sweep.test.request, _subjects(sweep.claims(context))
     effects = list(measure_each(subjects, request.positions, cases))
     columns: dict[str, dict[str, Any]] = {
         case.task: {"test": request.label, "task": case.task, "counts_as": case.counts_as, "part": part}

@@ -86,7 +86,7 @@ class _Batch:
         self._prompts = [pair.prompt + rest for pair, rest in rows]
         self._counterfactuals = [pair.counterfactual + rest for pair, rest in rows]
         width = max(map(len, self._prompts))
-        cut, scored = [], []
+        cut, scored = list[int](), list[int]()
         for row, (pair, rest) in enumerate(rows):
             first = next(p for p, (a, b) in enumerate(zip(*pair[:2], strict=True)) if a != b)
             start, end = row * width, row * width + len(pair.prompt)

@@ -83,7 +83,7 @@ def show_attribution(reader: Reader, form: WorkbenchForm | None) -> None:
     }
     _draw_to_choose(ATTRIBUTION, reader, "part", "part", list(subjects))
     part = controls.choose("Click a part to test it, or choose it", [_NO_PART, *subjects], "part", width=320)
-    if part in subjects:
+    if part and part in subjects:
         with st.container(border=True):
             _show_test(reader, part, subjects[part], may_ask=form is not None)
     show_table(rows, ATTRIBUTION.columns, ATTRIBUTION.title)

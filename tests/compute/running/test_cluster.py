@@ -28,7 +28,8 @@ def test_two_nodes_with_an_actor_killed_give_the_local_rows(both_store, tiny_fol
         pytest.skip("no network namespace can be made")
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
     study = shutil.copytree(both_store.parent / "study", tmp_path / "study")
-    write_stopping_study(study, tiny_folder(), **sections(study))
+    circuit = {"tasks": "pairs.csv", "metric": "kl", "steps": 2}
+    write_stopping_study(study, tiny_folder(), circuit=[circuit], **sections(study))
     local = shutil.copytree(both_store, tmp_path / "local")
     assert len(twinlens.run(study, local).view("test_verdicts")) == 3
     (study / "store.py").write_text("raise SystemExit('the wrong module')")

@@ -25,6 +25,7 @@ CALLS = {
     "unstopped": lambda s: s.test(MANY, heads=[[1, 1]], controls=79, stop_early=False),
     "patch": lambda s: s.patch(PAIRS, layers=[0, 2]),
     "steer": lambda s: s.steer([task[0] for task in MANY], layer=1, direction=drawn(D_MODEL), max_tokens=2),
+    "circuit": lambda s: s.circuit(PAIRS[:8], metric="kl", steps=2),
     "swap": lambda s: s.swap(SWAPS, sweep=True),
 }
 

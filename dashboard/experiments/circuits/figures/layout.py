@@ -57,7 +57,7 @@ def lay_out(links: tuple[Link, ...]) -> Layout:
     depths = sorted(set(map(_depth, nodes)))
     levels = np.array([depths.index(_depth(node)) for node in nodes])
     n_columns = max(FEWEST_COLUMNS, *Counter(levels.tolist()).values())
-    starts, ends = (np.array([nodes.index(link[side]) for link in links]) for side in (0, 1))
+    starts, ends = np.array([(nodes.index(link.start), nodes.index(link.end)) for link in links]).T
     weights, ports = (
         np.array([0.3 + link.strength for link in links]),
         np.array([link.port for link in links]),
