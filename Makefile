@@ -94,7 +94,7 @@ $(PEERS)/.peers:
 	touch $@
 
 # auto-circuit needs an older TransformerLens, and TransformerLens's own edges a newer one.
-$(PEERS)-auto-circuit/.peers: PACKAGES = auto-circuit==1.0.1 transformer-lens==2.18.0
+$(PEERS)-auto-circuit/.peers: PACKAGES = auto-circuit==1.0.1 transformer-lens==2.18.0 pyarrow==21.0.0
 $(PEERS)-edges/.peers: PACKAGES = transformer-lens==4.5.0
 $(PEERS)-%/.peers:
 	$(PYTHON) -m venv $(@D)

@@ -49,9 +49,11 @@ def blocks():
 
 
 def save_stand_in(folder, architecture, shape):
-    """The words that the manual swaps are single tokens, as they are for the real models."""
+    """The words that the manual swaps or attributes are single tokens, as they are for the real models."""
     words = tokenizer()
-    words.add_tokens([" France", " Germany", " Italy", " Spain"])
+    words.add_tokens(
+        [" France", " Germany", " Italy", " Spain", " Anna", " Tom", " Mary", " John", " Kate", " Paul"]
+    )
     save_model(folder, architecture, initializer_range=0.02, vocab_size=len(words), **shape)
     if folder.name.endswith("Instruct"):
         words.chat_template = (
