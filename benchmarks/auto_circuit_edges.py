@@ -17,7 +17,7 @@ from auto_circuit.experiment_utils import load_tl_model
 from auto_circuit.prune_algos.mask_gradient import mask_gradient_prune_scores
 from auto_circuit.utils.graph_utils import patchable_model
 
-BATCH_SIZES = (2, 4, 8, 16)
+BATCH_SIZES = (2, 4, 8)
 
 name, threads, file = sys.argv[1:]
 torch.set_num_threads(int(threads))

@@ -38,9 +38,15 @@ TEXT = "When {} and {} got to the {}, {} handed a ticket to"
 Pair = tuple[str, str, str, str]
 
 
-def pairs(n: int) -> list[Pair]:
+def pairs(n: int, differ_early: bool = False) -> list[Pair]:
+    """They differ in the subject or, with `differ_early`, also in the order of the first two names."""
     every = [
-        (TEXT.format(a, b, place, b), TEXT.format(a, b, place, a), f" {a}", f" {b}")
+        (
+            TEXT.format(a, b, place, b),
+            TEXT.format(*((b, a) if differ_early else (a, b)), place, a),
+            f" {a}",
+            f" {b}",
+        )
         for place in PLACES
         for a, b in permutations(NAMES, 2)
     ]
@@ -106,6 +112,8 @@ def main() -> None:
             print(
                 f"{10 * N_PAIRS} pairs: {seconds:.1f} s, and the peak is {peak_gigabytes(context.lm.device):.2f} GB"
             )
+        _, seconds = timed(partial(our_estimates, context, pairs(N_PAIRS, differ_early=True)))
+        print(f"ours, if they differ from the second token on: {seconds:.1f} s", flush=True)
         peers = [
             ("auto_circuit_edges.py", args.auto_circuit, N_PAIRS),
             ("transformer_lens_edges.py", args.transformer_lens, TRANSFORMER_LENS_PAIRS),

@@ -116,7 +116,7 @@ def gradients(lm):
 
 def edge_estimates(lm):
     pair = estimates.ScoredPair(IDS, IDS[:2] + IDS[:1:-1], Metric.logit_difference((5, 6), (8,)))
-    return estimates.summed_estimates(lm, checked_graph(lm), [pair], 2)
+    return estimates.summed_estimates(Engine(lm), checked_graph(lm), [pair], 2)
 
 
 def waits_in_estimates(folder):

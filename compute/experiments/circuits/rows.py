@@ -87,7 +87,7 @@ def pair_rows(search: CircuitSearch, context: UnitContext) -> Rows:
 def estimate_rows(search: CircuitSearch, part: int, cases: Sequence[Case], context: UnitContext) -> Rows:
     """Estimate every edge on some of the pairs that choose."""
     pairs = [ScoredPair(case.ids, case.other_ids, case.metric) for case in cases]
-    sums = summed_estimates(context.lm, checked_graph(context.lm), pairs, search.request.steps)
+    sums = summed_estimates(context.engine, checked_graph(context.lm), pairs, search.request.steps)
     return {
         "circuit_estimates": [
             {"circuit": search.name, "part": part, "n_pairs": len(cases), "sums": sums.numpy()}

@@ -74,20 +74,22 @@ def test_a_cut_that_begins_late_is_the_same_on_both_paths(tiny_folder, tiny_mode
 def test_estimates_are_the_references_derivatives(tiny_folder, tiny_model, family, steps):
     slow, lm = slow_cuts(tiny_folder(family)), tiny_model(family)
     graph, pairs = checked_graph(lm), [LONGER, PAIR] if family == "gpt2" else [PAIR]
-    found = summed_estimates(lm, graph, [scored(slow, pair) for pair in pairs], steps)
+    found = summed_estimates(Engine(lm), graph, [scored(slow, pair) for pair in pairs], steps)
     by_pair = [slow.estimates(pair, steps) for pair in pairs]
     expected = torch.tensor([sum(each[graph.named(n)] for each in by_pair) for n in range(graph.n_edges)])
     assert expected.abs().max() > 0.01
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_estimates_do_not_depend_on_how_pairs_are_batched(tiny_folder, tiny_model, monkeypatch):
+def test_estimates_depend_on_neither_the_path_nor_the_batches(tiny_folder, tiny_model, monkeypatch):
     slow, lm = slow_cuts(tiny_folder()), tiny_model()
     pairs = [scored(slow, pair) for pair in (LONGER, PAIR, PAIR)]
-    together = summed_estimates(lm, checked_graph(lm), pairs, 2)
+    together = summed_estimates(Engine(lm), checked_graph(lm), pairs, 2)
+    plain = summed_estimates(Engine(lm, fast=False), checked_graph(lm), pairs, 2)
+    torch.testing.assert_close(plain, together, atol=1e-5, rtol=1e-4)
     monkeypatch.setattr(lm, "most_gradient_tokens", 1)
     torch.testing.assert_close(
-        summed_estimates(lm, checked_graph(lm), pairs, 2), together, atol=1e-5, rtol=1e-4
+        summed_estimates(Engine(lm), checked_graph(lm), pairs, 2), together, atol=1e-5, rtol=1e-4
     )
 
 

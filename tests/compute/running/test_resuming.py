@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 import twinlens
+from compute.model.edges.check import checked_graph
 from compute.model.engine import Batch, Engine
 from compute.model.metrics import Metric
 from compute.model.saved_passes import saving_passes
@@ -63,6 +64,7 @@ def test_an_interrupted_call_keeps_its_passes(tiny_folder, tmp_path, kind):
     def opened(store):
         session = twinlens.load(model=tiny_folder(), store=tmp_path / store)
         assert session._latest.context.engine.fast  # its self-check is no pass of the call
+        checked_graph(session._latest.context.lm)  # nor is that of its edges
         return session
 
     session = opened("unbroken")

@@ -97,6 +97,7 @@ def lay_out(links: tuple[Link, ...]) -> Layout:
 
     attempts = np.stack([settled(seed) for seed in range(_ATTEMPTS)])
     best = attempts[cost(attempts).argmin()]
+    best += (n_columns - 1 - best.min() - best.max()) // 2
     cells = {node: (int(column), float(row)) for node, column, row in zip(nodes, best, rows, strict=True)}
     return Layout(cells, n_columns, float(rows.max()))
 
