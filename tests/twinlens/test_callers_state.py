@@ -187,7 +187,8 @@ def test_a_study_every_call_of_a_session_and_a_probe_give_what_they_give_outside
         "attribute": lambda s: s.attribute("The cat", " sat", by="feature"),
         "attention": lambda s: s.attention("The cat", 1),
         "features": lambda s: s.features("The cat sat", 2),
-        "read": lambda s: s.read("The cat"),
+        "read": lambda s: s.read("The cat", generate=2),
+        "words": lambda s: s.words(3, 2).rows,
         "direction": lambda s: s.direction(["The cat"], ["one two"], 2).tolist(),
     }
     assert calls.keys() == {name for name in vars(Session) if not name.startswith("_")}

@@ -198,7 +198,7 @@ CARD_NEEDS = StudyNeeds(("lens_cards",), ("[[lens]]",))
 READING_NEEDS = StudyNeeds(("lens_reads", "lens_scores"), ("[readout]",))
 ANSWER_NEEDS = StudyNeeds(("lens_flags",), ("[readout]",), also=_TARGETS)
 EDIT_NEEDS = StudyNeeds(("lens_edits", "lens_grades"), ("[[lens]]", "[readout]"), also=_TARGETS)
-FEATURE_NEEDS = StudyNeeds(("feature_reads",), ("[sae]", _ANY_LENS))
+FEATURE_NEEDS = StudyNeeds(("feature_reads", "feature_words"), ("[sae]", _ANY_LENS))
 PREDICTION_NEEDS = StudyNeeds(
     ("lens_predictions", "lens_agreement"),
     (*CAUSAL_SECTIONS, "[[lens]]"),
