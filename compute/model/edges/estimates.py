@@ -140,7 +140,8 @@ class _Batch:
     def __init__(self, engine: Engine, graph: EdgeGraph, pairs: Sequence[ScoredPair]) -> None:
         self._lm, self._graph, self._pairs = (lm := engine.lm), graph, pairs
         rows = [(pair, rest) for pair in pairs for rest in pair.metric.continuations()]
-        prompts, others = ([pair[side] + rest for pair, rest in rows] for side in (0, 1))
+        prompts = [pair.prompt + rest for pair, rest in rows]
+        others = [pair.counterfactual + rest for pair, rest in rows]
         starts, ends, n_more = np.array(
             [(pair.first_difference, len(pair.prompt), len(rest)) for pair, rest in rows]
         ).T

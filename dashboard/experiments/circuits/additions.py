@@ -7,9 +7,12 @@ from dashboard.slots import Addition
 from dashboard.workbench import slots as workbench_slots
 from store.experiments.circuits.request import Attend, Attribute, Circuit
 
-ON_PAIRS = Addition(
-    pair_slots.VIEWS, lambda: pair_slots.View("Circuit", Circuit, view.NAMES, view.show_circuits)
-)
+
+def _circuit_view() -> pair_slots.View:
+    return pair_slots.View("Circuit", Circuit, view.NAMES, view.show_circuits)
+
+
+ON_PAIRS = Addition(pair_slots.VIEWS, _circuit_view)
 ABOVE_A_PAIR_SET = Addition(pair_slots.PAIR_SET_LINKS, view.link_circuit)
 ON_WORKBENCH = Addition(workbench_slots.BUTTON_ROWS, workbench.offer_inside, order=50)
 
