@@ -10,6 +10,7 @@ from torch import Tensor
 
 from compute.model.capture import padded
 from compute.model.language_model import LanguageModel
+from compute.model.patches import attending_by
 from compute.model.places import Place, has, module_at
 from compute.model.source import Ids
 from store.errors import TwinLensError
@@ -26,8 +27,7 @@ def attention_weights(lm: LanguageModel, ids: Ids, layers: Sequence[int]) -> dic
     def keep(layer: int, _module: Any, _inputs: Any, output: Any) -> None:
         weights[layer] = output[1] if isinstance(output, tuple) and len(output) > 1 else None
 
-    config = lm.backbone.config
-    with lm.unpatched(), ExitStack() as stack:
+    with lm.unpatched(), attending_by(lm.backbone, "eager"), ExitStack() as stack:
         for layer in layers:
             if not has(lm, Place(layer, "head")):
                 raise TwinLensError(
@@ -36,8 +36,6 @@ def attention_weights(lm: LanguageModel, ids: Ids, layers: Sequence[int]) -> dic
             stack.enter_context(
                 module_at(lm, Place(layer, "attn")).register_forward_hook(partial(keep, layer))
             )
-        stack.callback(setattr, config, "_attn_implementation", config._attn_implementation)
-        config._attn_implementation = "eager"
         lm.backbone(**padded(lm, [ids]))
     patterns = {layer: each[0].float().cpu() for layer, each in weights.items() if each is not None}
     if len(patterns) < len(set(layers)):
