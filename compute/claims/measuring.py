@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from compute.chunks import chunks
-from compute.claims import controls, keeping, nulls, reference
+from compute.claims import controls, edge_claims, keeping, nulls, reference
 from compute.claims.claim import Claim, Row, task_row
 from compute.claims.direct import direct_effects
+from compute.claims.edges import Edges
 from compute.claims.in_step import Measuring, in_step, measured
 from compute.claims.positions import (
     EditedPass,
@@ -20,18 +21,17 @@ from compute.claims.positions import (
     edited_passes,
     why_left_out,
 )
-from compute.claims.stopping import until_settled
-from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Subspace, head_places
+from compute.claims.stopping import against_each_null
+from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Subject, Subspace, head_places
 from compute.model.engine import Batch, Engine
 from compute.model.language_model import LanguageModel
 from compute.model.source import Ids
 from compute.study.cases import Case
 from compute.study.prepared import PreparedStudy
 from compute.study.user_tasks import shipped_reference
-from store.grading.grades import Evidence
 from store.grading.rules import RANDOM_SUBSPACE
 from store.hashing import stable_hash
-from store.tables.schema import Rows, as_frame
+from store.tables.schema import Rows
 
 TASKS_CAPTURED_TOGETHER = 64
 
@@ -73,7 +73,10 @@ def _share_clean_passes(engine: Engine, claims: Sequence[Claim]) -> None:
     ]
     if len(claims) > 1 and all(len(claim.cases) <= TASKS_CAPTURED_TOGETHER for claim in claims):
         places = [
-            place for claim in claims for place in (*captured_places(claim.subject), *claim.shared_places)
+            place
+            for claim in claims
+            if isinstance(claim.subject, Subject)
+            for place in (*captured_places(claim.subject), *claim.shared_places)
         ]
         engine.plan_clean(prompts, places)
 
@@ -117,11 +120,11 @@ def run_on_tasks(claim: Claim, numbers: Sequence[int]) -> Rows:
 def settings_rows(claim: Claim, with_damage: bool) -> Rows:
     """Return the claim's row of `claim_settings`, with the edit's damage to ordinary text if `with_damage` is set.
 
-    An interchange has no damage, since ordinary text has no counterfactual to take activations from. Nor have
-    kept heads, whose effect is a recovery from an edit that is meant to break the model.
+    An interchange or a cut has no damage, since ordinary text has no counterfactual to take activations from. Nor
+    have kept heads, whose effect is a recovery from an edit that is meant to break the model.
     """
     subject, row = claim.subject, claim.settings_row()
-    if with_damage and subject.mode != "interchange" and not isinstance(subject, KeptHeads):
+    if with_damage and subject.mode != "interchange" and not isinstance(subject, KeptHeads | Edges):
         places, passages = list(map(subject.reads, subject.places)), claim.reference.passages
         row["damage"] = reference.damage(
             subject.context, passages, places, lambda text: subject.writes(text.positions)
@@ -132,6 +135,8 @@ def settings_rows(claim: Claim, with_damage: bool) -> Rows:
 def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> Measuring[tuple[Rows, bool]]:
     """Measure a claim and its controls on these tasks. Return the rows, and whether it may still beat the controls."""
     subject, source = claim.subject, claim.subject.context.prepared.source
+    if isinstance(subject, Edges):
+        return (yield from edge_claims.measure_tasks(claim, subject, cases))
     tasks = {case.task: task_row(source, case) for case in cases}
     if subject.mode == "interchange":
         for case in cases:
@@ -148,7 +153,7 @@ def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> Measuring[tuple[Rows,
             edits, task_columns, rival_rows = yield from in_step(
                 [
                     edit_rows(passes, [each.norm for each in part_lengths]),
-                    _measured_task_columns(claim, passes),
+                    _measured_task_columns(subject, claim.positions, passes),
                     controls.control_rows(
                         [each for edited in passes if edited.is_active for each in rivals.on(edited)]
                     ),
@@ -162,7 +167,10 @@ def _measure_tasks(claim: Claim, cases: Sequence[Case]) -> Measuring[tuple[Rows,
         if isinstance(subject, Subspace | KeptHeads):  # their controls repeat the edit itself
             active_passes += [replace(edited, clean={}, deltas={}) for edited in passes if edited.is_active]
     all_edits = [row for row in effects if row["condition"] == "edit"]
-    random_rows, may_pass = yield from _random_controls(claim, lengths, active_passes, all_edits)
+    random_rows, may_pass = list[Row](), False
+    if lengths and (any(each.norm for each in lengths) or not claim.stop_early):
+        scorer = partial(_control_scorer, claim, subject, lengths, active_passes)
+        random_rows, may_pass = yield from against_each_null(claim, all_edits, scorer)
     rows = {"claim_tasks": tasks.values(), "claim_effects": effects + random_rows}
     with_claim = {table: [{"claim": claim.id} | row for row in records] for table, records in rows.items()}
     return with_claim, may_pass
@@ -187,15 +195,15 @@ class _Rivals:
         return []
 
 
-def _measured_task_columns(claim: Claim, passes: Sequence[EditedPass]) -> Measuring[list[Row]]:
+def _measured_task_columns(
+    subject: Subject, rule: PositionRule, passes: Sequence[EditedPass]
+) -> Measuring[list[Row]]:
     """Measure, for each task, the columns of `claim_tasks` that need the model, such as the direct effect."""
-    subject, lm = claim.subject, claim.subject.context.lm
+    lm = subject.context.lm
     columns: dict[str, Measuring[Any]] = {"direct_effect": direct_effects(lm, passes)}
     if subject.mode == "interchange":
         columns["whole_effect"] = whole_effects(lm, [each.case for each in passes])
-    elif (
-        isinstance(subject, Direction) and subject.mode != "inject" and _takes_several_tokens(claim.positions)
-    ):
+    elif isinstance(subject, Direction) and subject.mode != "inject" and _takes_several_tokens(rule):
         # Zero is no neutral amount of a direction, so removing it everywhere can mostly move tokens that lack it.
         columns["peak_effect"] = _effects(at_peaks(subject, passes))
         columns["outlier_effect"] = _effects(at_outliers(subject, passes))
@@ -212,47 +220,18 @@ def _takes_several_tokens(rule: PositionRule) -> bool:
     return rule in ("all", "content") or (isinstance(rule, tuple) and len(rule) > 1)
 
 
-def _random_controls(
+def _control_scorer(
     claim: Claim,
+    subject: Subject,
     lengths: Sequence[controls.EditLengths],
     active_passes: Sequence[EditedPass],
-    edits: list[Row],
-) -> Measuring[tuple[list[Row], bool]]:
-    """Score random controls from each of the subject's null distributions.
-
-    Return their rows of `claim_effects`, and whether the claim may still beat its controls.
-    """
-    if not (claim.controls and lengths):
-        return [], False
-    counts_as = {case.task: case.counts_as for case in claim.cases}
-
-    def reached(null: str, control_rows: list[Row]) -> list[bool]:
-        return Evidence.of(as_frame("claim_effects", edits + control_rows), counts_as, [null]).reached(null)
-
-    rows: list[Row] = []
-    if claim.stop_early and not any(each.norm for each in lengths):
-        return rows, False
-    for null in claim.subject.nulls:
-        if (draw := _control_scorer(claim, null, lengths, active_passes)) is None:
-            return rows, False
-        if not claim.stop_early:
-            rows += yield from draw(range(claim.controls))
-            continue
-        drawn = yield from until_settled(draw, partial(reached, null), claim.controls)
-        rows += drawn.rows
-        if drawn.failed:  # it must beat every null, so the next one is not drawn
-            return rows, False
-    return rows, True
-
-
-def _control_scorer(
-    claim: Claim, null: str, lengths: Sequence[controls.EditLengths], active_passes: Sequence[EditedPass]
+    null: str,
 ) -> Callable[[range], Measuring[list[Row]]] | None:
     """Return a function that scores the controls of one kind that have some numbers, and gives their rows.
 
     Return None if no such control can be drawn, because the texts have no two different activations.
     """
-    subject, context = claim.subject, claim.subject.context
+    context = subject.context
     if isinstance(subject, KeptHeads):
         sets = keeping.draw_kept_sets(subject, claim.controls)
         return partial(keeping.control_rows, subject, active_passes, sets)

@@ -14,7 +14,7 @@ from compute.model.capture import Values, capture_at, split_by_sequence
 from compute.model.clean_passes import CleanPasses, SequenceGroup
 from compute.model.language_model import LanguageModel
 from compute.model.measures import Scored, js_divergence
-from compute.model.memory import TensorCache, retry_halving
+from compute.model.memory import TensorCache, free_bytes, retry_halving
 from compute.model.metrics import Metric, in_cached_parts
 from compute.model.passes import Branch, Pass, Piece, most_logits
 from compute.model.places import Place
@@ -322,9 +322,12 @@ class Engine:
 
     def passes(self, branches: Sequence[Branch]) -> list[Pass]:
         """Plan the forward passes that run these branches."""
+        tokens = self.pass_tokens
+        if noted := max((w.notes.bytes_per_token for b in branches for w in b.writes if w.notes), default=0):
+            tokens = max(1, min(tokens, free_bytes(self.lm.device) // 4 // noted))
         if self.fast:
-            return packed.passes(self.lm, branches, self.pass_tokens, self.clean_passes)
-        return plain.passes(self.lm, branches, self.pass_tokens)
+            return packed.passes(self.lm, branches, tokens, self.clean_passes)
+        return plain.passes(self.lm, branches, tokens)
 
     def _run(
         self,

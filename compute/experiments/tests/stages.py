@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from compute.claims.claim import Claim
+from compute.claims.edges import Edges
 from compute.claims.measuring import shared_inputs
 from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Neurons, Subject, Subspace
 from compute.experiments.concepts.selected import selected_feature
@@ -28,7 +29,7 @@ from store.tables.schema import Rows
 
 
 def subject_of(context: UnitContext, test: PreparedHypothesis) -> Subject:
-    """Build what a test edits: heads, neurons, a direction, a subspace, or features (named, or a concept's)."""
+    """Build what a test edits, unless it is edges: heads, neurons, a direction, a subspace, or features."""
     request, mode = test.request, test.mode
     [coefficient] = request.coefficients or [None]
     if request.heads:
@@ -51,7 +52,12 @@ def subject_of(context: UnitContext, test: PreparedHypothesis) -> Subject:
 
 def claim_of(context: UnitContext, test: PreparedHypothesis) -> Claim:
     """Build the claim that a test makes, with the reference text's means filled in if it is a mean ablation."""
-    request, subject = test.request, subject_of(context, test).with_means(test.reference.passages)
+    request = test.request
+    subject = (
+        Edges(context, test.edges, request.keep)
+        if test.edges
+        else subject_of(context, test).with_means(test.reference.passages)
+    )
     return Claim(
         source="test",
         family=request.family or UNNAMED_FAMILY,
@@ -72,7 +78,7 @@ def claim_of(context: UnitContext, test: PreparedHypothesis) -> Claim:
 def inputs_hash(prepared: PreparedStudy, test: PreparedHypothesis) -> str:
     """Hash all that a test's rows depend on, apart from the model and earlier stages."""
     request = test.request
-    left_out = {*request.files, "columns", "screen", "metric", "keep", "rank", "neurons"}
+    left_out = {*request.files, "columns", "screen", "metric", "keep", "rank", "neurons", "edges"}
     left_out |= {name for name in ("over", "family") if getattr(request, name) is None}
     return stable_hash(
         request.label,
@@ -126,13 +132,13 @@ def _units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[PlannedUni
 
 
 def _subject_key(test: PreparedHypothesis) -> object:
-    """Return what a unit's name needs of a test's subject besides its words: its vectors, its fit or its neurons."""
+    """Return what a unit's name needs of a test's subject besides its words: its vectors, fit, neurons or edges."""
     if test.fit:
         finished = test.fit.finished
         return test.fit.outline.id, finished and [
             finished.bases[layer].tolist() for layer in test.request.layers
         ]
-    return test.request.neurons if test.direction is None else test.direction.tolist()
+    return test.edges or test.request.neurons if test.direction is None else test.direction.tolist()
 
 
 def _fit_units(
