@@ -3,6 +3,7 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 STORE ?= twinlens-store
 PORT ?= 8501
+DEVICE ?= cuda
 # The folder with the item sets of anthropics/jacobian-lens, and one in which the lens benchmarks keep their work.
 LENS_SETS ?= ../shared/published/lens-evals
 BENCH_LENSES ?= .bench-lenses
@@ -12,7 +13,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements.txt
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
 	--ignore tests/acceptance
 
-.PHONY: run demo test test-all lint test-saelens bench bench-scale bench-methods acceptance shipped-results references
+.PHONY: run demo test test-all lint test-saelens bench gpu-report bench-scale bench-methods acceptance shipped-results references
 
 # The dashboard opens once the example's test is graded, and the other stages run on behind it.
 run: $(VENV)/.compute
@@ -50,9 +51,10 @@ lint: $(VENV)/.dev
 test-saelens: $(VENV)/.saelens
 	$(BIN)/pytest tests/compute/sae -k against
 
-bench: $(VENV)/.compute $(PEERS)/.peers $(PEERS)-auto-circuit/.peers $(PEERS)-edges/.peers
-	$(BIN)/python -m benchmarks.edits --controls 8
-	$(BIN)/python -m benchmarks.edits --controls 128
+bench: $(VENV)/.compute $(PEERS)/.peers $(PEERS)-auto-circuit/.peers
+	$(BIN)/python -m benchmarks.lengths
+	$(BIN)/python -m benchmarks.batches
+	$(BIN)/python -m benchmarks.edits
 	$(BIN)/python -m benchmarks.hypothesis
 	$(BIN)/python -m benchmarks.stopping
 	$(BIN)/python -m benchmarks.sweep
@@ -60,13 +62,17 @@ bench: $(VENV)/.compute $(PEERS)/.peers $(PEERS)-auto-circuit/.peers $(PEERS)-ed
 	$(BIN)/python -m benchmarks.patching --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_reads
 	$(BIN)/python -m benchmarks.circuits --growth --auto-circuit $(PEERS)-auto-circuit/bin/python \
-		--transformer-lens $(PEERS)-edges/bin/python
+		--transformer-lens $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --tokens 64
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python
 	$(BIN)/python -m benchmarks.lens_fit --peer $(PEERS)/bin/python --dtype bfloat16
 	$(BIN)/python -m benchmarks.chained_lens --keep $(BENCH_LENSES)
 	$(BIN)/python -m benchmarks.chained_lens --large
 	$(BIN)/python -m benchmarks.lens_sets $(BENCH_LENSES) $(LENS_SETS)/lens-eval-*.json
+
+# Each fast path against its twin and its baseline, on random weights. On a Mac, say DEVICE=mps.
+gpu-report: $(VENV)/.compute
+	$(BIN)/python -m benchmarks.gpu --device $(DEVICE)
 
 bench-scale: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.live
@@ -90,12 +96,11 @@ acceptance: $(VENV)/.dev
 $(PEERS)/.peers:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet torch==2.13.0
-	$(PEERS)/bin/pip install --quiet transformer-lens==3.9.0
+	$(PEERS)/bin/pip install --quiet torch==2.13.0 transformer-lens==4.5.0 nnsight==0.8.1
 	touch $@
 
-# auto-circuit needs an older TransformerLens, and TransformerLens's own edges a newer one.
+# auto-circuit needs an older TransformerLens.
 $(PEERS)-auto-circuit/.peers: PACKAGES = auto-circuit==1.0.1 transformer-lens==2.18.0 pyarrow==21.0.0
-$(PEERS)-edges/.peers: PACKAGES = transformer-lens==4.5.0
 $(PEERS)-%/.peers:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet torch==2.13.0

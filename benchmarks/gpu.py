@@ -27,7 +27,10 @@ from compute.lens.fitting.cost import sizes
 from compute.lens.fitting.fast import fast_rows
 from compute.lens.fitting.plan import FitPlan
 from compute.model.agreement import AGREEMENT, relative_error
-from compute.model.capture import capture
+from compute.model.capture import capture, capture_at
+from compute.model.edges.check import checked_graph
+from compute.model.edges.cutting import Cuts
+from compute.model.edges.estimates import ScoredPair, summed_estimates
 from compute.model.engine import Batch, Engine
 from compute.model.generate import Chooser, generate_many, sampler
 from compute.model.language_model import LanguageModel, resolve_device
@@ -79,7 +82,7 @@ class Inputs:
         )
 
 
-def scored(inputs: Inputs, batches: Sequence[Batch], baseline: Callable[[], object]) -> Case:
+def scored(inputs: Inputs, batches: Sequence[Batch], baseline: Callable[[], object] | None = None) -> Case:
     def scores(engine: Engine) -> Tensor:
         engine.forget()
         return torch.tensor([score for result in engine.effects(batches) for score in result.scores])
@@ -222,6 +225,33 @@ def chained_fit(inputs: Inputs) -> Case:
     )
 
 
+def edge_estimates(inputs: Inputs) -> Case:
+    """The estimates of all edges on 16 pairs, against ordinary passes of the whole prompts."""
+    pairs = [ScoredPair(ids, _counterfactual(ids), _logit_difference()) for ids in inputs.prompts(16, 16)]
+    estimates = partial(summed_estimates, graph=checked_graph(inputs.lm), pairs=pairs, steps=1)
+    return Case(
+        partial(estimates, inputs.engine), partial(estimates, inputs.plain_engine), tolerances=TOLERANCE
+    )
+
+
+def cut_edges(inputs: Inputs) -> Case:
+    """16 circuits of a thousandth of the edges, each scored on 4 pairs with all other edges cut."""
+    lm, graph, batches = inputs.lm, checked_graph(inputs.lm), []
+    sets = torch.rand(inputs.many(16), graph.n_edges, generator=torch.Generator().manual_seed(0)) < 1e-3
+    cuts = Cuts(lm, graph, sets, keep=True)
+    for ids in inputs.prompts(4, 16):
+        start, both = len(ids) // 2, capture_at(lm, [ids, _counterfactual(ids)], cuts.places)
+        clean, other = ({place: value[start:] for place, value in values.items()} for values in both)
+        writes = cuts.writes(tuple(range(start, len(ids))), clean, other)
+        batches.append(Batch(ids, writes, [True] * len(sets), _logit_difference()))
+    return scored(inputs, batches)
+
+
+def _counterfactual(ids: Ids) -> Ids:
+    middle = len(ids) // 2
+    return (*ids[:middle], ids[middle] + 1, *ids[middle + 1 :])
+
+
 class _RandomPlan(FitPlan):
     def provenance(self) -> dict[str, object]:
         return {}  # random weights have no files to hash
@@ -244,6 +274,8 @@ CASES: list[tuple[str, Shape, dict[str, Callable[[Inputs], Case]]]] = [
             "Patch map": patch_map,
             "Steering": steering,
             "Judging texts": judging,
+            "Edge estimates": edge_estimates,
+            "Circuits": cut_edges,
             "Lens reads": lens_reads,
             **_FITS,
         },

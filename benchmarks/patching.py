@@ -128,8 +128,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.growth:
         return growth()
+    tolerance = TOLERANCE * max(1, 32 / args.pairs) ** 0.5  # rounding averages out over the pairs
     with tempfile.TemporaryDirectory() as folder:
-        if not against_the_peers(args.peer, args.pairs, args.turns, Path(folder)) <= TOLERANCE:
+        if not against_the_peers(args.peer, args.pairs, args.turns, Path(folder)) <= tolerance:
             sys.exit("The two maps disagree.")
     return None
 

@@ -38,8 +38,9 @@ QWEN3_6_27B_START: Shape = {
     "linear_value_head_dim": 128,
     "layer_types": ["linear_attention"] * 3 + ["full_attention"],
     "vocab_size": 248_320,
+    "tie_word_embeddings": True,
 }
-"""The first four blocks of Qwen3.6-27B, of which three are recurrent."""
+"""The first four blocks of Qwen3.6-27B, of which three are recurrent. Tied embeddings save memory."""
 
 
 def narrowed(shape: Shape) -> Shape:

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from torch.utils._pytree import tree_leaves
 
 import twinlens
+from benchmarks import gpu
 from compute.running.declared import STEPS
 from compute.running.plan import plan
 from compute.study.file import load_study
@@ -208,3 +209,7 @@ def test_a_study_whose_dictionaries_stay_on_the_cpu_fails(simulated, tiny_folder
         simulated(
             work.with_fault, work.dictionaries_left_on_the_cpu, work.study, "one", study, tmp_path / "store"
         )
+
+
+def test_the_gpu_report_runs_on_a_device(simulated):
+    simulated(gpu.main, ["--device", "sim:1", "--tiny"])
