@@ -13,10 +13,10 @@ import numpy as np
 from compute.builtin import DATA
 from compute.lens import readout
 from compute.lens.blocks import cosines
-from compute.lens.items.files import read_items
-from compute.lens.items.spellings import spellings
+from compute.lens.items.arithmetic import DEFAULT_SEED, generate_items
+from compute.lens.items.files import Item, read_items
 from compute.lens.items.variants import Variant, variants
-from compute.lens.items.vocabulary import spelling_ids
+from compute.lens.items.vocabulary import concept_ids
 from compute.lens.lens import Lens
 from compute.model.capture import capture
 from compute.model.language_model import LanguageModel
@@ -24,7 +24,7 @@ from compute.model.source import ModelSource
 from compute.model.torch_state import own_torch_state
 from store.tables.lenses import LOGIT_LENS
 
-ITEM_FILES = (DATA / "example" / "typo.json", DATA / "example" / "two_hop.json")
+_ITEM_FILES = (DATA / "example" / "typo.json", DATA / "example" / "two_hop.json")
 
 
 class CardItem(NamedTuple):
@@ -34,13 +34,18 @@ class CardItem(NamedTuple):
     sought: list[int]
 
 
+def shipped_items(source: ModelSource) -> list[Item]:
+    """Return the typos and two-hop questions that ship, and the sums that are generated to suit this tokenizer."""
+    sums = generate_items(lambda number: bool(concept_ids(source, number)), DEFAULT_SEED, "arithmetic", [])
+    return [*(item for file in _ITEM_FILES for item in read_items(file)), *sums.items]
+
+
 def card_items(source: ModelSource, bos: bool | None) -> list[CardItem]:
     """Tokenise the shipped items that this model can be scored on: those whose intermediate is a single token."""
     items = []
-    for item in (item for file in ITEM_FILES for item in read_items(file)):
-        [variant] = variants(item, lambda text: source.encode(text, bos), source.decode)
-        texts = [spelling.text for concept in item.intermediates for spelling in spellings(concept)]
-        sought = [token for text in texts for token in spelling_ids(source, text)]
+    for item in shipped_items(source):
+        variant, *_ = variants(item, lambda text: source.encode(text, bos), source.decode)
+        sought = [token for concept in item.intermediates for token in concept_ids(source, concept)]
         if sought and len(variant.ids) <= source.max_tokens:
             items.append(CardItem(variant, sought))
     return items

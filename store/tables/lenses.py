@@ -46,7 +46,7 @@ CARD_RANKS = Table(
     ("lens", "item_set", "item"),
     (
         LENS,
-        Column("item_set", TEXT, "The set of items: `typo` or `two_hop`."),
+        Column("item_set", TEXT, "The set of items: `typo`, `two_hop` or `arithmetic`."),
         Column("item", TEXT, "The item's name. One whose intermediate no single token spells has no row."),
         Column(
             "rank", INT, "The intermediate's best rank, from 1, over the layers that the lens transports."

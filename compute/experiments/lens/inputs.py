@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from compute.lens.items.arithmetic import GeneratedItems, generate_items
 from compute.lens.items.files import Item, read_items
-from compute.lens.items.spellings import spellings
 from compute.lens.items.variants import Variant, variants, wordings
-from compute.lens.items.vocabulary import spelling_ids
+from compute.lens.items.vocabulary import concept_ids
 from compute.model.chat import check_outside_reasoning, content_positions
 from compute.model.source import Ids, ModelSource
 from compute.model.targets import left_out, spells
@@ -98,10 +97,8 @@ def _target(inputs: StudyInputs, variant: Variant) -> Target:
 
 
 def _generate(source: ModelSource, seed: int, given: list[Item]) -> GeneratedItems:
-    def has_one_token(number: str) -> bool:
-        return any(spelling_ids(source, spelling.text) for spelling in spellings(number))
-
-    generated = generate_items(has_one_token, seed, GENERATED_SET, [i.prompt for i in given if i.arithmetic])
+    avoided = [item.prompt for item in given if item.arithmetic]
+    generated = generate_items(lambda number: bool(concept_ids(source, number)), seed, GENERATED_SET, avoided)
     if generated.shortfall:
         log.warning("%s", generated.shortfall)
     return generated

@@ -18,9 +18,8 @@ from compute.experiments.lens.rows import item_rows
 from compute.experiments.lens.summary.flags import WORDS_VERSION
 from compute.lens.head_key import read_key
 from compute.lens.items.files import Item
-from compute.lens.items.spellings import spellings
 from compute.lens.items.variants import Variant
-from compute.lens.items.vocabulary import spelling_ids
+from compute.lens.items.vocabulary import concept_ids
 from compute.running.prompt_experiment import PromptExperiment
 from compute.running.stages import PlannedUnit, Stage
 from compute.study.context import UnitContext
@@ -59,7 +58,7 @@ def _show_items(prepared: PreparedStudy) -> Iterator[str]:
         )
     yield "\nAccepted spellings"
     for concept in sorted({concept.strip() for concept in concepts if concept} - {""}):
-        ids = [i for spelling in spellings(concept) for i in spelling_ids(source, spelling.text)]
+        ids = concept_ids(source, concept)
         tokens = source.spelled_out(ids) or "no single token, so it counts as a miss"
         yield f"  {json.dumps(concept, ensure_ascii=False)}: {tokens}"
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from functools import cache
 
-from compute.lens.items.spellings import normalised
+from compute.lens.items.spellings import normalised, spellings
 from compute.model.source import ModelSource
 
 
@@ -19,3 +19,8 @@ def _vocabulary(source: ModelSource) -> dict[str, list[int]]:
 def spelling_ids(source: ModelSource, spelling: str) -> list[int]:
     """List the ids of all tokens whose text, once stripped and put in lower case, equals this spelling."""
     return _vocabulary(source).get(spelling, [])
+
+
+def concept_ids(source: ModelSource, concept: str) -> list[int]:
+    """List the ids of all tokens that are one of a concept's accepted spellings."""
+    return [token for spelling in spellings(concept) for token in spelling_ids(source, spelling.text)]

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from compute.lens import card
+from compute.lens.items.files import read_items
 from compute.lens.lens import Lens
 from compute.model.streamed import StreamedModel
 from store.findings import lens_cards
@@ -22,7 +23,7 @@ ITEMS = [
 @pytest.fixture(autouse=True)
 def items(tmp_path, monkeypatch):
     (tmp_path / "set.json").write_text(json.dumps({"items": ITEMS}))
-    monkeypatch.setattr(card, "ITEM_FILES", [tmp_path / "set.json"])
+    monkeypatch.setattr(card, "shipped_items", lambda _: read_items(tmp_path / "set.json"))
 
 
 def logits(lm, prompt, matrices):

@@ -47,7 +47,7 @@ REPORT_CARD = Figure(
     says=lambda rows: " ".join(lens_cards.sentences(rows)),
     chart=_ranks_chart,
     caveat=(
-        "A point is one of the model-written items that ship with TwinLens; below the line, the lens ranks its "
+        "A point is one of the items that ship with TwinLens; below the line, the lens ranks its "
         "intermediate better. Both ranks are the best over the layers that the lens transports."
     ),
     stages=("lens_cards",),
