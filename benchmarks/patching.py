@@ -1,9 +1,10 @@
 """GPT-2's patch maps against those of TransformerLens and nnsight, and a pair set's growth.
 
-python -m benchmarks.patching --peer PYTHON [--pairs N] [--turns N]
+python -m benchmarks.patching --peer PYTHON [--pairs N] [--peer-pairs N] [--turns N]
 python -m benchmarks.patching --growth
 
 Our time is that of a whole `session.patch` without the trace to features. `peers_patching.py` has the peers.
+They get only the first few pairs, which fill their batches, and their time is scaled by pairs.
 """
 
 import argparse
@@ -57,11 +58,11 @@ def mean_effects(rows: pl.DataFrame, site: str) -> np.ndarray:
     return means["effect"].to_numpy().reshape(means["layer"].n_unique(), -1)
 
 
-def against_the_peers(python: str, n_pairs: int, turns: int, folder: Path) -> float:
+def against_the_peers(python: str, n_pairs: int, n_theirs: int, turns: int, folder: Path) -> float:
     session, given, worst = twinlens.load(model=MODEL, store=folder), pairs(LONG, PLACES)[:n_pairs], 0.0
     engine = session._latest.context.engine
     session.patch(pairs("The {} near the {}", PLACES)[:1], layers=[])
-    (file := folder / "pairs.json").write_text(json.dumps(given))
+    (file := folder / "pairs.json").write_text(json.dumps(given[:n_theirs]))
     script = Path(__file__).with_name("peers_patching.py")
     command = [python, "-P", str(script), MODEL, str(torch.get_num_threads()), str(file)]
     print(
@@ -77,14 +78,15 @@ def against_the_peers(python: str, n_pairs: int, turns: int, folder: Path) -> fl
                     print(method, site, file=peer.stdin, flush=True)
                     answer = next((line for line in peer.stdout if line.startswith("map ")), None)
                     slow, theirs = json.loads(answer[4:] if answer else sys.exit("The peer stopped."))
-                    seconds[method].append(slow)
+                    seconds[method].append(slow * n_pairs / n_theirs)
                     maps.append(theirs)
                 engine.forget()
                 result, quick = timed(
                     partial(session.patch, given, sites=[site], layers=[], name=f"turn {turn}")
                 )
                 seconds["ours"].append(quick)
-                error = max(error, np.abs(np.array(maps) - mean_effects(result.rows, site)).max())
+                rows = result.rows.filter(pl.col("prompt").is_in([pair[0] for pair in given[:n_theirs]]))
+                error = max(error, np.abs(np.array(maps) - mean_effects(rows, site)).max())
             medians = {method: statistics.median(each) for method, each in seconds.items()}
             others = (
                 f"{each} {medians[each]:.1f} s ({medians[each] / medians['ours']:.2f}x)" for each in PEERS
@@ -124,13 +126,17 @@ def main() -> None:
     mode.add_argument("--peer", metavar="PYTHON")
     mode.add_argument("--growth", action="store_true")
     parser.add_argument("--pairs", type=int, default=32)
+    parser.add_argument("--peer-pairs", type=int, default=4)
     parser.add_argument("--turns", type=int, default=1)
     args = parser.parse_args()
     if args.growth:
         return growth()
-    tolerance = TOLERANCE * max(1, 32 / args.pairs) ** 0.5  # rounding averages out over the pairs
+    tolerance = TOLERANCE * max(1, 32 / args.peer_pairs) ** 0.5  # rounding averages out over the pairs
     with tempfile.TemporaryDirectory() as folder:
-        if not against_the_peers(args.peer, args.pairs, args.turns, Path(folder)) <= tolerance:
+        if (
+            not against_the_peers(args.peer, args.pairs, args.peer_pairs, args.turns, Path(folder))
+            <= tolerance
+        ):
             sys.exit("The two maps disagree.")
     return None
 

@@ -21,7 +21,7 @@ from benchmarks import plain
 from benchmarks.measure import machine, timed
 from store.experiments.steering.grading import CHARTED_CONTROLS
 
-PROMPTS = ("Yesterday I went to", "The best thing about", "I think that the", "It was a very")
+PROMPTS = ("She went to the", "The best thing about", "I think that the", "It was a very")
 LAYER, STRENGTHS, SAMPLES, NEW_TOKENS = 15, (0.05, 0.1, 0.25, 0.5, 1.0), 4, 32
 
 

@@ -65,12 +65,6 @@ def _share_clean_passes(engine: Engine, claims: Sequence[Claim]) -> None:
 
     Claims with many tasks fill passes by themselves, and capture only some of their tasks at a time.
     """
-    prompts = [
-        (ids, case.metric)
-        for claim in claims
-        for case in claim.cases
-        for ids in ((case.ids, case.other_ids) if claim.subject.mode == "interchange" else (case.ids,))
-    ]
     if len(claims) > 1 and all(len(claim.cases) <= TASKS_CAPTURED_TOGETHER for claim in claims):
         places = [
             place
@@ -78,7 +72,9 @@ def _share_clean_passes(engine: Engine, claims: Sequence[Claim]) -> None:
             if isinstance(claim.subject, Subject)
             for place in (*captured_places(claim.subject), *claim.shared_places)
         ]
-        engine.plan_clean(prompts, places)
+        paired = (case for claim in claims if claim.subject.mode == "interchange" for case in claim.cases)
+        engine.plan_clean([(case.ids, case.metric) for claim in claims for case in claim.cases], places)
+        engine.plan_clean([(case.other_ids, case.metric) for case in paired], places)
 
 
 def edit_rows(passes: Sequence[EditedPass], norms: Sequence[float]) -> Measuring[list[Row]]:

@@ -93,7 +93,7 @@ class ClaimKind:
         mode, amount, rule = claim["mode"], claim["coefficient"], claim["position_rule"]
         if mode in ("scale", "inject") and amount is not None:
             mode = f"{mode} {amount:g}"
-        if KEPT_EDGES in claim["nulls"]:
+        if KEPT_EDGES in claim.get("nulls", ()):  # the members of a sweep have none
             mode = "other edges: cut"
         return f"{mode}, {_BRIEFLY_WHERE.get(rule, f'tokens {rule}')}"
 

@@ -16,7 +16,7 @@ number.
 NOISE = "(SELECT coalesce(max(abs(drift)), 0) FROM edit_stats)"
 """A SQL expression for the size up to which an effect at one token counts as numerical noise.
 
-It is the largest drift of any edit in the run, since a single pass's drift can be zero by luck.
+It is the largest drift that was measured anywhere in the run, since a single pass's drift can be zero by luck.
 """
 
 N_HELD_OUT = "(SELECT count(*) FROM prompts WHERE split = 'test') AS n_held_out"

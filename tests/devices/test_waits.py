@@ -36,15 +36,16 @@ def test_the_simulator_counts_waits(simulated, expression):
 def test_steering_continues_all_prompts_in_one_batch_that_seldom_waits(
     simulated, tiny_folder, tmp_path, architecture, mode
 ):
-    [waits] = simulated(generation_waits, tiny_folder(architecture), tmp_path, mode)
-    assert len(waits) <= 24 // 8
+    folder = tiny_folder(architecture)
+    [few], [many] = (simulated(generation_waits, folder, tmp_path, mode, n) for n in (1, 17))
+    assert 0 < len(many) - len(few) <= 16 // 8
 
 
-def generation_waits(folder, tmp_path, mode):
+def generation_waits(folder, tmp_path, mode, n_tokens):
     (tmp_path / "openers.txt").write_text("The cat sat on the\none plus\nDer Hund und die Katze sind")
-    section = {"prompts": "openers.txt", "mode": mode, "max_tokens": 24, "samples": 2, "controls": 2}
+    section = {"prompts": "openers.txt", "mode": mode, "max_tokens": n_tokens, "samples": 2, "controls": 2}
     section |= {"features": [[0, 1], [2, 5]]}
     study = write_study(
         tmp_path, folder, model={"device": "sim:1"}, concepts=None, causal=None, steer=[section]
     )
-    return work.waits_within(generate, "_generate_ids", twinlens.run, study, tmp_path / "store")
+    return work.waits_within(generate, "_generate_ids", twinlens.run, study, tmp_path / f"store-{n_tokens}")
