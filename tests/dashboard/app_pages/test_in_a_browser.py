@@ -26,6 +26,7 @@ pytestmark = [pytest.mark.browser, pytest.mark.skipif(CHROMIUM is None, reason="
 ADDRESSES = {name: f"{name}?run=tiny" for name in all_pages()} | {
     "overview": "./?run=tiny",
     "a feature": "features?run=tiny&{feature}",
+    "a circuit": "pairs?run=tiny&circuit=pairs",
     "a claim": "tests?run=tiny&{claim}",
     "workbench": "workbench?run=tiny&prompt=The cat sat on the",
     "sql": "sql?run=tiny&q=FROM tasks",
@@ -33,8 +34,9 @@ ADDRESSES = {name: f"{name}?run=tiny" for name in all_pages()} | {
 }
 FORMS = {f"the form of {name}": ADDRESSES[name] for name in ("tests", "pairs", "steering")}
 FORM_SWITCH = '[class*="st-key-form"] [data-testid="stCheckbox"]'
+VIEW_SWITCH = '[data-testid="stRadio"]:has-text("Patches")'
 CONTROLS = ", ".join(
-    f'[data-testid="stMain"] {kind}:not({FORM_SWITCH}):visible'
+    f'[data-testid="stMain"] {kind}:not({FORM_SWITCH}):not({VIEW_SWITCH}):visible'
     for kind in (
         *(
             f'[data-testid="st{name}"]'
@@ -420,7 +422,7 @@ def test_two_tabs_do_not_overwrite_each_others_label(opened):
 
 def test_the_chosen_cell_of_the_map_is_marked_and_is_chosen_again_after_back(opened):
     page = opened("pairs?run=tiny")
-    cells = page.locator('[class*="st-key-map"] .role-mark path')
+    cells = page.locator('[class*="st-key-cell-chart"] .role-mark path')
 
     def shows(layer):
         page.wait_for_url(f"**cell_block={layer}&cell_part=last")
