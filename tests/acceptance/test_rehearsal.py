@@ -52,24 +52,20 @@ def write_weights(folder, shape, width):
 def write_study(folder, name, is_whole):
     """The shipped study, with the weights in `folder` and, unless it is whole, a part of each input."""
     (own := folder / name).mkdir()
-    inputs = DATA / "example" if is_whole else own
-    text = (DATA / "qwen3-1.7b/study.toml").read_text().replace('"Qwen/', f'"{folder}/Qwen/')
-    (own / "study.toml").write_text(text.replace("../example", str(inputs)))
+    shipped = DATA / "qwen3-1.7b"
+    text = (shipped / "study.toml").read_text().replace('"Qwen/', f'"{folder}/Qwen/')
+    (own / "study.toml").write_text(text.replace("../example/", ""))
+    passages = (DATA / "example/corpus.jsonl").read_bytes().splitlines(keepends=True)
+    (own / "corpus.jsonl").write_bytes(b"".join(passages if is_whole else passages[:PASSAGES]))
     for file, counts in {
-        "prompts.csv": dict.fromkeys(CONCEPTS, PROMPTS_EACH),
-        "tasks.csv": {CONCEPTS[0]: TASKS},
+        DATA / "example/prompts.csv": dict.fromkeys(CONCEPTS, PROMPTS_EACH),
+        shipped / "tasks.csv": {CONCEPTS[0]: TASKS},
     }.items():
-        with (DATA / "example" / file).open(encoding="utf-8-sig", newline="") as opened:
+        with file.open(encoding="utf-8-sig", newline="") as opened:
             header, *rows = csv.reader(opened)
         column = header.index("concept")
-        write_csv(
-            own / file,
-            header,
-            [row for c, n in counts.items() for row in [r for r in rows if r[column] == c][:n]],
-        )
-    (own / "corpus.jsonl").write_bytes(
-        b"".join((DATA / "example/corpus.jsonl").read_bytes().splitlines(True)[:PASSAGES])
-    )
+        part = [row for c, n in counts.items() for row in [r for r in rows if r[column] == c][:n]]
+        write_csv(own / file.name, header, rows if is_whole else part)
     return own / "study.toml"
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM
 
 from compute.model import mixers
@@ -174,3 +176,46 @@ def test_the_kl_divergence_in_fp32_is_that_of_fp64(size):
     np.testing.assert_allclose(found.detach(), (before - after) @ before.exp(), rtol=2e-3, atol=1e-15)
     [gradient] = torch.autograd.grad(found.sum(), edited)
     np.testing.assert_allclose(gradient[:, 3:], after.exp() - before.exp(), atol=3e-5)
+
+
+class Watching(TorchDispatchMode):
+    """Counts torch's operator calls, and notes the size of the largest tensor that one of them makes."""
+
+    calls = largest = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        made = (each for each in tree_leaves(result) if isinstance(each, torch.Tensor))
+        self.calls, self.largest = self.calls + 1, max([self.largest, *(each.numel() for each in made)])
+        return result
+
+
+@pytest.mark.parametrize("start", [0, 0.5])
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_memory_grows_linearly_with_a_prompts_length(tiny_model, architecture, start):
+    engine, largest = Engine(tiny_model(architecture)), []
+    for n in (1024, 2048):
+        ids = random_ids(np.random.default_rng(0), n)
+        with Watching() as watched:
+            engine.effects([Batch.at_token(ids, 1, int(start * n), torch.ones(1, D_MODEL), Metric(((7,),)))])
+        largest.append(watched.largest)
+    assert largest[1] <= 2.1 * largest[0]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3_5_text"])
+def test_a_pass_makes_as_many_operator_calls_for_many_tasks_as_for_few(tiny_model, architecture, monkeypatch):
+    engine, rng, calls, run = Engine(tiny_model(architecture)), np.random.default_rng(0), [], Engine._measured
+
+    def counted(*arguments):
+        with Watching() as watched:
+            result = run(*arguments)
+        calls.append(watched.calls)
+        return result
+
+    monkeypatch.setattr(Engine, "_measured", counted)
+    for lengths in ([5, 12], [5, 12, *range(6, 12)] * 2):
+        prompts = [random_ids(rng, n) for n in lengths]
+        engine.effects(
+            [Batch.at_token(ids, 1, 1, torch.ones(5, D_MODEL), Metric((ids[:1],))) for ids in prompts]
+        )
+    assert calls == [calls[0]] * 2
