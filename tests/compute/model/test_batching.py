@@ -213,6 +213,7 @@ def test_a_pass_makes_as_many_operator_calls_for_many_tasks_as_for_few(tiny_mode
         return result
 
     monkeypatch.setattr(Engine, "_measured", counted)
+    monkeypatch.setattr("compute.model.products._ONEDNN", None)  # a CPU chooses its products by their size
     for lengths in ([5, 12], [5, 12, *range(6, 12)] * 2):
         prompts = [random_ids(rng, n) for n in lengths]
         engine.effects(
