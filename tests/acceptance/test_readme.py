@@ -34,8 +34,8 @@ Random edits of the same size do far less, so the grade is `{}`""": (
     "tasks is {:.2f} (95% interval {:.2f} to {:.2f})": (
         "SELECT spearman_size, size_low, size_high FROM dictionary_correlations WHERE concept IS NULL"
     ),
-    "Of {}, the grade is `robust` for {}, `small` for {}, `inconsistent` for {} and `chance` for {}.": (
-        f"""SELECT count(*), {", ".join(map(_COUNTED, ("robust", "small", "inconsistent", "chance")))}
+    "Of {}, the grade is `robust` for {}, `inconsistent` for {} and `chance` for {}.": (
+        f"""SELECT count(*), {", ".join(map(_COUNTED, ("robust", "inconsistent", "chance")))}
             FROM claims WHERE source = 'concept'"""
     ),
     "is `robust` for {} of the same": f"SELECT {_COUNTED('robust')} FROM claims WHERE source = 'baseline'",
@@ -45,12 +45,15 @@ Random edits of the same size do far less, so the grade is `{}`""": (
     ),
     "is `{}` where the word is only implied ({:+.1f} nats, p = {:.2f}), and `{}` where it is named ({:+.1f} nats, "
     "p = {:.2f})": "SELECT grade, mean_effect, q_value FROM claims WHERE source = 'swap' ORDER BY name",
-    "pass@1 is {:.2f} against {:.2f} on two-hop questions, and {:.2f} against {:.2f} on typos": (
+    "pass@1 is {:.2f}, {:.2f} and {:.2f} on two-hop questions, and {:.2f}, {:.2f} and {:.2f} on typos": (
         """SELECT pass1 FROM lens_summary WHERE item_set <> 'arithmetic' AND rank_kind = 'exact' AND subset = 'all'
            ORDER BY item_set, lens"""
     ),
+    "A circuit of {} edges has a held-out faithfulness of {:.2f}": (
+        "SELECT k, faithfulness FROM circuit_curve WHERE kind = 'found' AND faithfulness >= 0.8 ORDER BY k LIMIT 1"
+    ),
     "flips {} of {} answers, and {} of {} once": (
-        """SELECT n_flipped, n FROM swap_rates WHERE swap = 'named' AND lens = 'jacobian' AND NOT exploratory
+        """SELECT n_flipped, n FROM swap_rates WHERE swap = 'named' AND lens = 'chained' AND NOT exploratory
            AND condition <> 'other_word' ORDER BY condition DESC"""
     ),
 }
