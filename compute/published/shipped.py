@@ -16,7 +16,7 @@ from store.disk.writer import adding_a_run, writing
 from store.errors import TwinLensError
 from store.query.reader import Reader
 
-STUDIES = {"demo": "example"}
+STUDIES = {"demo": "example", "demo-1.7b": "smollm2-1.7b"}
 """The demo's runs, each with the built-in study whose results it is."""
 MAX_BYTES = 20 * 10**6
 """The most that the bundles may take together."""

@@ -8,6 +8,7 @@ from dashboard.components.worked_queries import worked_queries
 from store.disk.bundle import import_bundle
 from store.disk.runs import Run
 from store.disk.weights import missing_weights
+from store.experiments.lens.sentences import warnings as lens_warnings
 from store.findings.claims import details, effect_text
 from store.query.catalog import LIVE_PREFIX
 from store.query.guard import ON_SCREEN, guarded_query
@@ -29,6 +30,19 @@ def test_what_ships_is_small_whole_and_supported_by_its_raw_rows(demo, cli):
     assert demo.state() == "complete" and demo.manifest().left_out and missing_weights(demo) is None
     assert Reader(demo.root).query("SELECT count(DISTINCT (item_set, item)) FROM lens_grid").item() == GRIDS
     assert cli("verify", "--store", demo.root)[0] == 0
+
+
+@pytest.mark.slow
+def test_the_second_run_is_whole_and_says_that_its_total_hides_two_halves(tmp_path, cli):
+    assert install_demo(tmp_path, "demo-1.7b") and cli("verify", "--store", tmp_path)[0] == 0
+    assert (
+        Run(tmp_path, "demo-1.7b").state() == "complete"
+        and missing_weights(Run(tmp_path, "demo-1.7b")) is None
+    )
+    [text] = (
+        each for each in lens_warnings(Reader(tmp_path, "demo-1.7b")) if "the lens chained hides" in each
+    )
+    assert "one digit win 21 and lose 4, and those of two digits win 1 and lose 22" in text
 
 
 @pytest.mark.parametrize("sql", worked_queries().values(), ids=worked_queries())

@@ -79,7 +79,7 @@ def sentences(reader: Reader) -> list[str]:
 
 def warnings(reader: Reader) -> list[str]:
     """Return the warnings about a run's lens readings, such as that the model answers few of the items."""
-    checks = (_unanswered, _unreachable, _shortfalls, _untransported)
+    checks = (_unanswered, _opposite_halves, _unreachable, _shortfalls, _untransported)
     return [text for check in checks for text in check(reader)]
 
 
@@ -124,6 +124,24 @@ def _unanswered(reader: Reader) -> list[str]:
         f"The model answers only {row['answered']} of the {row['n']} items of {row['item_set']} correctly, so it "
         "may never compute their intermediates. A negative result there says little about the lens."
         for row in reader.records(sql)
+    ]
+
+
+def _opposite_halves(reader: Reader) -> list[str]:
+    """Warn where intermediates of one and of two digits compare with uninvolved digits in opposite ways."""
+    sql = """
+    WITH clear AS (
+        FROM lens_tests WHERE rival = 'matched_baseline' AND subset = 'all' AND scope = 'all' AND variant = 'space'
+                          AND rank_kind = 'exact' AND item_set IS NOT NULL AND p_value < ?
+    )
+    SELECT lens, source, item_set, one.wins, one.losses, two.wins AS wins_of_two, two.losses AS losses_of_two
+    FROM (FROM clear WHERE digits = 1) one JOIN (FROM clear WHERE digits = 2) two USING (lens, source, item_set)
+    WHERE (one.wins > one.losses) <> (two.wins > two.losses) ORDER BY ALL"""
+    return [
+        f"Against uninvolved digits, the total for {item_set} under {lens_words(lens, source)} hides opposite results: "
+        f"intermediates of one digit win {counts[0]} and lose {counts[1]}, and those of two digits win {counts[2]} and "
+        f"lose {counts[3]}. Where no token spells two digits, only one digit is an even comparison."
+        for lens, source, item_set, *counts in reader.query(sql, [_LEVEL]).rows()
     ]
 
 
