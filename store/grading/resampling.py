@@ -33,7 +33,9 @@ def ratio_intervals(sums: np.ndarray, totals: np.ndarray, seed: int) -> np.ndarr
         return np.full((2, len(sums)), np.nan)
 
     def ratios(drawn: np.ndarray, axis: int) -> np.ndarray:
-        counts = np.stack([np.bincount(row, minlength=len(totals)) for row in np.atleast_2d(drawn)])
+        rows = np.atleast_2d(drawn)
+        apart = rows + len(totals) * np.arange(len(rows))[:, None]  # so that one call counts every row
+        counts = np.bincount(apart.ravel(), minlength=len(rows) * len(totals)).reshape(len(rows), -1)
         return (sums @ counts.T / (counts @ totals)).reshape(len(sums), *drawn.shape[:-1])
 
     units = np.arange(len(totals))
