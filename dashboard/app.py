@@ -6,6 +6,7 @@ from dashboard.components import address
 from dashboard.components.context import go_to
 from dashboard.components.markup import STYLE
 from dashboard.components.run_choice import choose_run
+from dashboard.figures import forest
 from dashboard.figures.marks import escaped
 from dashboard.navigation import Page, all_pages, pages_by_question
 from store.errors import TwinLensError
@@ -17,9 +18,10 @@ def show_links(current: Page) -> None:
     with st.sidebar.container(gap="xxsmall"):
         for question, pages in questions.items():
             with st.container(key="here" if question == current.question else None):
-                go_to(pages[0].name, question)
+                kept = {} if question == current.question else shared_choices(current, pages[0])
+                go_to(pages[0].name, question, **kept)
     if len(siblings := questions[current.question]) > 1:
-        with st.container(horizontal=True, gap="xsmall"):
+        with st.container(horizontal=True, gap="xsmall", key="siblings"):
             for sibling in siblings:
                 go_to(sibling.name, sibling.title, **shared_choices(current, sibling))
 
@@ -32,14 +34,16 @@ def shared_choices(current: Page, other: Page) -> dict[str, str]:
 
 st.set_page_config(page_title="TwinLens", layout="wide", initial_sidebar_state=250)
 st.html(STYLE)
+st.html(forest.STYLE)
 scripts = [st.Page(page.script, title=page.title) for page in all_pages().values()]
 # The links are drawn by hand so that the run's selector can stand above them.
 script = st.navigation(scripts, position="hidden")
 address.begin(name := script.url_path or "overview")
 try:
     if choose_run():
-        show_links(all_pages()[name])
-        script.run()
+        with st.container(gap="xsmall"):
+            show_links(all_pages()[name])
+            script.run()
 except TwinLensError as error:
     st.error(escaped(str(error)))
 address.write(finished=True)

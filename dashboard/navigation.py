@@ -22,7 +22,9 @@ class Page:
     order: int
     """Pages are listed with the lowest order first, and each question takes the place of its first page."""
     shared_keys: tuple[str, ...] = ()
-    """The URL parameters that a link to another page of the same question keeps, if that page lists them too."""
+    """The URL parameters that a link to another page keeps, if that page lists them too."""
+    is_listed: bool = True
+    """Whether the navigation links to it. Otherwise only links to one of its subjects do."""
 
     @cached_property
     def script(self) -> Path:
@@ -37,12 +39,12 @@ class Page:
 
 _SHARED_PAGES = (
     Page("overview", "Overview", "What was found?", 0),
-    Page("workbench", "Workbench", "What if I edit my prompt?", 200),
+    Page("claim", "Claim", "What was found?", 1, is_listed=False),
+    Page("workbench", "Workbench", "What if I edit my prompt?", 200, shared_keys=("layer", "feature")),
     Page("jobs", "Jobs", "What if I edit my prompt?", 201),
     Page("sql", "SQL", "Can I query the rows?", 210),
     Page("runs", "Runs", "How was it made?", 220),
     Page("compare", "Compare runs", "How was it made?", 221),
-    Page("source_checks", "Source checks", "How was it made?", 222),
 )
 
 
@@ -57,5 +59,6 @@ def pages_by_question() -> dict[str, list[Page]]:
     """Return the pages that answer each of the sidebar's questions, in the order of the navigation."""
     questions: dict[str, list[Page]] = {}
     for page in all_pages().values():
-        questions.setdefault(page.question, []).append(page)
+        if page.is_listed:
+            questions.setdefault(page.question, []).append(page)
     return questions

@@ -1,4 +1,4 @@
-"""Writing a run as one HTML file with its findings, figures, caveats and provenance. The file works offline."""
+"""Writing a run as one HTML file that works offline: the Overview, and then all details, folded by section."""
 
 from base64 import b64encode
 from collections import defaultdict
@@ -10,23 +10,29 @@ from typing import Any
 
 import polars as pl
 
-from dashboard.figures.claims import BY_TASK
+from dashboard.figures import forest
+from dashboard.figures.claims import ALL_CLAIMS, BY_TASK
+from dashboard.figures.display import displays
 from dashboard.figures.figure import (
     Figure,
     declared_with_figures,
     number_style,
+    overview_figures,
     with_visible_spaces,
     without_closed_intervals,
 )
 from dashboard.figures.images import image
+from store.disk.job_records import ended_jobs
 from store.disk.provenance import provenance
 from store.disk.runs import Run
-from store.findings import claims
-from store.findings.claim_kinds import kind_of
-from store.findings.summary import CLAIMS_TOPIC, findings_by_topic, warnings
+from store.findings import claims, conclusions
+from store.findings.claim_kinds import Row, kind_of
+from store.findings.summary import checks, findings_by_topic, warnings, warnings_by_claim
+from store.jobs.job import AnswerDependencies, Job
+from store.jobs.request import PromptRequest
 from store.query.reader import Reader
 
-MOST_ROWS = 100
+MOST_ROWS, MOST_JOBS = 100, 20
 Drawing = tuple[Reader, Figure, dict[str, Any]]
 """One figure to draw in the report, with the reader and the parameters for its query."""
 
@@ -39,6 +45,10 @@ img { max-width: 100% } .caveat { color: #555; font-size: 0.9rem }
 .warning { background: #fdf3dc; padding: 0.5rem 1rem }
 .rows { overflow-x: auto } table { border-collapse: collapse; font-size: 0.85rem }
 th, td { border-bottom: 1px solid #ddd; padding: 0.2rem 0.6rem; text-align: left; white-space: pre-wrap }
+.scrolls { overflow-x: auto } a { color: #0072B2; text-decoration: none } nav ul { columns: 3 }
+summary { cursor: pointer } summary h2 { display: inline; font-size: 1.15rem }
+body > details { border-top: 1px solid #ddd; padding: 0.4rem 0 } :target { background: #fdf3dc }
+.readings { display: flex; flex-wrap: wrap; gap: 2rem } .readings > div { flex: 1 1 24rem }
 </style>"""
 
 
@@ -51,54 +61,105 @@ def is_report(file: Path) -> bool:
 def report(run: Run) -> str:
     """Return the HTML of a run's report."""
     reader, manifest = Reader(run.root, run.name), run.manifest()
-    cautions = warnings(reader) + [f"Left out: {line}" for line in manifest.left_out]
+    sections = {heading: parts for heading, parts in _sections(run, reader).items() if parts}
+    contents = (
+        f'<li><a href="#section-{n}">{escape(heading)}</a></li>' for n, heading in enumerate(sections)
+    )
+    folded = (
+        f'<details><summary>{_tag("h2", heading)}</summary><div id="section-{n}"></div>{"".join(parts)}</details>'
+        for n, (heading, parts) in enumerate(sections.items())
+    )
+    parts = [
+        _HEAD,
+        _tag("title", f"TwinLens: {run.name}"),
+        f"<style>{forest.STYLE.read_text(encoding='utf-8')}</style>",
+        _tag("h1", f"{run.name}: {manifest.model_name}"),
+        *_overview(run, reader),
+        f"<nav>{_tag('h2', 'Contents')}<ul>{''.join(contents)}</ul></nav>",
+        *folded,
+        "</html>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _overview(run: Run, reader: Reader) -> Iterator[str]:
+    """Yield the HTML of what the Overview page shows. A claim links to its sentences further down."""
+    rows, manifest = reader.records(ALL_CLAIMS.sql), run.manifest()
+    cautions = [text for check in checks() if check.of_whole_run for text in check.warnings(reader)]
     if run.unfinished():
         cautions.append(f"This run is {run.state()}.")
     if manifest.as_published:
         cautions.append(f"As published, not recomputed: {', '.join(manifest.as_published)}.")
-    parts = [
-        _HEAD,
-        _tag("title", f"TwinLens: {run.name}"),
-        _tag("h1", f"{run.name}: {manifest.model_name}"),
-        *_findings(reader),
-        *(_tag("p", text, "warning") for text in cautions),
-    ]
-    for heading, figures in _sections(reader):
-        if drawn := [part for drawing in figures for part in _figure(*drawing)]:
-            parts += [_tag("h2", heading), *drawn]
-    parts += [_tag("h2", "Provenance"), _table(["Name", "Value"], provenance(run).items()), "</html>\n"]
-    return "\n".join(parts)
+    yield from (_tag("p", text, "warning") for text in cautions)
+    if rows:
+        yield from (_tag("p", text) for text in (*conclusions.headline(rows), conclusions.overall(rows)))
+        links = {"title": lambda row: f"#claim-{row['claim']}"}
+        about_claims = warnings_by_claim(rows, lambda check: check.warnings(reader))
+        yield forest.forest(forest.in_order_of_kinds(rows), links, about_claims, by_kinds=True)
+        yield _tag("p", ALL_CLAIMS.caveat, "caveat")
+    else:
+        yield _tag("p", "This run has no claim, so nothing in it is graded as driving behaviour.")
+    readings = ("".join(_figure(reader, figure, {})) for figure in overview_figures(bool(rows)))
+    yield f'<div class="readings">{"".join(f"<div>{each}</div>" for each in readings if each)}</div>'
 
 
-def _findings(reader: Reader) -> Iterator[str]:
-    """Yield the HTML of the run's findings by topic. The table of all claims follows the topic that sums them up."""
-    yield _tag("h2", "Findings")
-    if not (topics := findings_by_topic(reader)):
-        yield _tag("p", "This run has no results yet.")
-    for topic, texts in topics.items():
-        yield _tag("h3", topic)
-        yield from (_tag("p", text) for text in texts)
-        if topic == CLAIMS_TOPIC:
-            lines = [list(claims.cells(row).values()) for row in claims.details(reader)]
-            yield _table(list(claims.COLUMNS.values()), lines)
-
-
-def _sections(reader: Reader) -> Iterator[tuple[str, list[Drawing]]]:
-    """Yield the report's sections of figures, each with its heading.
-
-    First come the claims that the user asked for by name, then the run's own figures, and then those of its live
-    jobs.
-    """
-    graded = claims.details(reader)
+def _sections(run: Run, reader: Reader) -> dict[str, list[str]]:
+    """Return the HTML of each folded section by its heading. Figures join the findings that have the same heading."""
+    graded, cautions = claims.details(reader), warnings(reader)
+    sections = defaultdict(
+        list, {f"All warnings ({len(cautions)})": [_tag("p", text, "warning") for text in cautions]}
+    )
+    anchors = {claims.titled(row): f' id="claim-{escape(row["claim"])}"' for row in graded}
+    for topic, texts in findings_by_topic(reader).items():
+        sections[topic] += [f"<p{anchors.get(text, '')}>{escape(text)}</p>" for text in texts]
     for row in graded:
-        if kind_of(row).is_whole_result:
-            drawing = replace(reader, job=row["job"]), BY_TASK, {"claim": row["claim"]}
-            yield claims.heading(row), [drawing]
-    yield from _placed_figures(reader).items()
+        if (kind := kind_of(row)).is_whole_result:
+            drawn = _figure(replace(reader, job=row["job"]), BY_TASK, {"claim": row["claim"]})
+            sections[kind.plural] += [_folded(claims.heading(row), drawn)]
+    for heading, figures in _placed_figures(reader).items():
+        section, _, name = heading.partition(": ")
+        if drawn_parts := [part for drawing in figures for part in _figure(*drawing)]:
+            sections[section] += [_folded(name, drawn_parts)] if name else drawn_parts
+    sections["Live results"] = [*_live_experiments(reader, graded), *_live_prompts(run, reader)]
+    left_out = [_tag("p", f"Left out: {line}") for line in run.manifest().left_out]
+    sections["Provenance"] = [_table(["Name", "Value"], provenance(run).items()), *left_out]
+    return sections
+
+
+def _live_experiments(reader: Reader, graded: Sequence[Row]) -> Iterator[str]:
+    """Yield the figures of each live job that has more than its claims, such as a pair set's map."""
     by_job = {row["job"]: row for row in graded if row["live"] and kind_of(row).has_figures_per_job}
     for row in by_job.values():
         for heading, figures in _placed_figures(replace(reader, job=row["job"])).items():
-            yield claims.marked_if_live(heading, row), figures
+            if drawn := [part for drawing in figures for part in _figure(*drawing)]:
+                yield _folded(claims.marked_if_live(heading, row), drawn)
+
+
+def _live_prompts(run: Run, reader: Reader) -> Iterator[str]:
+    """Yield the inputs and the figures of the newest finished jobs on one prompt, from the Workbench or `probe`."""
+    by_kind, current = {display.request: display for display in displays()}, AnswerDependencies(run)
+    jobs = [job for job in ended_jobs(run, Job) if job.state == "done" and type(job.request) in by_kind]
+    for job in sorted(jobs, key=lambda job: -job.submitted)[:MOST_JOBS]:
+        request, of_job = job.request, replace(reader, job=job.id)
+        assert isinstance(request, PromptRequest)
+        display = by_kind[type(request)]
+        parts = [
+            _tag(
+                "p", "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in request.inputs.items())
+            )
+        ]
+        if untested := display.untested(of_job):
+            parts.append(_tag("p", " ".join(untested)))
+        else:
+            parts += (part for drawing in display.drawings(request) for part in _figure(of_job, *drawing))
+        mark = " (outdated)" if current.why_stale(job) else ""
+        yield _folded(f"{request.title.capitalize()}{mark}: {request.prompt:.80}", parts)
+    if len(jobs) > MOST_JOBS:
+        yield _tag("p", f"Of {len(jobs):,} jobs on one prompt, these are the newest {MOST_JOBS}.")
+
+
+def _folded(summary: str, parts: Iterable[str]) -> str:
+    return f"<details>{_tag('summary', summary)}{''.join(parts)}</details>"
 
 
 def _placed_figures(reader: Reader) -> dict[str, list[Drawing]]:
@@ -129,7 +190,7 @@ def _figure(reader: Reader, figure: Figure, parameters: dict[str, Any]) -> Itera
     headings = figure.headings(rows)
     cells = zip(*(_cells(rows[name].head(MOST_ROWS)) for name in headings), strict=True)
     label = "Table" if len(rows) <= MOST_ROWS else f"Table: the first {MOST_ROWS} of {len(rows):,} rows"
-    yield f"<details>{_tag('summary', label)}{_table(list(headings.values()), cells)}</details>"
+    yield _folded(label, [_table(list(headings.values()), cells)])
 
 
 def _cells(column: pl.Series) -> list[str]:

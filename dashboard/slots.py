@@ -4,15 +4,18 @@ The page's owner declares a `Slot` and calls it at the place where others may ad
 an `Addition` to that slot at the top level of its `additions.py`. The owner never imports the experiments that add to
 it, so it works with any of them deleted.
 
-The Overview's slots are here. The Workbench's are in `workbench/slots.py`, and an experiment's in its own `slots.py`.
+The slots of a claim's page and of the forms are here. The Workbench's are in `workbench/slots.py`, and an
+experiment's in its own `slots.py`.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 from store.declared import declared_by_experiments
+from store.findings.claim_kinds import Row
+from store.jobs.files import Attached
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,9 +49,27 @@ def _additions(module: str) -> list[Addition[..., Any]]:
     return sorted(declared_by_experiments("dashboard", module, Addition), key=lambda addition: addition.order)
 
 
-OVERVIEW_ABOVE_CLAIMS: Slot[[], None] = Slot()
-"""On the Overview, between the counts of claims and their table."""
-OVERVIEW_WITHOUT_CLAIMS: Slot[[], None] = Slot()
-"""On the Overview, in place of the table of claims, for a run that has no claim."""
-OVERVIEW_BELOW_CLAIMS: Slot[[], None] = Slot()
-"""On the Overview, between the table of claims and the warnings."""
+class Section(NamedTuple):
+    """One tab of a page. Only the chosen one is drawn."""
+
+    label: str
+    draw: Callable[[], object]
+    order: int = 100
+    has_rows: Callable[[], bool] = lambda: True
+    """Tells whether the run has results for it. A page opens on its first tab that has."""
+
+
+class Repeat(NamedTuple):
+    """How a claim is asked again."""
+
+    python: Callable[[], str]
+    """Writes a program that does so."""
+    form: str | None = None
+    """The page whose form takes the claim's inputs, if the URL has its id as `like`."""
+
+
+WAYS_TO_REPEAT: Slot[[Row], Repeat | None] = Slot()
+"""On a claim's page. An addition returns None for a claim that its experiment cannot ask again."""
+STORED_DIRECTIONS: Slot[[str], Attached | None] = Slot()
+"""For a form that takes a direction. An addition returns the stored direction that has this key as a NumPy file, or
+None if the key is not one of its own."""

@@ -1,50 +1,75 @@
-"""The Overview page, which sums up a run's claims, lists each of them, and ends with the run's warnings."""
+"""The Overview page: a few sentences on what drives behaviour, the chart of all claims, and the readings beside it."""
+
+from html import escape
 
 import streamlit as st
 
-from dashboard import slots
 from dashboard.components import controls
-from dashboard.components.claims import explain_grades, show_claims
-from dashboard.components.context import current_run
-from dashboard.components.notices import cached_finding, show_list
-from dashboard.figures.marks import escaped
-from store.findings import claims, conclusions
-from store.findings.claim_kinds import by_kind, kind_of
-from store.findings.summary import warnings
+from dashboard.components.claims import claim_warnings, explain_grades, show_claims
+from dashboard.components.context import current_run, go_to, query
+from dashboard.components.layout import title_row
+from dashboard.components.markup import show_markup
+from dashboard.components.notices import cached_finding, warn
+from dashboard.components.widgets import conclude_figure, show_panel
+from dashboard.figures.claims import ALL_CLAIMS, claims_chart
+from dashboard.figures.figure import Figure, overview_figures
+from dashboard.figures.forest import ALL_COLUMNS, FEW_COLUMNS, in_order_of_kinds
+from dashboard.navigation import all_pages
+from store.findings import conclusions
+from store.findings.claim_kinds import Row, by_kind, kind_of
+from store.findings.summary import checks
 from store.findings.words import counted
 
-_ALL_KINDS = "All"
+_ALL_KINDS = "All kinds"
 
 
-def show_every_claim(rows: list[claims.Row]) -> None:
-    kinds = [kind.label for kind, _ in by_kind(rows)]
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.subheader("Every claim, the best graded first", anchor=False)
-        kind = controls.choose("Kind", [_ALL_KINDS, *kinds], "kind", label_visibility="collapsed", width=200)
-    show_claims([row for row in rows if kind in (_ALL_KINDS, kind_of(row).label)])
+def show_chart(rows: list[Row], is_narrow: bool) -> None:
+    show_claims(in_order_of_kinds(rows), columns=FEW_COLUMNS if is_narrow else ALL_COLUMNS, by_kinds=True)
+    every_claim = query(ALL_CLAIMS.sql)
+    conclude_figure(ALL_CLAIMS, None, {}, every_claim, lambda: claims_chart(every_claim))
 
 
-st.title("Overview")
-rows, waiting = cached_finding(claims.details), current_run().unfinished()
-if rows:
-    with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
-        st.markdown(f"**{escaped(conclusions.overall(rows))}**")
+def show_reading(figure: Figure) -> None:
+    assert figure.overview is not None
+    show_panel(figure)
+    page = all_pages()[figure.overview.page]
+    go_to(page.name, f"More on {page.title}", "arrow_forward", **figure.overview.values)
+
+
+def show_other_warnings(rows: list[Row]) -> None:
+    """Draw the warnings that stand neither above the page nor on a claim."""
+    placed = {text for texts in claim_warnings(rows).values() for text in texts}
+    texts = [text for check in checks() if not check.of_whole_run for text in cached_finding(check.warnings)]
+    if notes := [
+        f'<p class="note"><span class="warned">!</span> {escape(t)}</p>' for t in texts if t not in placed
+    ]:
+        show_markup(f"<b>About the readings and the ungraded edits</b>{''.join(notes)}", "warnings")
+
+
+rows, waiting = query(ALL_CLAIMS.sql).to_dicts(), current_run().unfinished()
+readings = [figure for figure in overview_figures(bool(rows)) if len(query(figure.sql))]
+with title_row("Overview"):
+    if rows:
+        st.markdown(conclusions.overall(rows), width="stretch")
+        kinds = [_ALL_KINDS, *(kind.label for kind, _ in by_kind(rows))]
+        kind = controls.choose("Kind", kinds, "kind", label_visibility="collapsed", width=130)
         explain_grades()
-    st.markdown(escaped(conclusions.robust_subjects(rows)))
-    show_list(conclusions.counts_by_kind(rows))
-elif not waiting:
-    st.info("This run has no claim: no test, concept, pair set, steering, swap or lens direction was graded.")
+warn(*(check.warnings for check in checks() if check.of_whole_run))
 if waiting:
     st.info(
         f"Not run yet: {counted(len(waiting), 'stage')}, whose results are missing here. `twinlens run` goes on."
     )
-slots.OVERVIEW_ABOVE_CLAIMS()
+elif not rows:
+    st.info("This run has no claim, so nothing in it is graded as driving behaviour.")
 if rows:
-    show_every_claim(rows)
-else:
-    slots.OVERVIEW_WITHOUT_CLAIMS()
-slots.OVERVIEW_BELOW_CLAIMS()
-if cautions := cached_finding(warnings):
-    st.subheader("Check before you conclude", anchor=False)
-    for text in cautions:
-        st.warning(escaped(text))
+    show_markup(
+        "".join(f'<p class="lead">{escape(text)}</p>' for text in conclusions.headline(rows)), "headline"
+    )
+left, right = st.columns([2, 1], gap="medium") if rows and readings else (st.container(), st.container())
+if rows:
+    with left.container(gap="xsmall"):
+        show_chart([row for row in rows if kind in (_ALL_KINDS, kind_of(row).label)], bool(readings))
+with right.container(gap="xxsmall"):
+    for figure in readings:
+        show_reading(figure)
+    show_other_warnings(rows)

@@ -1,78 +1,97 @@
-"""Drawing claims on a page: a table of many, or one claim with its sentences and its chart."""
+"""Drawing claims on a page: a forest plot of many, or one claim with its numbers, its sentences and its chart."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from html import escape
 from typing import Any
 
-import polars as pl
 import streamlit as st
 
 from dashboard.components import address
-from dashboard.components.context import current_reader, go_to, query
-from dashboard.components.table import feature_link, show_table
-from dashboard.components.widgets import show_without_table
-from dashboard.figures.claims import BY_TASK
+from dashboard.components.context import go_to, query
+from dashboard.components.markup import show_markup
+from dashboard.components.notices import cached_finding
+from dashboard.components.table import feature_link, one_page, show_table
+from dashboard.components.widgets import conclude_figure, introduce_figure, show_panel
+from dashboard.figures.claims import BY_TASK, MOST_TASKS_DRAWN, claims_chart
 from dashboard.figures.figure import Figure
+from dashboard.figures.forest import ALL_COLUMNS, forest
 from dashboard.figures.marks import escaped
-from dashboard.navigation import all_pages
+from dashboard.figures.palette import GRADE_COLOURS
 from store.findings import claims as words
-from store.findings.claim_kinds import Row, kind_of
+from store.findings.claim_kinds import Row
+from store.findings.summary import warnings_by_claim
 from store.grading.rules import FEWEST_TASKS
 from store.query.reader import Reader
 
+_PAGES_OF = 10
+"""A page of claims holds this many times the usual number of a table's rows."""
 
-def show_claims(rows: Sequence[Row], name: str = "claims", more: Mapping[str, str] | None = None) -> None:
-    """Draw claims as a table, in the order given, each with a link to its own page. `more` maps further columns to
-    their headings.
+
+def claim_link(row: Row) -> str:
+    return address.link("claim", id=row["claim"])
+
+
+def claim_warnings(rows: Sequence[Row], reader: Reader | None = None) -> dict[str, list[str]]:
+    """Return the warnings about each of these claims that has any, by its id."""
+    return warnings_by_claim(rows, lambda check: cached_finding(check.warnings, reader))
+
+
+def show_claims(
+    rows: Sequence[Row], name: str = "claims", columns: Sequence[str] = ALL_COLUMNS, **looks: Any
+) -> None:
+    """Draw rows of `charted_claims` as a forest plot, in the order given, each with its warnings and a link to its
+    page. `looks` are further arguments of `forest`.
     """
-    further = dict(more or {})
-    frame = pl.DataFrame(
-        [
-            words.cells(row)
-            | {"link": _link(row)}
-            | {key: row[key] for key in ("layer", "feature", *further)}
-            for row in rows
-        ],
-        infer_schema_length=None,
+    page = one_page(name, len(rows), _PAGES_OF)
+    shown, links = (
+        rows[page.rows],
+        {"title": claim_link, "subject": lambda row: feature_link(row) or claim_link(row)},
     )
-    links = {"title": lambda row: row["link"], "subject": feature_link}
-    show_table(frame, words.COLUMNS | further, name, pages_of=2, links=links, sorts=False)
+    show_markup(forest(shown, links, claim_warnings(shown), columns, **looks) + page.buttons, page.key)
 
 
 def show_graded(figure: Figure, /, more: Mapping[str, str] | None = None, **parameters: Any) -> None:
-    """Draw a figure whose rows are claims, followed by the table of those claims."""
-    if len(rows := show_without_table(figure, **parameters)):
-        show_claims(rows.to_dicts(), figure.title, more)
+    """Draw a figure whose rows are claims, with a forest plot in the place of its chart and its table."""
+    if len(rows := introduce_figure(figure, None, parameters)):
+        show_claims(rows.to_dicts(), figure.title, more=more, by_kinds=True)
+        conclude_figure(figure, None, parameters, rows, lambda: claims_chart(rows))
+
+
+def only_claim(reader: Reader, source: str, name: str) -> Row | None:
+    """Return the claim with this source and name, if it is graded. `reader` is of the run or of one live job."""
+    sql = """FROM described_claims WHERE source = $source AND name = $name AND job IS NOT DISTINCT FROM $job::VARCHAR"""
+    return next(iter(query(sql, reader, source=source, name=name, job=reader.job).to_dicts()), None)
+
+
+def link_to_claim(claim: Row) -> None:
+    go_to("claim", "This claim's page, to repeat or cite it", "arrow_forward", id=claim["claim"])
 
 
 def show_only_claim(reader: Reader, source: str, name: str) -> None:
-    """Draw the claim with this source and name, with its effect on each task. `reader` is of the run or
-    of one live job.
-    """
-    sql = "SELECT claim FROM claim_grades JOIN claim_settings USING (claim) WHERE source = $source AND name = $name"
-    for claim in query(sql, reader, source=source, name=name)["claim"]:
-        _show_by_task(reader, claim)
+    """Draw the claim that `only_claim` finds, and a link to its page."""
+    if claim := only_claim(reader, source, name):
+        show_claim(reader, claim)
+        link_to_claim(claim)
 
 
-def show_claim_in_address() -> bool:
-    """Draw the claim whose id is in the URL, and return whether there was one. An unknown id gives a warning."""
-    if (claim := address.get("claim")) is None:
-        return False
-    if (rows := query("FROM described_claims WHERE claim = $claim", claim=claim)).is_empty():
-        st.warning("This run has no claim with the id in the address. The Overview lists all.")
-        address.forget("claim")
-        return False
-    row = rows.row(0, named=True)
-    st.header(escaped(words.heading(row)), anchor=False)
-    with st.container(horizontal=True):
-        go_to("overview", "All claims", "arrow_back")
-        page, values = _experiment(row)
-        if page:
-            go_to(page, f"Its experiment, on {all_pages()[page].title}", "arrow_forward", **values)
-        if row["feature"] is not None:
-            go_to("features", "Its feature", "arrow_forward", layer=row["layer"], feature=row["feature"])
-    _show_by_task(replace(current_reader(), job=row["job"]), claim)
-    return True
+def show_claim(reader: Reader, claim: Row) -> None:
+    """Draw one claim's main numbers, its sentences, and its effect on each task."""
+    facts = "".join(
+        f'<div><div class="faint">{heading}</div><b>{escape(text)}</b></div>'
+        for heading, text in words.facts(claim).items()
+    )
+    edge = f"border-color:{GRADE_COLOURS[claim['grade']]}"
+    show_markup(f'<div class="facts" style="{edge}">{facts}</div>', "facts")
+    st.markdown(escaped(words.in_brief(claim)))
+    rows = show_panel(BY_TASK, reader, sentence=False, claim=claim["claim"])
+    spread = (
+        f"The chart has an even spread of {MOST_TASKS_DRAWN} tasks." if len(rows) > MOST_TASKS_DRAWN else ""
+    )
+    if remarks := f"{spread} {words.remarks(claim)}".strip():
+        st.markdown(escaped(remarks))
+    if len(rows):
+        columns = {name: heading for name, heading in BY_TASK.headings(rows).items() if rows[name].count()}
+        show_table(rows, columns, BY_TASK.title, folded="Each task")
 
 
 def explain_grades() -> None:
@@ -83,25 +102,3 @@ def explain_grades() -> None:
             "An `anecdotal`, `small` or `robust` claim also has a verdict, which is its direction: *supports* or "
             f"*opposes*. No interval is given on fewer than {FEWEST_TASKS} tasks, prompts or items."
         )
-
-
-def _show_by_task(reader: Reader, claim: str) -> None:
-    """Draw one claim's effect on each task. The table leaves out the columns in which this claim has no value."""
-    if len(rows := show_without_table(BY_TASK, reader, claim=claim)):
-        columns = {name: heading for name, heading in BY_TASK.headings(rows).items() if rows[name].count()}
-        show_table(rows, columns, BY_TASK.title)
-
-
-def _experiment(row: Row) -> tuple[str | None, dict[str, str]]:
-    """Return the page of the experiment that gave a claim, and the URL parameters that choose its result there."""
-    page, key = kind_of(row).page_and_key(current_reader(), row)
-    if row["live"]:
-        return page, {"job": row["job"]}
-    return page, {key: row["name"]} if key else {}
-
-
-def _link(row: Row) -> str:
-    page, values = _experiment(row) if kind_of(row).is_whole_result else (None, {})
-    if page:
-        return address.link(page, **values)
-    return address.link("tests", claim=row["claim"])

@@ -57,11 +57,12 @@ def choose(
     return value
 
 
-def tabs(label: str, options: Sequence[str], key: str) -> str:
+def tabs(label: str, options: Sequence[str], key: str, default: str | None = None) -> str:
     """Draw a row of radio buttons and return the chosen label. Labels are rendered as Markdown, so they must not come
     from users.
     """
-    return str(choose(label, options, key, widget=st.radio, horizontal=True, label_visibility="collapsed"))
+    looks: dict[str, Any] = {"horizontal": True, "label_visibility": "collapsed"}
+    return str(choose(label, options, key, default=default, widget=st.radio, **looks))
 
 
 def pills(label: str, options: Sequence[str], key: str, default: int) -> int:

@@ -13,11 +13,21 @@ from dashboard.figures.images import MEDIA_TYPES, image
 from store.query.formats import as_parquet, as_spreadsheet_csv
 from store.query.reader import Reader
 
+LABEL = "Data, SQL and image"
+MakesChart = Callable[[], Any] | None
+"""A function that gives a figure's chart, which is called only when an image is asked for. None if it has no chart."""
+
 _CSV_HELP = "For a spreadsheet: a text that it would run, trim or convert gets an apostrophe in front."
 
 
 def offer(
-    title: str, rows: pl.DataFrame, chart: Any, sql: str | None, reader: Reader, parameters: Mapping[str, Any]
+    title: str,
+    rows: pl.DataFrame,
+    chart: MakesChart,
+    sql: str | None,
+    reader: Reader,
+    parameters: Mapping[str, Any],
+    label: str = LABEL,
 ) -> None:
     """Draw the pop-up with a figure's downloads. The files' names and the image's heading name the run and the
     parameters.
@@ -33,15 +43,20 @@ def offer(
     name = re.sub(r"[\W_]+", "-", " ".join(part[:40] for part in parts).lower()).strip("-")[:150]
     subtitle = ", ".join([f"Of {reader.scope}", *(f"{mark} {value:.60}" for mark, value in chosen.items())])
     key = address.unique("offer")
-    with st.popover("Data, SQL and image", icon=":material/download:", type="tertiary", key=key):
+    with st.popover(label, icon=":material/download:", type="tertiary", key=key):
         with st.container(horizontal=True):
             offer_rows(name, lambda: rows, key)
             for kind, media_type in MEDIA_TYPES.items() if chart else ():
                 _button(
-                    kind.upper(), partial(image, chart, kind, title, subtitle), name, key, mime=media_type
+                    kind.upper(), partial(_image, chart, kind, title, subtitle), name, key, mime=media_type
                 )
         if sql:
             st.code(sql, language="sql", wrap_lines=True)
+
+
+def _image(chart: MakesChart, kind: str, title: str, subtitle: str) -> bytes:
+    assert chart is not None
+    return image(chart(), kind, title, subtitle)
 
 
 def offer_rows(name: str, rows: Callable[[], pl.DataFrame], key: str = "") -> None:

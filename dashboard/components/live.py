@@ -34,6 +34,7 @@ FormFields = Callable[[], Mapping[str, Any]]
 OUTDATED = "This result is not of the inputs above"
 INCOMPLETE = "they are incomplete"
 _REPORT_CARD = f"FROM ({lens_cards.ALL_CARDS}) WHERE lens = $lens"
+_FIELD_WORDS = {"min_effect": "smallest robust effect", "token_id": "the word"}
 _JUST_ASKED = "just asked"
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BEFORE_NOTICE = 0.01, 1
 
@@ -151,7 +152,12 @@ def differences(request: Request, form: FormFields) -> str | None:
 
 def differing(names: Sequence[str]) -> str | None:
     """Word the names of the fields in which a form and a request differ, or return None if there are none."""
-    return f"they differ in {', '.join(names).replace('_', ' ')}" if names else None
+    return f"they differ in {', '.join(map(field_in_words, names))}" if names else None
+
+
+def field_in_words(name: str) -> str:
+    """Return what a page calls a field of a request."""
+    return _FIELD_WORDS.get(name, name.replace("_", " "))
 
 
 def state_inputs(job: Job, difference: str | None) -> None:
@@ -165,12 +171,13 @@ def state_inputs(job: Job, difference: str | None) -> None:
         notice.warning(
             escaped(f"{OUTDATED}: {difference}. Ask again to bring it up to date."), icon=":material/history:"
         )
+    just_asked = job.id if st.session_state.get(_JUST_ASKED) == job.id else None
     inputs = "".join(
-        f'<span class="chip" style="white-space:pre-wrap"><span class="faint">{name.replace("_", " ")}</span> '
+        f'<span class="chip" style="white-space:pre-wrap"><span class="faint">{field_in_words(name)}</span> '
         f"{escape(value)}</span>"
         for name, value in job.request.inputs.items()
     )
-    show_markup(f'<span class="faint">Made from</span> {inputs}', "inputs")
+    show_markup(f'<span class="faint">Made from</span> {inputs}', "inputs", reveal=just_asked)
 
 
 def rows_of(job: Job) -> Reader | None:

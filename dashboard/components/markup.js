@@ -2,7 +2,14 @@
 export default function ({ data, parentElement, setTriggerValue }) {
   const root = parentElement.querySelector(".twinlens");
   const scrolled = root.querySelector(".scrolls")?.scrollLeft ?? 0;
+  const wasOpen = root.querySelector("details")?.open;
   root.innerHTML = data.html;
+  if (wasOpen) root.querySelector("details")?.setAttribute("open", "");
+
+  if (data.reveal && data.reveal !== window.twinlensRevealed) {
+    window.twinlensRevealed = data.reveal;
+    if (root.getBoundingClientRect().top > innerHeight / 2) root.scrollIntoView({ block: "start" });
+  }
 
   root.onclick = (event) => {
     const link = event.target.closest("a[href]:not([target])");

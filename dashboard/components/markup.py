@@ -17,11 +17,13 @@ STYLE = Path(__file__).with_name("style.css")
 _SCRIPT = Path(__file__).with_name("markup.js").read_text(encoding="utf-8")
 
 
-def show_markup(html: str, name: str) -> Any:
+def show_markup(html: str, name: str, reveal: str | None = None) -> Any:
     """Draw HTML in which every text has already been escaped. If an `acting` element was just clicked,
     return its value.
+
+    If `reveal` is a new text, and the HTML lies low in the window or below it, the page scrolls to it.
     """
-    key = address.unique(f"markup-{name}".replace("_", "-"))
+    key = address.unique(f"markup-{name}".lower().replace("_", "-").replace(" ", "-"))
 
     def take() -> None:
         if sent := st.session_state.get(key, {}).get("sent"):
@@ -31,7 +33,7 @@ def show_markup(html: str, name: str) -> Any:
     component = st.components.v2.component(
         "twinlens_markup", html='<div class="twinlens"></div>', js=_SCRIPT, isolate_styles=False
     )
-    state = component(key=key, data={"html": html}, on_sent_change=address.callback(take))
+    state = component(key=key, data={"html": html, "reveal": reveal}, on_sent_change=address.callback(take))
     return (state.get("sent") or {}).get("action")
 
 

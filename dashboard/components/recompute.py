@@ -29,7 +29,7 @@ def show_recomputable(figure: Figure, /, **parameters: Any) -> pl.DataFrame:
     place, reason = st.container(), live.obstacle()
     if reason:
         st.caption(escaped(f"Nothing can be recomputed here. {reason}"))
-    report(rows)
+    _report(rows)
     table = rows.join(_recomputed(), on=list(_KEY), how="left", maintain_order="left").with_columns(
         difference=pl.col("recomputed") - pl.col("effect")
     )
@@ -41,12 +41,12 @@ def show_recomputable(figure: Figure, /, **parameters: Any) -> pl.DataFrame:
     with place:
         button = ("Recompute", lambda row: None if row["effect"] is None else [row[name] for name in _KEY])
         clicked = show_table(table, columns, figure.title, button=None if reason else button)
-        if clicked and ask(*map(str, clicked)):
+        if clicked and _ask(*map(str, clicked)):
             st.rerun()
     return rows
 
 
-def ask(edit_id: str, target: str, key: str = "job") -> bool:
+def _ask(edit_id: str, target: str) -> bool:
     """Queue a live job that repeats a stored edit on one target, and return whether it was accepted."""
     stored = query(_STORED, edit_id=edit_id, target=target).row(0, named=True)
     fields = {
@@ -57,12 +57,12 @@ def ask(edit_id: str, target: str, key: str = "job") -> bool:
         "targets": [target],
         "controls": default_controls(current_run().manifest()),
     }
-    return live.ask("edit", lambda: fields, key)
+    return live.ask("edit", lambda: fields)
 
 
-def report(rows: pl.DataFrame, key: str = "job") -> None:
+def _report(rows: pl.DataFrame) -> None:
     """Draw the recomputed effect beside the stored one, if the job in the URL repeats an edit among these rows."""
-    if (job := live.job_in_address(EditFeatures, key=key)) is None or (repeated := _repeated(job)) is None:
+    if (job := live.job_in_address(EditFeatures)) is None or (repeated := _repeated(job)) is None:
         return
     if repeated in rows[list(_KEY)].rows() and (reader := live.rows_of(job)):
         stored = query(_STORED, **dict(zip(_KEY, repeated, strict=True)))

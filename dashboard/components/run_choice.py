@@ -10,7 +10,7 @@ from dashboard.components.watch import look_again
 from dashboard.figures.marks import escaped
 from store.disk.runs import Run, list_runs
 
-_OF_ONE_RUN = ("recomputed", "file", "layer", "feature", "features")
+_OF_ONE_RUN = ("id", "like", "stored", "file", "layer", "feature", "features")
 
 
 def choose_run() -> bool:

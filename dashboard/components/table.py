@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from dashboard.components import address
 from dashboard.components.markup import acting, changing, show_markup
 from dashboard.figures.figure import number_style, with_visible_spaces, without_closed_intervals
+from store.findings.words import counted
 
 ROWS_PER_PAGE = 10
 _SHORT, _LONG = 14, 40
@@ -18,6 +19,24 @@ _MANY_COLUMNS = 8
 """A table with more columns than this gets less padding, so that its numbers fit a window of 1280 px."""
 
 Row = dict[str, Any]
+
+
+class TablePage(NamedTuple):
+    """The part of a table that the URL chooses."""
+
+    key: str
+    """The table's name in the URL."""
+    rows: slice
+    buttons: str
+    """The HTML that turns to other pages. A table of one page has none."""
+
+
+def one_page(name: str, n_rows: int, pages_of: int) -> TablePage:
+    """Return the page of a table that the URL chooses. It holds `pages_of` times the usual number of rows."""
+    key, size = address.unique(re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")), ROWS_PER_PAGE * pages_of
+    last, given = max(1, -(-n_rows // size)), address.get(f"{key}_page") or ""
+    page = min(max(int(given), 1), last) if re.fullmatch("[0-9]{1,9}", given) else 1
+    return TablePage(key, slice((page - 1) * size, page * size), _pages(key, page, last, size, n_rows))
 
 
 def show_table(
@@ -31,6 +50,7 @@ def show_table(
     marked: bool = True,
     sorts: bool = True,
     digits: int | None = None,
+    folded: str | None = None,
 ) -> Any:
     """Draw the `columns` of some rows under their headings. If the rows have a `layer`, each `feature` links to its
     page.
@@ -38,17 +58,16 @@ def show_table(
     A page holds `pages_of` times the usual number of rows. `links` maps a column to a function that gives each row's
     URL. `button` is a label and a function of a row: each row for which that is not None gets a button, and the value
     of a clicked one is returned. Set `marked` to False for a user's own query, whose column names mean nothing to us:
-    then no token's spaces are made visible, and no feature is linked.
+    then no token's spaces are made visible, and no feature is linked. With `folded`, the table opens at a click on
+    those words.
     """
     rows = without_closed_intervals(rows) if marked else rows
-    key = address.unique(re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"))
-    order, size = (address.get(f"{key}_sort") or "") if sorts else None, ROWS_PER_PAGE * pages_of
+    key, on_page, buttons = one_page(name, len(rows), pages_of)
+    order = (address.get(f"{key}_sort") or "") if sorts else None
     if order and (by := order.removeprefix("-")) in columns:
         rows = rows.sort(
-            pl.nth(rows.columns.index(by)), descending=order != by, nulls_last=True, maintain_order=True
+            _in_natural_order(rows, by), descending=order != by, nulls_last=True, maintain_order=True
         )
-    last, given = max(1, -(-len(rows) // size)), address.get(f"{key}_page") or ""
-    page = min(max(int(given), 1), last) if re.fullmatch("[0-9]{1,9}", given) else 1
     styles = {
         column: f"%.{digits}g" if digits else number_style(rows[column])
         for column in columns
@@ -57,7 +76,7 @@ def show_table(
     kinds = {column: _kind(rows.schema[column]) for column in columns}
     links = ({"feature": feature_link} if marked and "layer" in rows.columns else {}) | dict(links or {})
 
-    raw = rows.slice((page - 1) * size, size)
+    raw = rows[on_page]
     lines = []
     for row, shown in zip(
         raw.to_dicts(), (with_visible_spaces(raw) if marked else raw).to_dicts(), strict=True
@@ -77,7 +96,19 @@ def show_table(
     )
     looks, body = ' class="wide"' if len(columns) > _MANY_COLUMNS else "", "".join(lines)
     table = f'<div class="scrolls"><table{looks}><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
-    return show_markup(table + _pages(key, page, last, size, len(rows)), key)
+    if not folded:
+        return show_markup(table + buttons, key)
+    is_open = " open" if order or on_page.start else ""
+    summary = f'<summary>{escape(folded)} <span class="faint">{counted(len(rows), "row")}</span></summary>'
+    return show_markup(f"<details{is_open}>{summary}{table}{buttons}</details>", key)
+
+
+def _in_natural_order(rows: pl.DataFrame, column: str) -> list[pl.Expr]:
+    """Return the keys that sort a column. Texts that end in numbers go by those, so task 2 comes before task 10."""
+    values = pl.nth(rows.columns.index(column))
+    if rows.schema[column] != pl.String:
+        return [values]
+    return [values.str.replace(r"\d+$", ""), values.str.len_chars(), values]
 
 
 def feature_link(row: Row) -> str | None:

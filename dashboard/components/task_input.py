@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from hashlib import sha256
 from pathlib import PurePath
+from typing import Any
 
 import streamlit as st
 
+from dashboard import slots
 from dashboard.components import address, controls, live
 from dashboard.components.context import current_run
 from dashboard.figures.marks import escaped
@@ -14,6 +16,7 @@ from store.jobs.files import Attached
 from store.jobs.task_request import TaskRequest
 
 _ENDINGS = ["csv", "tsv", "txt", "json", "jsonl", "xlsx"]
+_DIRECTION_ENDINGS = ["npy", "npz", "pt", "pth", "safetensors", "gguf"]
 _PASTED_TABLE, _PASTED_JSON = "pasted.csv", "pasted.json"
 
 
@@ -21,16 +24,20 @@ def choose_tasks(label: str, example: str) -> Callable[[], Attached]:
     """Draw the text box and the uploader. Return a function that gives the tasks as a file, and raises unless just
     one is filled.
     """
-    pasted = controls.text(label, "tasks", area=True, placeholder=example)
+    text = controls.text(label, "tasks", area=True, placeholder=example)
     file = choose_file("Or a file of them", "file", _ENDINGS)
 
     def tasks() -> Attached:
-        if bool(pasted.strip()) == bool(file):
+        if bool(text.strip()) == bool(file):
             raise TwinLensError("Paste tasks or upload a file of them, and not both.")
-        is_json = pasted.lstrip().startswith(("[", "{"))
-        return file or Attached.of(_PASTED_JSON if is_json else _PASTED_TABLE, pasted.encode())
+        return file or pasted(text)
 
     return tasks
+
+
+def pasted(text: str) -> Attached:
+    """Pack tasks that were pasted into a form as a file: a table, or JSON."""
+    return Attached.of(_PASTED_JSON if text.lstrip().startswith(("[", "{")) else _PASTED_TABLE, text.encode())
 
 
 def choose_file(label: str, key: str, endings: list[str]) -> Attached | None:
@@ -41,6 +48,28 @@ def choose_file(label: str, key: str, endings: list[str]) -> Attached | None:
             return _earlier_file(key)
     name = PurePath(upload.name.replace("\\", "/"))
     return Attached.of(name.stem[:100] + name.suffix, upload.getvalue())
+
+
+def choose_direction() -> live.FormFields:
+    """Draw the uploader of a direction's file, unless the URL names a direction that the store holds."""
+    key = address.get("stored")
+    if file := next(filter(None, slots.STORED_DIRECTIONS(key)), None) if key else None:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.markdown(escaped(f"The direction is {file.name}, from the store."), width="content")
+            drop = address.callback(lambda: address.change({"stored": None}))
+            st.button("Upload another", on_click=drop, type="tertiary")
+    else:
+        if key:
+            st.warning("The address names a direction that this run does not hold. Upload one.")
+            address.forget("stored")
+        file = choose_file("The direction: one vector, or one for each layer", "vectors", _DIRECTION_ENDINGS)
+
+    def fields() -> dict[str, Any]:
+        if file is None:
+            raise TwinLensError("There is no direction. Upload a file with its vector.")
+        return {"direction": file}
+
+    return fields
 
 
 def values_of_tasks(file: Attached) -> dict[str, str]:

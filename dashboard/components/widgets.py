@@ -1,13 +1,16 @@
 """Drawing a figure on a page: its sentence, chart, caveat and table, or the true reason why it has no rows."""
 
 from collections.abc import Callable, Sequence
+from html import escape
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
+from dashboard.components import address
 from dashboard.components.context import current_reader, current_run, query
-from dashboard.components.downloads import offer
+from dashboard.components.downloads import LABEL, MakesChart, offer
+from dashboard.components.markup import show_markup
 from dashboard.components.table import show_table
 from dashboard.figures.figure import Figure, with_visible_spaces, written_out
 from dashboard.figures.marks import escaped
@@ -18,10 +21,10 @@ from store.query.reader import Reader
 
 
 def show(figure: Figure, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
-    """Draw a figure with its table for the chosen run, or for `reader`, and return its rows."""
+    """Draw a figure for the chosen run, or for `reader`, and return its rows. Below a chart, the table is folded."""
     rows = show_without_table(figure, reader, **parameters)
     if len(rows):
-        show_table(rows, figure.headings(rows), figure.title)
+        show_table(rows, figure.headings(rows), figure.title, folded="Table" if figure.chart else None)
     return rows
 
 
@@ -29,39 +32,80 @@ def show_without_table(figure: Figure, reader: Reader | None = None, /, **parame
     """Draw a figure's title, sentence, chart and caveat, and return its rows."""
     rows = introduce_figure(figure, reader, parameters)
     if len(rows):
-        chart = _charted((id(figure.chart), id(rows)), figure.chart, rows)[0] if figure.chart else None
-        if chart:
+        if chart := _chart_of(figure, rows):
             draw(chart, figure.title)
-        conclude_figure(figure, reader, parameters, rows, chart)
+        conclude_figure(figure, reader, parameters, rows, (lambda: chart) if chart else None)
     return rows
+
+
+def show_panel(
+    figure: Figure,
+    reader: Reader | None = None,
+    /,
+    *,
+    html_of: Callable[[pl.DataFrame], str] | None = None,
+    sentence: bool = True,
+    **parameters: Any,
+) -> pl.DataFrame:
+    """Draw a figure in little room, and return its rows: the picture, and then its sentence.
+
+    The caveat is behind the title's question mark. `html_of` gives the picture of a figure that has no chart.
+    """
+    rows = query(figure.sql, reader, **parameters)
+    chart = _chart_of(figure, rows) if len(rows) else None
+    with st.container(horizontal=True, wrap=False, vertical_alignment="center", key=address.unique("panel")):
+        explanation = "\n\n".join(filter(None, (escaped(figure.caveat), _explained(figure, rows))))
+        st.subheader(figure.title, anchor=False, help=explanation)
+        if len(rows):
+            _offer_downloads(figure, reader, parameters, rows, (lambda: chart) if chart else None, "Data")
+    if chart:
+        draw(chart, figure.title)
+    if html_of and len(rows):
+        show_markup(html_of(rows), figure.title)
+    if sentence and len(rows):
+        show_markup(escape(figure.says(with_visible_spaces(rows))), "sentence")
+    _say_what_is_missing(figure, reader, parameters, rows)
+    return rows
+
+
+def _chart_of(figure: Figure, rows: pl.DataFrame) -> Any:
+    return _charted((id(figure.chart), id(rows)), figure.chart, rows)[0] if figure.chart else None
 
 
 @st.cache_resource(max_entries=128, show_spinner=False)
 def _charted(
-    ids: tuple[int, int], _chart_of: Callable[[pl.DataFrame], Any], _rows: pl.DataFrame
+    ids: tuple[int, int], _make: Callable[[pl.DataFrame], Any], _rows: pl.DataFrame
 ) -> tuple[Any, ...]:
     """Build a chart once for each chart function and frame of rows, since building charts is half of a page's time.
 
     The cache is keyed by the two objects' ids. Both are returned after the chart, which keeps them alive, so that no
     other object can come to have the same id.
     """
-    return _chart_of(with_visible_spaces(_rows)), _chart_of, _rows
+    return _make(with_visible_spaces(_rows)), _make, _rows
 
 
 def introduce_figure(figure: Figure, reader: Reader | None, parameters: dict[str, Any]) -> pl.DataFrame:
     """Draw a figure's title and its sentence, or the reason why it has no rows, and return the rows."""
     rows = query(figure.sql, reader, **parameters)
     st.subheader(figure.title, anchor=False, help=_explained(figure, rows))
-    of_the_run = reader in (None, current_reader()) and not parameters.get("job")
     if len(rows):
         st.markdown(escaped(figure.says(with_visible_spaces(rows))))
+    _say_what_is_missing(figure, reader, parameters, rows)
+    return rows
+
+
+def _say_what_is_missing(
+    figure: Figure, reader: Reader | None, parameters: dict[str, Any], rows: pl.DataFrame
+) -> None:
+    """Say why a figure has no rows, or that more may come."""
+    of_the_run = reader in (None, current_reader()) and not parameters.get("job")
+    if len(rows):
         if of_the_run and (waiting := set(figure.stages) & set(current_run().unfinished())):
             st.warning(escaped(f"More rows may come: the stage {min(waiting)} has not finished."))
     elif of_the_run:
         say_why_empty(figure.empty, figure.stages, figure.sql)
     else:
         st.info(escaped(figure.empty))
-    return rows
 
 
 def _explained(figure: Figure, rows: pl.DataFrame) -> str | None:
@@ -70,13 +114,28 @@ def _explained(figure: Figure, rows: pl.DataFrame) -> str | None:
 
 
 def conclude_figure(
-    figure: Figure, reader: Reader | None, parameters: dict[str, Any], rows: pl.DataFrame, chart: Any = None
+    figure: Figure,
+    reader: Reader | None,
+    parameters: dict[str, Any],
+    rows: pl.DataFrame,
+    chart: MakesChart = None,
 ) -> None:
     """Draw a figure's caveat and its downloads."""
-    reader = reader or current_reader()
     with st.container(horizontal=True, wrap=False):
         st.caption(escaped(figure.caveat))
-        offer(figure.title, rows, chart, written_out(figure.sql, parameters, reader), reader, parameters)
+        _offer_downloads(figure, reader, parameters, rows, chart, LABEL)
+
+
+def _offer_downloads(
+    figure: Figure,
+    reader: Reader | None,
+    parameters: dict[str, Any],
+    rows: pl.DataFrame,
+    chart: MakesChart,
+    label: str,
+) -> None:
+    reader = reader or current_reader()
+    offer(figure.title, rows, chart, written_out(figure.sql, parameters, reader), reader, parameters, label)
 
 
 def draw(chart: Any, alt: str, **options: Any) -> None:

@@ -9,17 +9,29 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.figure import Figure, InReport
+from dashboard.figures.forest import HOW_TO_READ
 from dashboard.figures.marks import numbered_apart, shortened
-from dashboard.figures.palette import BLUE, GREEN, GREY, PURPLE, SKY, VERMILION, coloured, guide, row_axis
+from dashboard.figures.palette import (
+    BLUE,
+    GRADE_COLOURS,
+    GREEN,
+    GREY,
+    PURPLE,
+    SKY,
+    VERMILION,
+    coloured,
+    guide,
+    row_axis,
+)
 from store.findings import claims as words
 from store.findings.claim_kinds import claim_kinds, kind_of
-from store.findings.conclusions import tally
+from store.findings.conclusions import overall, tally
 from store.findings.metrics import unit_of_rows
 from store.findings.words import counted
 from store.grading.metrics import BuiltInMetric, is_function
 from store.grading.stopping import FIXED
 
-MOST_DRAWN = 60
+MOST_DRAWN, MOST_TASKS_DRAWN = 200, 20
 
 _EDIT, _MEAN = "The edit", "Its mean, with 95% interval"
 _BANDS = {
@@ -44,24 +56,14 @@ only those are an unbiased sample.
 """
 
 
-def _bands_of_means(effects: str, tasks: str) -> str:
-    """Return SQL for the middle 95% of the controls' mean effects, for each claim in the CTE `graded`.
-
-    A control's effects are averaged over tasks in the same way as the edit's.
-    """
-    return f"""
-    SELECT claim, {_ENDS} FROM (
-        SELECT claim, null_kind, avg(effect) AS effect FROM (
-            SELECT claim, null_kind, control_index, avg(effect) AS effect
-            FROM {effects} JOIN graded USING (claim) JOIN {tasks} USING (claim, task)
-            SEMI JOIN (FROM {effects} WHERE condition = 'edit' AND norm IS DISTINCT FROM 0) USING (claim, task)
-            WHERE {_FIXED}
-            GROUP BY claim, null_kind, control_index, counts_as
-        ) GROUP BY claim, null_kind, control_index
-    ) GROUP BY claim"""
+_MEAN_ENDS = ", ".join(
+    f"any_value({end}) FILTER (null_kind = '{null}') AS mean_{null}_{end}"
+    for null in _BANDS
+    for end in ("low", "high")
+)
 
 
-def _against_controls(rows: pl.DataFrame, step: int, axis: str) -> alt.LayerChart:
+def _against_controls(rows: pl.DataFrame, axis: str) -> alt.LayerChart:
     """Chart effects as points over bars that show the controls' range.
 
     Each row has a label `line`, an `effect`, `is_mean`, a confidence interval and the bars' ends. A row whose effect
@@ -103,7 +105,7 @@ def _against_controls(rows: pl.DataFrame, step: int, axis: str) -> alt.LayerChar
         color=GREY, align="left", dx=6
     )
     layers.append(idle.encode(x=alt.datum(0), y=y, text=alt.value("inactive")))
-    return alt.LayerChart(layer=layers).properties(height=alt.Step(step))
+    return alt.LayerChart(layer=layers).properties(height=alt.Step(19))
 
 
 def by_metric(rows: pl.DataFrame, chart_of: Callable[[pl.DataFrame], Any]) -> Any:
@@ -113,16 +115,39 @@ def by_metric(rows: pl.DataFrame, chart_of: Callable[[pl.DataFrame], Any]) -> An
 
 
 def _each_claim_chart(rows: pl.DataFrame) -> alt.LayerChart:
-    claims = rows.to_dicts()
-    lines = numbered_apart(f"{_label(claim):.56}: {words.grade_text(claim)}" for claim in claims)
-    drawn = rows.with_columns(line=pl.Series(lines), effect="mean_effect", is_mean=True)
-    return _against_controls(drawn, 28, f"Change in score ({unit_of_rows(rows)})")
+    """Chart what a forest plot shows, for a file of its own."""
+    lines = numbered_apart(f"{words.title(claim):.40}, {claim['subject']:.60}" for claim in rows.to_dicts())
+    drawn = rows.select("grade", pl.selectors.float(), line=pl.Series(lines))
+    base = alt.Chart(drawn).encode(y=row_axis("line").scale(domain=lines))
+    graded = base.encode(
+        color=coloured("grade", {g: c for g, c in GRADE_COLOURS.items() if g in rows["grade"]})
+    )
+
+    def along(column: str) -> alt.X:
+        return alt.X(f"{column}:Q", title=f"Change in score ({unit_of_rows(rows)})")
+
+    layers = [
+        base.mark_bar(height=11, color=GREY, opacity=0.4).encode(x=along("control_low"), x2="control_high:Q"),
+        guide(x=0),
+        graded.mark_rule(strokeWidth=2).encode(x=along("ci_low"), x2="ci_high:Q"),
+        graded.mark_point(size=60, filled=True, opacity=1).encode(x=along("mean_effect")),
+    ]
+    return alt.LayerChart(layer=layers).properties(height=alt.Step(19), width=420)
 
 
-def _label(claim: words.Row) -> str:
-    if kind_of(claim).charted_by_subject:
-        return claim["subject"]
-    return f"{claim['name']} (live)" if claim["live"] else claim["name"]
+def claims_chart(rows: pl.DataFrame) -> Any:
+    """Chart rows of `charted_claims` for a file or for the report. A page draws a forest plot instead."""
+    return by_metric(rows.head(MOST_DRAWN), _each_claim_chart)
+
+
+ALL_CLAIMS = Figure(
+    title="Every claim",
+    sql=f"FROM charted_claims {words.BEST_FIRST}",
+    says=lambda rows: overall(rows.to_dicts()),
+    chart=claims_chart,
+    caveat=HOW_TO_READ,
+    columns={},
+)
 
 
 def claims_figure(
@@ -137,26 +162,16 @@ def claims_figure(
 ) -> Figure:
     """Make a figure of the mean effect of each claim from one source, beside its random controls.
 
-    `where` is a SQL condition on `claim_details`, and `joined` is a SQL join that adds columns. `details` are further
+    `where` is a SQL condition on `charted_claims`, and `joined` is a SQL join that adds columns. `details` are further
     fields of the `Figure`.
     """
-    effects, tasks = (
-        f"(FROM {name} UNION ALL BY NAME FROM live_{name})" for name in ("claim_effects", "claim_tasks")
-    )
     return Figure(
         title=title,
-        sql=f"""
-WITH graded AS (
-    FROM claim_details WHERE source = '{source}' AND {where}
-), means AS ({_bands_of_means(effects, tasks)}
-)
-FROM graded LEFT JOIN means USING (claim)
-{joined}
-{words.BEST_FIRST}""",
+        sql=f"FROM (FROM charted_claims WHERE source = '{source}' AND {where}) {joined} {words.BEST_FIRST}",
         says=lambda rows: f"{counted(len(rows), 'claim')}: {tally(rows.to_dicts())}.",
-        chart=lambda rows: by_metric(rows.head(MOST_DRAWN), _each_claim_chart),
-        caveat=f"{caveat} A claim must beat both nulls after correction for its family, so a point just outside the "
-        "bars may still be chance. The interval resamples tasks.",
+        chart=claims_chart,
+        caveat=f"{caveat} Grey bars cover the middle 95% of the controls. Claims are corrected for their number, so a "
+        "point just outside may still be chance.",
         stages=(f"{source}_grades",),
         columns={"name": "Name", "subject": "Subject", "mean_effect": "Effect ({unit})", "grade": "Grade"},
         report=report,
@@ -171,8 +186,8 @@ def _by_task_chart(rows: pl.DataFrame) -> Any:
     claim = rows.row(0, named=True)
     if not (claim["n_active"] or claim["metric"] in get_args(BuiltInMetric) or is_function(claim["metric"])):
         return None  # the metric was never measured
-    if len(rows) > MOST_DRAWN:
-        rows = rows[[round(i * (len(rows) - 1) / (MOST_DRAWN - 1)) for i in range(MOST_DRAWN)]]
+    if len(rows) > MOST_TASKS_DRAWN:
+        rows = rows[[round(i * (len(rows) - 1) / (MOST_TASKS_DRAWN - 1)) for i in range(MOST_TASKS_DRAWN)]]
     lines = [
         f"{task}: {shortened(prompt, 44)}" + (f" → {shortened(target, 12)}" if target else "")
         for task, prompt, target in rows["task", "prompt", "target"].rows()
@@ -187,7 +202,7 @@ def _by_task_chart(rows: pl.DataFrame) -> Any:
     )
     tasks = rows.select("effect", *_BAND_ENDS, line=pl.Series(lines), is_mean=False)
     axis = f"Change in {kind_of(claim).score_in_words(claim)}" + (" (nats)" if words.unit_of(claim) else "")
-    return _against_controls(pl.concat([mean, tasks], how="diagonal"), 20, axis)
+    return _against_controls(pl.concat([mean, tasks], how="diagonal"), axis)
 
 
 BY_TASK = Figure(
@@ -198,14 +213,15 @@ WITH graded AS (
 ), by_task AS (
     SELECT claim, task, any_value(score) FILTER (condition = 'reference') AS score,
            any_value(effect) FILTER (condition = 'edit' AND norm IS DISTINCT FROM 0) AS effect, {_ENDS}
-    FROM claim_effects JOIN graded USING (claim) WHERE {_FIXED} GROUP BY claim, task
-), means AS ({_bands_of_means("claim_effects", "claim_tasks")}
+    FROM (FROM claim_effects WHERE claim = $claim) JOIN (SELECT stop_early FROM graded) ON {_FIXED} GROUP BY claim, task
+), means AS (
+    SELECT claim, {_MEAN_ENDS} FROM control_ranges WHERE claim = $claim GROUP BY claim
 )
-SELECT task, prompt, target, foil, counterfactual, by_task.* EXCLUDE (claim, task), graded.*,
-       COLUMNS(means.* EXCLUDE (claim)) AS 'mean_\\0',
+SELECT task, prompt, target, foil, counterfactual, by_task.* EXCLUDE (claim, task), graded.*, means.* EXCLUDE (claim),
        array_to_string([if(list_contains(template_positions, p), '⟨' || tokens[p + 1] || '⟩', tokens[p + 1])
                         FOR p IN positions], '|') AS edited_token
-FROM graded JOIN claim_tasks USING (claim) LEFT JOIN means USING (claim) LEFT JOIN by_task USING (claim, task)
+FROM graded JOIN (FROM claim_tasks WHERE claim = $claim) USING (claim)
+LEFT JOIN means USING (claim) LEFT JOIN by_task USING (claim, task)
 LEFT JOIN (SELECT source AS text_source, text_id, template_positions FROM template_tokens)
   ON (text_source, text_id) = if(list_contains({_ON_STUDY_TASKS}, source),
                                  ('task', task), (source, name || '/' || task))
@@ -215,8 +231,8 @@ ORDER BY effect, length(task), task""",
     chart=_by_task_chart,
     caveat="Each control makes a change of the same length as the edit, along another direction; a swap's controls "
     "swap in other words, those of an ablation while the model writes remove their own directions, and random "
-    f"subspaces and kept sets repeat the edit elsewhere. Of more than {MOST_DRAWN} tasks, an even spread is drawn. "
-    "⟨ ⟩ marks a chat template's token.",
+    f"subspaces and kept sets repeat the edit elsewhere. Of more than {MOST_TASKS_DRAWN} tasks, an even spread is "
+    "drawn. ⟨ ⟩ marks a chat template's token.",
     empty="None of its tasks could be run.",
     columns={
         "task": "Task",

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from dashboard.figures.figure import Figure, declared_with_figures
 from store.declared import declared_by_experiments
-from store.jobs.request import PromptRequest
+from store.jobs.request import LIVE_TASK, PromptRequest
 from store.query.reader import Reader
 
 R = TypeVar("R", bound=PromptRequest)
@@ -76,6 +76,23 @@ class Display(Generic[R]):
     """The URL parameters of the controls that `draw` draws. Asking for a new job removes them."""
     form_values: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda _: {}
     """Turns a request's fields into the URL parameters of the controls that the experiment itself adds to the form."""
+
+    def drawings(self, request: R, selected: str | None = None) -> list[tuple[Figure, dict[str, Any]]]:
+        """Return the figures of a request's result, each with its parameters. `selected` is the selector's choice."""
+        values: dict[str, Any] = {
+            "task": LIVE_TASK,
+            "layer": request.layer,
+            "features": list(request.features),
+        }
+        if self.selector:
+            values[self.selector.mark] = selected or next(iter(self.selector.options))
+        extras = [figure for setting, figure in self.if_asked.items() if getattr(request, setting)]
+        drawings = []
+        for figure in (*self.figures, *extras):
+            given = {name: value for name, value in values.items() if name in figure.marks}
+            each_feature = [given | {"feature": feature} for feature in request.features]
+            drawings += [(figure, each) for each in (each_feature if "feature" in figure.marks else [given])]
+        return drawings
 
 
 @cache

@@ -9,7 +9,7 @@ from dashboard.figures.palette import GREY, VERMILION, coloured, guide, row_axis
 from store.findings.words import NOISE
 
 EFFECT_TITLE = "Change in the target's log probability (nats a token)"
-BY_TASK = "concept, try_cast(task AS INTEGER), task"
+BY_TASK = "concept, length(task), task"
 FEW_CONTROLS = "The tail is at least 1/(controls + 1): with a handful of controls it is no significance test."
 CONTROL_COLUMNS = {"specificity": "× controls", "tail": "Tail", "n_controls": "Controls"}
 

@@ -32,6 +32,18 @@ class InReport:
     """
 
 
+@dataclass(frozen=True)
+class OnOverview:
+    """A figure's place on the Overview, and with it at the start of the report. It takes no parameters."""
+
+    order: int
+    page: str
+    """The page that has more on it, which opens with `values` in its URL."""
+    values: Mapping[str, str] = field(default_factory=dict)
+    beside_claims: bool = True
+    """Whether it stands in the narrow column beside a run's claims. Otherwise only a run without claims shows it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Figure:
     """A query, with all that is needed to show its rows: a title, a sentence, a chart, a caveat and a table."""
@@ -61,6 +73,7 @@ class Figure:
     """
     report: InReport | None = None
     """Where the report shows the figure. With None, the report leaves it out."""
+    overview: OnOverview | None = None
     comparison_order: int | None = None
     """The figure's place on the Compare runs page, if it is a figure of two runs. `$run` is then the first of them."""
 
@@ -85,6 +98,13 @@ def declared_with_figures(kind: type[T]) -> list[T]:
         *declared_by_experiments("dashboard", "figures", kind),
     ]
     return list({id(value): value for value in declared}.values())
+
+
+def overview_figures(has_claims: bool) -> list[Figure]:
+    """Return the figures that the Overview shows if they have rows, in order."""
+    placed = [(figure.overview, figure) for figure in declared_with_figures(Figure) if figure.overview]
+    placed.sort(key=lambda pair: pair[0].order)
+    return [figure for place, figure in placed if place.beside_claims or not has_claims]
 
 
 def written_out(sql: str, parameters: Mapping[str, Any], reader: Reader) -> str:

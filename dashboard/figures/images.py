@@ -1,5 +1,6 @@
 """Rendering a chart as an SVG, PNG or PDF file, without a browser or a network."""
 
+import json
 import textwrap
 from typing import Any
 
@@ -8,6 +9,8 @@ import vl_convert
 
 MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "pdf": "application/pdf"}
 _WIDTH = 640
+_IN_THE_FONT = str.maketrans({"␣": "·", "↵": "¶", "⇥": "»"})
+"""The marks of white space in a PNG or a PDF. Its font lacks the usual ones, and a label with one would change font."""
 
 alt.data_transformers.disable_max_rows()
 
@@ -25,6 +28,7 @@ def image(chart: Any, kind: str, title: str | None = None, subtitle: str = "") -
         spec.setdefault("width", _WIDTH)
     if kind == "svg":
         return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]).encode()
+    spec = json.loads(json.dumps(spec, ensure_ascii=False).translate(_IN_THE_FONT))
     if kind == "png":
         return vl_convert.vegalite_to_png(spec, scale=3, allowed_base_urls=[])
     return vl_convert.vegalite_to_pdf(spec, allowed_base_urls=[])

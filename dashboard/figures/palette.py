@@ -11,6 +11,15 @@ BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE = "#0072B2", "#E69F00", "#009E73", "
 GREY = "#8C8C8C"
 """The colour of random controls, baselines and guide lines. It shows on both a light and a dark page."""
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION)
+GRADE_COLOURS = {
+    "robust": BLUE,
+    "small": SKY,
+    "inconsistent": PURPLE,
+    "anecdotal": GREEN,
+    "damaging": VERMILION,
+    "chance": "#777777",
+    "untested": "#BBBBBB",
+}
 SEQUENTIAL: Final = "blues"
 DIVERGING: Final = "blueorange"
 
@@ -18,10 +27,14 @@ _LEGEND_CHARACTERS = 85
 """A legend with more characters than this does not fit on one line beside long row labels, and gets two columns."""
 
 
-def coloured(field: str, colours: Mapping[str, str]) -> alt.Color:
-    """Return a colour encoding that gives each value of a field a fixed colour, with the legend above the chart."""
+def coloured(field: str, colours: Mapping[str, str], columns: int = 0) -> alt.Color:
+    """Return a colour encoding that gives each value of a field a fixed colour, with the legend above the chart.
+
+    A narrow chart gives the number of the legend's `columns`.
+    """
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
-    columns = 0 if sum(len(name) + 5 for name in colours) <= _LEGEND_CHARACTERS else 2
+    if sum(len(name) + 5 for name in colours) > _LEGEND_CHARACTERS:
+        columns = 2
     legend = alt.Legend(orient="top", title=None, labelLimit=0, columns=columns, symbolOpacity=1)
     return alt.Color(f"{field}:N", scale=scale, legend=legend)
 

@@ -12,7 +12,9 @@ from dashboard.workbench.choices import USUAL_AMOUNTS, WorkbenchForm
 from dashboard.workbench.selectors import picking
 from dashboard.workbench.settings import choose_specific_settings
 from store.jobs.limits import MAX_CONTROLS
-from store.jobs.request import default_controls
+from store.jobs.request import PromptRequest, default_controls
+
+_ALTERNATIVES, _OTHER_PROMPT = "Alternative targets, one a line", "Another wording of the prompt"
 
 
 def choose_settings(form: WorkbenchForm) -> None:
@@ -20,12 +22,10 @@ def choose_settings(form: WorkbenchForm) -> None:
     with left:
         target = controls.text("Target", "target", placeholder="What should follow, with its leading space")
     with right.popover("More settings", width="stretch"):
-        others = controls.text(
-            "Alternative targets, one a line", "alternatives", area=True, help="For preference and profiles."
-        )
+        others = controls.text(_ALTERNATIVES, "alternatives", area=True, help="For preference and profiles.")
         usual = default_controls(current_run().manifest())
         form.shared |= {
-            "other_prompt": controls.text("Another wording of the prompt", "other_prompt", area=True),
+            "other_prompt": controls.text(_OTHER_PROMPT, "other_prompt", area=True),
             "controls": controls.number("Random controls", "n_controls", usual, 0, MAX_CONTROLS),
         }
         form.extras["greedy_text"] = controls.toggle(
@@ -63,8 +63,16 @@ def offer_experiments(form: WorkbenchForm) -> dict[str, Any]:
         places[heading] = st.container()
         for step in steps:
             with places[heading]:
-                form.ask(*step)
+                if not form.ask(*step) and (field := _empty_folded_field(step[0], form)):
+                    st.info(f"“{field}” is under “More settings”, beside the target.")
     return places
+
+
+def _empty_folded_field(kind: type[PromptRequest], form: WorkbenchForm) -> str | None:
+    """Return the label of a field in the pop-up of settings that a kind of request needs, and that is empty."""
+    if "other_prompt" in kind.model_fields and not form.shared["other_prompt"].strip():
+        return _OTHER_PROMPT
+    return _ALTERNATIVES if len(form.targets) < kind.n_targets[0] else None
 
 
 def _clicked(display: Display[Any], form: WorkbenchForm) -> list[NextRequest]:

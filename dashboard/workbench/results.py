@@ -1,13 +1,10 @@
 """Drawing a finished Workbench job's figures, and the buttons for the experiments that could follow it."""
 
-from typing import Any
-
 import streamlit as st
 
 from dashboard.components import controls, live
 from dashboard.components.widgets import show
 from dashboard.figures.display import display_of
-from dashboard.figures.figure import Figure
 from dashboard.figures.marks import escaped
 from dashboard.workbench.choices import WorkbenchForm
 from store.findings.live import target_warnings
@@ -22,14 +19,14 @@ def show_result(reader: Reader, request: PromptRequest, form: WorkbenchForm | No
         st.info(escaped(" ".join(sentences)))
         return
     cautions = st.container()  # filled last, so that the chart does not wait for them
-    values = {"task": LIVE_TASK, "layer": request.layer, "features": list(request.features)}
-    if box := display.selector:
-        values[box.mark] = controls.choose(box.label, list(box.options), box.key, box.options.__getitem__)
-    extras = [figure for setting, figure in display.if_asked.items() if getattr(request, setting)]
-    for figure in (*display.figures, *extras):
-        _show(
-            figure, reader, request, {name: value for name, value in values.items() if name in figure.marks}
-        )
+    box = display.selector
+    selected = (
+        controls.choose(box.label, list(box.options), box.key, box.options.__getitem__) if box else None
+    )
+    for figure, parameters in display.drawings(request, selected):
+        if "feature" in parameters:
+            st.markdown(f"**Feature {parameters['feature']}**")
+        show(figure, reader, **parameters)
     if display.draw:
         display.draw(reader, form)
     for text in target_warnings(reader) if request.targets else ():
@@ -64,12 +61,3 @@ def offer_next_steps(reader: Reader, request: PromptRequest, form: WorkbenchForm
     for kind, given in clicked:
         if form.ask(kind, {"prompt": request.prompt, **given}):
             st.rerun()
-
-
-def _show(figure: Figure, reader: Reader, request: PromptRequest, parameters: dict[str, Any]) -> None:
-    if "feature" not in figure.marks:
-        show(figure, reader, **parameters)
-        return
-    for feature in request.features:
-        st.markdown(f"**Feature {feature}**")
-        show(figure, reader, feature=feature, **parameters)

@@ -9,5 +9,6 @@ what it adds here:
 - an `EffectSource` if it measures effects of single features (`effect_sources.py`);
 - `Terms` for the glossary (`glossary.py`).
 
-`declared.py` finds those. `claims.py` words one claim, `conclusions.py` sums many up, and `words.py` formats numbers.
+`declared.py` finds those. `claims.py` words one claim, `methods.py` says how it was measured, `conclusions.py` sums
+many up, and `words.py` formats numbers.
 """

@@ -52,18 +52,24 @@ class ClaimKind:
     label: str
     """The word that stands before a claim's name in its title, as in "Swap: capitals"."""
     plural: str
-    """The words that open the Overview's count of these claims by grade."""
+    """The words that head these claims in a chart, and open their count by grade."""
     names_in_count: bool = False
     """Whether that count also lists the names of the claims that have each grade."""
-    charted_by_subject: bool = False
-    """Whether a chart labels each claim with what it edits, because several claims share one name."""
+    subject_in_general: str | None = None
+    """What a summary calls the subject of any such claim, such as "the difference of means". None names each."""
+    name_noun: str = "test"
+    """What a summary calls the thing that a claim's name is of, such as "concept"."""
+    how_chosen: str | None = None
+    """For a methods section, a sentence on how the subject or the tasks were chosen."""
 
     page: str | None = None
     """The name of the dashboard page that shows the experiment behind these claims."""
+    page_view: str | None = None
+    """The tab of that page, if it is not the first."""
     page_key: str | None = None
     """The URL parameter that takes a claim's name on that page, if it has one."""
     is_whole_result: bool = False
-    """Whether a request gives just one claim. Links to it then open `page`, and the report charts it task by task."""
+    """Whether a request gives just one claim. The report then charts it task by task."""
     has_figures_per_job: bool = False
     """Whether the report draws the experiment's figures again for each live job that gave such a claim."""
 
@@ -114,9 +120,12 @@ class ClaimKind:
         """Return any sentence of this kind's own that follows a claim's grade."""
         return None
 
-    def page_and_key(self, reader: Reader, claim: Row) -> tuple[str | None, str | None]:
-        """Return the page that shows a claim's experiment, and the URL parameter that takes the claim's name there."""
-        return self.page, self.page_key
+    def page_and_values(self, reader: Reader, claim: Row) -> tuple[str | None, dict[str, str]]:
+        """Return the page that shows a claim's experiment, and the URL parameters that choose its result there."""
+        if claim["live"]:
+            return self.page, {"job": claim["job"]}
+        values = {"view": self.page_view} if self.page_view else {}
+        return self.page, values | ({self.page_key: claim["name"]} if self.page_key else {})
 
 
 def claim_kinds() -> list[ClaimKind]:

@@ -116,7 +116,7 @@ def claim_says(row: Row) -> str:
     """Word all that is known of a claim, from its row of `described_claims`: its effect, its grade and any caveats."""
     parts = (
         _effect,
-        _counted_as_one,
+        counted_as_one,
         _before_and_after,
         _grade,
         kind_of(row).remarks,
@@ -126,6 +126,29 @@ def claim_says(row: Row) -> str:
         _left_out,
     )
     return " ".join(filter(None, (part(row) for part in parts)))
+
+
+def in_brief(row: Row) -> str:
+    """Word a claim's effect and its grade."""
+    return f"{_effect(row)} {_grade(row)}"
+
+
+def remarks(row: Row) -> str:
+    """Word what `claim_says` has beyond `in_brief` and `facts`."""
+    parts = counted_as_one, _before_and_after, kind_of(row).remarks, _direct, _rank, _left_out
+    return " ".join(filter(None, (part(row) for part in parts)))
+
+
+def facts(row: Row) -> dict[str, str]:
+    """Return a claim's main numbers as texts, by their headings. One that was not measured is a dash."""
+    texts, direct, damage = cells(row), row["direct_effect"], row["damage"]
+    drawn = "" if row["n_drawn"] in (None, row["n_controls"]) else f"{row['n_drawn']} of "
+    return {COLUMNS[key]: texts[key] for key in ("grade", "effect", "interval", "tasks")} | {
+        "Controls of each kind": f"{drawn}{row['n_controls'] or 0}",
+        "Corrected p": "–" if row["q_value"] is None else f"{row['q_value']:.3f}",
+        "Direct effect": "–" if direct is None else number(direct) + after_number(row["metric"]),
+        "Damage to other text": "–" if damage is None else f"{damage:.2g} nats a token",
+    }
 
 
 def _effect(row: Row) -> str:
@@ -145,7 +168,8 @@ def _effect(row: Row) -> str:
     return f"{text} That is {row['share']:z.0%} of {kind.whole_in_words(row)}."
 
 
-def _counted_as_one(row: Row) -> str | None:
+def counted_as_one(row: Row) -> str | None:
+    """Say why a claim has fewer tasks than rows, or return None if it has as many."""
     if (row["n_task_rows"] or 0) <= row["n_tasks"]:
         return None
     alike = "share a prompt or mirror each other" if row["mode"] == "interchange" else "share a prompt"

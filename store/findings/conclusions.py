@@ -1,18 +1,21 @@
-"""Summing up a run's claims in a few sentences: how many have each grade, and which are robust."""
+"""Summing up a run's claims in a few sentences: what drives behaviour, what does not, and the count of each grade."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from store.findings.claim_kinds import Row, by_kind
-from store.findings.claims import GRADES, title
-from store.findings.words import bracketed, counted, listed
+from store.findings.claim_kinds import Row, by_kind, kind_of
+from store.findings.claims import GRADES
+from store.findings.words import bracketed, counted, joined, listed
+
+_MOST_CLAUSES = 6
+_MOST_NULLS_NAMED = 3
 
 
 def conclusions(rows: Sequence[Row]) -> list[str]:
-    """Return sentences that count all claims by grade, name the robust ones, and count each kind. Return [] if there
+    """Return sentences that count all claims by grade, say what they show, and count each kind. Return [] if there
     are no claims.
     """
-    return [overall(rows), robust_subjects(rows), *counts_by_kind(rows)] if rows else []
+    return [overall(rows), *headline(rows), *counts_by_kind(rows)] if rows else []
 
 
 def tally(rows: Sequence[Row], with_names: bool = False) -> str:
@@ -34,25 +37,77 @@ def overall(rows: Sequence[Row]) -> str:
     return f"{counted(len(rows), 'claim')}{marks}: {tally(rows)}."
 
 
-def robust_subjects(rows: Sequence[Row]) -> str:
-    """Say what the robust claims are about. A feature or direction is named and counted once, however many claims it
-    has.
+def headline(rows: Sequence[Row]) -> list[str]:
+    """Say which subjects drive which behaviours, and for which that was not shown. `rows` has the best graded first.
+
+    Only robust claims count as showing anything. Outdated claims are left out.
     """
-    claims_of = defaultdict(list)
-    for row in rows:
+    current = [row for row in rows if not row["stale"]]
+    robust = defaultdict(list)
+    for row in current:
         if row["grade"] == "robust":
-            claims_of[row["subject"]].append(
-                title(row) + (", opposes" if row["verdict"] == "opposes" else "")
+            robust[_wording(row)].append(row)
+    texts = [
+        f"{opening} {_subjects_and_behaviours(robust[opening, link], link)}."
+        for opening, link in (_USED, _MOVES, _PUSHES, _OPPOSES)
+        if robust[opening, link]
+    ]
+    return [*(texts or ["No claim is robust."]), *_not_shown(current)]
+
+
+_USED, _MOVES = ("The model uses", "for"), ("Its predictions move with", "on")
+_PUSHES, _OPPOSES = ("It can be steered with", "towards"), ("The opposite of the hypothesis holds for", "on")
+
+
+def _wording(row: Row) -> tuple[str, str]:
+    """Return how a sentence on a robust claim opens, and the word between its subject and its behaviour.
+
+    Adding something shows what it can do, and not that the model uses it.
+    """
+    if row["verdict"] != "supports":
+        return _OPPOSES if row["verdict"] else _MOVES
+    adds = row["mode"] == "inject" or (row["mode"] == "scale" and not row["takes_away"])
+    return _PUSHES if adds else _USED
+
+
+def _behaviour(row: Row) -> str:
+    return "its own tasks" if row["subject"] in row["name"] else f"“{row['name']}”"
+
+
+def _subjects_and_behaviours(rows: Sequence[Row], link: str) -> str:
+    """Name each behaviour's strongest subject, and count its others. A subject is named once for all its behaviours."""
+    subjects_of: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        general = None if row["features"] else kind_of(row).subject_in_general
+        subjects_of[row["name"], _behaviour(row)][general or row["subject"]] = None
+    behaviours_of = defaultdict(list)
+    for (_, behaviour), (strongest, *others) in subjects_of.items():
+        behaviours_of[strongest].append(behaviour + bracketed(f"with {len(others)} more" if others else None))
+    clauses = [f"{subject} {link} {joined(behaviours)}" for subject, behaviours in behaviours_of.items()]
+    return _clauses(clauses)
+
+
+def _not_shown(rows: Sequence[Row]) -> list[str]:
+    """Name the tested behaviours for which a kind of experiment has no robust claim."""
+    clauses = []
+    for kind, claims in by_kind(row for row in rows if row["grade"] != "untested"):
+        shown = {row["name"] for row in claims if row["grade"] == "robust"}
+        unshown = {row["name"]: row for row in claims if row["name"] not in shown}
+        if len(unshown) > _MOST_NULLS_NAMED:
+            share = f"{len(unshown)} of {counted(len(unshown) + len(shown), kind.name_noun)}"
+            clauses.append(f"{kind.subject_in_general or 'the subject'} in {share}")
+        elif unshown and kind.subject_in_general:
+            clauses.append(
+                f"{kind.subject_in_general} on {joined(sorted(map(_behaviour, unshown.values())))}"
             )
-    if not claims_of:
-        return "No claim is robust."
-    n_claims = sum(map(len, claims_of.values()))
-    subjects_of = defaultdict(list)
-    for subject, titles in claims_of.items():
-        subjects_of[" and ".join(dict.fromkeys(titles))].append(subject)
-    named = "; ".join(f"{', '.join(subjects)} ({titles})" for titles, subjects in subjects_of.items())
-    lead = "The robust claim is" if n_claims == 1 else f"The {n_claims} robust claims are"
-    return f"{lead} about {counted(len(claims_of), 'subject')}: {named}."
+        else:
+            clauses += [f"{row['subject']} on {_behaviour(row)}" for row in unshown.values()]
+    return [f"No robust effect was shown for {_clauses(clauses)}."] if clauses else []
+
+
+def _clauses(clauses: Sequence[str]) -> str:
+    more = [f"and {len(clauses) - _MOST_CLAUSES} more"] if len(clauses) > _MOST_CLAUSES else []
+    return "; ".join([*clauses[:_MOST_CLAUSES], *more])
 
 
 def counts_by_kind(rows: Sequence[Row]) -> list[str]:

@@ -1,12 +1,13 @@
 """All of a run's findings and warnings, gathered from the `Topic`s and `Check`s that the experiments declare."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from store.findings import claims, conclusions, conflicts
-from store.findings.claim_kinds import ClaimKind
+from store.findings import claims, conclusions, conflicts, inputs
+from store.findings.claim_kinds import ClaimKind, Row
+from store.findings.claim_warnings import may_concern
 from store.findings.declared import declared_in_sentences
 from store.query.reader import Reader
 
@@ -37,12 +38,21 @@ class Check:
     """Warnings are listed with the lowest order first."""
     of_one_prompt: bool = False
     """Whether it also checks a live edit of one prompt, from the Workbench or from `probe`."""
+    is_about: Callable[[Row], bool] = lambda _: False
+    """Tells whether its warnings can concern a claim. `claim_warnings.about` narrows that down for one warning."""
+    of_whole_run: bool = False
+    """Whether its warnings put all results in doubt, as a dictionary of another model does, and so stand above them."""
 
 
 _SHARED_CHECKS = (
-    Check(claims.warnings, 0),
-    Check(conflicts.of_dictionaries, 60),
-    Check(conflicts.of_lenses, 90),
+    Check(
+        claims.warnings,
+        0,
+        is_about=lambda claim: claim["grade"] == "damaging" and claim["damage"] is not None,
+    ),
+    Check(inputs.of_live_tasks, 25, is_about=lambda claim: claim["live"]),
+    Check(conflicts.of_dictionaries, 60, of_whole_run=True),
+    Check(conflicts.of_lenses, 90, of_whole_run=True),
 )
 
 
@@ -80,3 +90,18 @@ def checks() -> list[Check]:
 def warnings(reader: Reader) -> list[str]:
     """Return every warning that a reader should see before concluding anything from a run."""
     return [text for check in checks() for text in check.warnings(reader)]
+
+
+def warnings_by_claim(rows: Sequence[Row], run_check: Callable[[Check], list[str]]) -> dict[str, list[str]]:
+    """Return the warnings about each of these claims that has any, by its id.
+
+    `run_check` gives a check's warnings. It is called only for the checks that can concern one of the claims.
+    """
+    by_claim: dict[str, list[str]] = {}
+    for check in checks():
+        concerned = list(filter(check.is_about, rows))
+        for text in run_check(check) if concerned else ():
+            for row in concerned:
+                if may_concern(text, row):
+                    by_claim.setdefault(row["claim"], []).append(text)
+    return by_claim

@@ -93,3 +93,14 @@ def listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def joined(names: Iterable[str]) -> str:
+    """Join names as `listed` does, but with "and" before the last."""
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if 0 < len(first) < _MOST_NAMED else listed([*first, last])
+
+
+def layers_text(first: int, last: int) -> str:
+    """Word a range of layers, such as "layers 10 to 27" or "layer 25"."""
+    return f"layer {first}" if first == last else f"layers {first} to {last}"

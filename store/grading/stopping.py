@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 FIXED = 20
-"""This many controls of each kind are always drawn. Charts show only their range, so stopping early biases no chart."""
+"""This many controls of each kind are always drawn. Charts show only their range, so stopping early biases no chart.
+
+The view `control_ranges` relies on this number.
+"""
 
 
 def decisive(planned: int) -> int:

@@ -1,5 +1,6 @@
 """The three forms in which a request can be given a file's content: a path, an upload, or a value from Python."""
 
+import json
 from base64 import b64decode, b64encode
 from hashlib import sha256
 from pathlib import PurePath
@@ -16,6 +17,9 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from store.from_python import FromPython
+
+TYPED = "typed.json"
+"""The name of an attached file that holds the rows that were typed into a form."""
 
 
 def or_say(rule: str) -> WrapValidator:
@@ -48,7 +52,14 @@ class Attached(BaseModel, frozen=True, extra="forbid"):
 
     def __str__(self) -> str:
         """The file's name, and its text if that is short or else its hash, since all pasted tables have the same
-        name."""
+        name. Typed rows give only their texts."""
+        if self.name == TYPED:
+            texts = "; ".join(
+                f"“{value}”" for row in json.loads(self.data) for value in row.values() if value
+            )
+            return (
+                texts if len(texts) <= 200 else f"{texts:.200}… (SHA-256 {sha256(self.data).hexdigest()[:8]})"
+            )
         text = self.data.decode(errors="replace")
         is_short = len(text) <= 200 and "\ufffd" not in text
         return f"{self.name} ({text if is_short else f'SHA-256 {sha256(self.data).hexdigest()[:8]}'})"

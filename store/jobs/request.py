@@ -164,9 +164,8 @@ class PromptRequest(Request):
         ):
             if len(values) not in allowed or len(set(values)) < len(values):
                 count = str(allowed[0]) if len(allowed) == 1 else f"{allowed[0]} to {allowed[-1]}"
-                raise TwinLensError(
-                    f"This experiment takes {count} distinct {noun}(s), and got {list(values)!r:.80}."
-                )
+                nouns = noun if count == "1" else f"distinct {noun}s"
+                raise TwinLensError(f"This experiment takes {count} {nouns}, and got {list(values)!r:.80}.")
 
     def check_against(self, manifest: Manifest) -> None:
         if not self.on_features:

@@ -65,6 +65,7 @@ INPUT_WARNINGS = Table(
         Column("name", TEXT, "The name of the test or pair set."),
         Column("warning", TEXT, "What was found, and the remedy."),
     ),
+    live_twin=True,
 )
 
 TEMPLATE_TOKENS = Table(

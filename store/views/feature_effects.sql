@@ -13,7 +13,7 @@
 -- live: Whether a page or a notebook asked for it, and not the study.
 -- job: The live job that asked for it.
 WITH claim_rows AS (
-    FROM (FROM claim_effects UNION ALL BY NAME FROM live_claim_effects) WHERE condition = 'edit' AND norm > 0
+    FROM (FROM claim_edits UNION ALL BY NAME FROM live_claim_edits) WHERE norm > 0
 ), claim_positions AS (
     SELECT run, claim, task, positions FROM claim_tasks
     UNION

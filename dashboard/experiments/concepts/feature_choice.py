@@ -63,7 +63,7 @@ def search_features() -> None:
         return
     left, right = st.columns([3, 1])
     with left:
-        search = controls.text("Search by number, label, note, hint or token", "search")
+        search = controls.text("Search by number, label, note, claim, hint or token", "search")
     with right:
         layer = controls.choose("Layer", [_ALL_LAYERS, *layers], "in_layer", layer_names())
     values = {"search": unmarked(search), "layer": None if layer == _ALL_LAYERS else layer}

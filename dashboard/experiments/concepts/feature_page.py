@@ -1,18 +1,20 @@
-"""The page of one feature, which shows its labels, the texts on which it fires, its claims and every
-measured effect.
-"""
+"""The page of one feature. One screen has its contexts, words, dose curve and claims; tabs have the rest."""
 
-import polars as pl
+from html import escape
+
 import streamlit as st
 
-from dashboard.components import controls, live, recompute
-from dashboard.components.claims import explain_grades, show_claims
+from dashboard.components import recompute
+from dashboard.components.claims import show_claims
 from dashboard.components.context import go_to, layer_names, query, site_of
-from dashboard.components.notices import cached_finding, warn
+from dashboard.components.layout import choose_section, title_row
+from dashboard.components.markup import show_markup
+from dashboard.components.notices import warn
 from dashboard.components.table import show_table
-from dashboard.components.widgets import show, show_without_table
+from dashboard.components.widgets import show, show_panel, show_without_table
 from dashboard.experiments.concepts import slots
 from dashboard.experiments.concepts.feature_choice import FeatureId
+from dashboard.experiments.concepts.figures.doses import DOSE_CURVES
 from dashboard.experiments.concepts.figures.feature_effects import EVERY_EFFECT, with_table_texts
 from dashboard.experiments.concepts.figures.features import LIVE_EFFECTS, ONE_TOKEN_EDITS
 from dashboard.experiments.concepts.figures.firing import (
@@ -22,49 +24,84 @@ from dashboard.experiments.concepts.figures.firing import (
     THIS_FEATURE,
     TOKEN_TRACE,
 )
-from dashboard.experiments.concepts.highlight import show_highlighted
+from dashboard.experiments.concepts.highlight import highlighted
 from dashboard.experiments.concepts.labels import neuronpedia_link, offer_writing, show_labels
+from dashboard.figures.forest import ALL_COLUMNS
 from dashboard.figures.marks import escaped
+from dashboard.slots import Section
 from store.findings import claims, conflicts, sites
 from store.findings.words import N_HELD_OUT, counted
 
 
 def show_feature(chosen: FeatureId) -> None:
-    effects = query(ONE_TOKEN_EDITS.sql, **chosen)
-    with st.container(gap="xsmall"):
-        _introduce(chosen)
-        _offer_steps(chosen, effects)
-        warn(conflicts.of_dictionaries, conflicts.of_lenses)
-        _show_claims(chosen)
-        left, right = st.columns([3, 2], gap="medium")
-        with left.container(gap="xsmall"):
-            has_contexts = bool(len(query(CONTEXTS.sql, **chosen)))
-            show_highlighted(CONTEXTS if has_contexts else TOKEN_TRACE, **chosen)
-            slots.FEATURE_BELOW_CONTEXTS(chosen)
-        with right.container(gap="xsmall"):
-            show_without_table(HISTOGRAM, **chosen)
-            slots.FEATURE_BELOW_HISTOGRAM(chosen)
-    if len(summary := show_without_table(EVERY_EFFECT, **chosen)):
-        show_table(
-            with_table_texts(summary), EVERY_EFFECT.columns, EVERY_EFFECT.title, pages_of=2, sorts=False
+    _introduce(chosen)
+    warn(conflicts.of_dictionaries, conflicts.of_lenses)
+    has_contexts = bool(len(query(CONTEXTS.sql, **chosen)))
+    left, right = st.columns([3, 2], gap="medium")
+    with left.container(gap="xsmall"):
+        show_panel(
+            CONTEXTS if has_contexts else TOKEN_TRACE,
+            html_of=highlighted,
+            sentence=not has_contexts,
+            **chosen,
         )
-    if len(effects):
+        slots.FEATURE_BELOW_CONTEXTS(chosen)
+    with right.container(gap="xsmall"):
+        has_curve = _show_curve(chosen)
+        if not has_curve:
+            show_panel(HISTOGRAM, **chosen)
+    _show_claims(chosen)
+    st.divider()
+    sections = [
+        Section("Every effect", lambda: _show_effects(chosen), 10),
+        Section("Where it fires", lambda: _show_firing(chosen, has_contexts, has_curve), 20),
+        *slots.FEATURE_SECTIONS(chosen),
+    ]
+    choose_section(sections).draw()
+
+
+def _show_curve(chosen: FeatureId) -> bool:
+    """Draw the feature's dose curve, and return whether it has one."""
+    if query(DOSE_CURVES.sql, **chosen).is_empty():
+        return any(slots.FEATURE_CURVE(chosen))
+    show_panel(DOSE_CURVES, **chosen)
+    return True
+
+
+def _show_effects(chosen: FeatureId) -> None:
+    if len(summary := show_without_table(EVERY_EFFECT, **chosen)):
+        table = with_table_texts(summary)
+        show_table(table, EVERY_EFFECT.columns, EVERY_EFFECT.title, pages_of=2, sorts=False, folded="Table")
+    if len(query(ONE_TOKEN_EDITS.sql, **chosen)):
         recompute.show_recomputable(ONE_TOKEN_EDITS, **chosen)
+        slots.FEATURE_BELOW_ONE_TOKEN_EDITS(chosen)
     if len(query(LIVE_EFFECTS.sql, **chosen)):
         show(LIVE_EFFECTS, **chosen)
-    if has_contexts:
-        show_highlighted(TOKEN_TRACE, **chosen)
+
+
+def _show_firing(chosen: FeatureId, with_trace: bool, with_histogram: bool) -> None:
+    """Draw where the feature fires, with whichever of two figures the first screen had no room for."""
+    if with_histogram:
+        show_panel(HISTOGRAM, **chosen)
+    if with_trace:
+        show_panel(TOKEN_TRACE, html_of=highlighted, **chosen)
     if len(query(f"FROM firing_features WHERE {THIS_FEATURE}", **chosen)):
         show(CONCEPT_CONTRAST, **chosen)
         slots.FEATURE_BELOW_CONTRAST(chosen)
 
 
 def _introduce(chosen: FeatureId) -> None:
-    st.title(f"Feature {chosen['feature']} of layer {layer_names()(chosen['layer'])}")
+    with title_row(f"Feature {chosen['feature']} of layer {layer_names()(chosen['layer'])}"):
+        offer_writing(chosen)
+        if link := neuronpedia_link(chosen):
+            st.link_button("Neuronpedia", link, icon=":material/open_in_new:", type="tertiary")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        go_to("features", "All features", "arrow_back")
+        slots.FEATURE_LINKS(chosen)
+        go_to("workbench", "Try a prompt", "tune", layer=chosen["layer"], features=chosen["feature"])
     if sites.site(record := site_of(chosen["layer"])) != "resid":
         st.caption(escaped(sites.described(record)))
-    with st.container():  # it holds the place, or a first label would close the pop-up below
-        show_labels(chosen)
+    show_labels(chosen)
     selected = query(f"FROM selected_features WHERE {THIS_FEATURE} ORDER BY concept", **chosen)["concept"]
     for row in query(f"SELECT *, {N_HELD_OUT} FROM feature_hints WHERE {THIS_FEATURE}", **chosen).to_dicts():
         size = f" on {counted(row['n_held_out'], 'prompt')}" if row["n_held_out"] else ""
@@ -73,38 +110,15 @@ def _introduce(chosen: FeatureId) -> None:
         text += "a correlation, not a meaning."
         if len(selected):
             text += f" It is the selected feature of {', '.join(selected)}."
-        st.markdown(escaped(text))
-
-
-def _offer_steps(chosen: FeatureId, effects: pl.DataFrame) -> None:
-    measured, reason = effects.drop_nulls("effect"), live.obstacle()
-    with st.container(horizontal=True, vertical_alignment="center"):
-        go_to("features", "All features", "arrow_back")
-        offer_writing(chosen)
-        slots.FEATURE_LINKS(chosen)
-        go_to("workbench", "Try a prompt", "tune", layer=chosen["layer"], features=chosen["feature"])
-        note = reason or ("Repeat its first stored edit." if len(measured) else "It has no stored edit.")
-        looks = {"icon": ":material/refresh:", "type": "tertiary", "help": escaped(note)}
-        clicked = controls.button("Recompute", disabled=bool(reason) or measured.is_empty(), **looks)
-        if link := neuronpedia_link(chosen):
-            st.link_button("Neuronpedia", link, icon=":material/open_in_new:", type="tertiary")
-    if clicked:
-        recompute.ask(measured["edit_id"][0], measured["target"][0], key="recomputed")
-    recompute.report(effects, "recomputed")
+        show_markup(escape(text), "hint")
 
 
 def _show_claims(chosen: FeatureId) -> None:
-    """Draw the table of the claims that edit this feature, alone or together with others."""
-    place = chosen["layer"], chosen["feature"]
-    rows = [
-        row
-        for row in cached_finding(claims.details)
-        if place in zip(row["layers"], row["features"], strict=False)
-    ]
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.subheader("Its claims", anchor=False, width="content")
-        explain_grades()
-    if rows:
-        show_claims(rows)
-    else:
+    """Draw the claims that edit this feature, alone or together with others."""
+    sql = f"""FROM charted_claims WHERE list_contains(list_zip(layers, features), ($layer::INTEGER, $feature::INTEGER))
+              {claims.BEST_FIRST}"""
+    if not (rows := query(sql, **chosen).to_dicts()):
         st.markdown("No claim is about it, so none of its effects is graded. Test it on tasks of your own.")
+        return
+    is_alone = all(row["feature"] is not None for row in rows)
+    show_claims(rows, columns=[column for column in ALL_COLUMNS if column != "subject" or not is_alone])

@@ -1,4 +1,4 @@
-"""Drawing texts with each token shaded by a feature's activation on it."""
+"""Texts as HTML, with each token shaded by a feature's activation on it."""
 
 from collections.abc import Iterator
 from html import escape
@@ -6,12 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from dashboard.components.markup import show_markup
-from dashboard.components.widgets import conclude_figure, introduce_figure
-from dashboard.figures.figure import Figure
 from dashboard.figures.marks import visible
 from dashboard.figures.palette import BLUE, GREY
-from store.query.reader import Reader
 
 TEXTS_PER_SOURCE = 8
 _FAINTEST, _DEEPEST = 0.12, 0.6
@@ -20,22 +16,12 @@ page.
 """
 
 
-def show_highlighted(figure: Figure, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
-    """Draw a figure with shaded texts in place of its table, and return its rows.
+def highlighted(rows: pl.DataFrame) -> str:
+    """Return escaped HTML for the rows' texts, with the tokens of all rows shaded on one scale.
 
     The rows need the columns `source`, `heading`, `peak`, `pieces` and `activations`.
     """
-    rows = introduce_figure(figure, reader, parameters)
-    if len(rows):
-        show_markup(
-            highlighted(rows.filter(pl.int_range(pl.len()).over("source") < TEXTS_PER_SOURCE)), "texts"
-        )
-        conclude_figure(figure, reader, parameters, rows)
-    return rows
-
-
-def highlighted(rows: pl.DataFrame) -> str:
-    """Return escaped HTML for the rows' texts, with the tokens of all rows shaded on one scale."""
+    rows = rows.filter(pl.int_range(pl.len()).over("source") < TEXTS_PER_SOURCE)
     top, cells = max(rows["peak"]), []
     for row in rows.to_dicts():
         template = row.get("template") or ()

@@ -80,11 +80,29 @@ def offer_writing(chosen: FeatureId) -> None:
             st.button(
                 escaped(f"Delete the note “{note[:40]}”"),
                 key=f"delete {name} {stable_hash(note)[:8]} {place}",
-                on_click=labels.remove_note,
-                args=(run, chosen["layer"], chosen["feature"], note),
+                on_click=_delete_note,
+                args=(chosen, note, f"deleted {name}"),
                 type="tertiary",
             )
+        if deleted := st.session_state.get(f"deleted {name}"):
+            restore = (chosen, f"deleted {name}")
+            st.button(
+                escaped(f"Bring back “{deleted[-1][:40]}”"),
+                on_click=_restore_note,
+                args=restore,
+                icon=":material/undo:",
+            )
         st.caption("Both belong to the dictionary, and show in every run that uses it.")
+
+
+def _delete_note(chosen: FeatureId, note: str, key: str) -> None:
+    """Delete a note, and keep its text in the tab's list under `key`, so that it can be brought back."""
+    labels.remove_note(current_run(), chosen["layer"], chosen["feature"], note)
+    st.session_state.setdefault(key, []).append(note)
+
+
+def _restore_note(chosen: FeatureId, key: str) -> None:
+    labels.add_note(current_run(), **chosen, text=st.session_state[key].pop())
 
 
 def _write(key: str, write: Callable[[str], None]) -> None:

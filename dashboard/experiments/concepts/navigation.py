@@ -4,7 +4,5 @@ from dashboard.navigation import Page
 
 PREDICTORS_QUESTION = "Are predictors also causes?"
 
-FEATURES = Page("features", "Features", "What does a feature do?", 30)
-CAUSAL = Page("causal", "Causal tests", PREDICTORS_QUESTION, 50)
-CONCEPTS = Page("concepts", "Concepts", PREDICTORS_QUESTION, 51, shared_keys=("concept",))
-EVIDENCE = Page("evidence", "Evidence", PREDICTORS_QUESTION, 52, shared_keys=("concept",))
+FEATURES = Page("features", "Features", "What does a feature do?", 30, shared_keys=("layer", "feature"))
+CONCEPTS = Page("concepts", "Concepts", PREDICTORS_QUESTION, 50, shared_keys=("concept",))

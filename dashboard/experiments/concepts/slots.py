@@ -1,26 +1,20 @@
 """The places at which other experiments add to the concepts' pages and to a feature's page."""
 
 from dashboard.experiments.concepts.feature_choice import FeatureId
-from dashboard.slots import Slot
+from dashboard.slots import Section, Slot
 
-PREDICTORS_ANSWER: Slot[[], str | None] = Slot()
-"""The start of the Overview's answer to whether predictors are also causes. An addition returns a sentence or None."""
-TASK_WARNINGS: Slot[[], None] = Slot()
-"""At the top of Causal tests and of Evidence, after the warnings about the selected features."""
-CAUSAL_ABOVE_CLAIMS: Slot[[], None] = Slot()
-"""On Causal tests, above the concepts' claims."""
-CAUSAL_BELOW_CLAIMS: Slot[[], None] = Slot()
-"""At the end of Causal tests."""
-EVIDENCE_WARNINGS: Slot[[], None] = Slot()
-"""On Evidence alone, after all its other warnings."""
-EVIDENCE_SECTIONS: Slot[[], None] = Slot()
-"""At the end of Evidence. An addition draws a section with a header of its own."""
+CONCEPT_SECTIONS: Slot[[], Section] = Slot()
+"""The further tabs of Concepts."""
 
 FEATURE_LINKS: Slot[[FeatureId], None] = Slot()
 """On a feature's page, in the line of links below its title."""
 FEATURE_BELOW_CONTEXTS: Slot[[FeatureId], None] = Slot()
 """On a feature's page, below the texts in which it fires most."""
-FEATURE_BELOW_HISTOGRAM: Slot[[FeatureId], None] = Slot()
-"""On a feature's page, below the histogram of its activations."""
+FEATURE_CURVE: Slot[[FeatureId], bool] = Slot()
+"""Beside those texts, for a feature with no dose curve of a claim. An addition returns whether it has drawn a curve."""
+FEATURE_SECTIONS: Slot[[FeatureId], Section] = Slot()
+"""The further tabs at the end of a feature's page."""
+FEATURE_BELOW_ONE_TOKEN_EDITS: Slot[[FeatureId], None] = Slot()
+"""In the tab of a feature's effects, below those at one token."""
 FEATURE_BELOW_CONTRAST: Slot[[FeatureId], None] = Slot()
-"""At the end of the page of a feature that fires somewhere in the run."""
+"""At the end of the tab on where a feature fires, if it fires somewhere in the run."""

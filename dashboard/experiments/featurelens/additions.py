@@ -1,11 +1,10 @@
-"""What FeatureLens's protocol and edits add to the Overview, Causal tests, Evidence, a feature's page
-and the Workbench.
-"""
+"""What FeatureLens's protocol and edits add to Concepts, a feature's page and the Workbench."""
 
 import streamlit as st
 
+from dashboard.components.context import query
 from dashboard.components.controls import choose
-from dashboard.components.notices import cached_finding, show_list, warn
+from dashboard.components.notices import warn
 from dashboard.components.recompute import show_recomputable
 from dashboard.components.widgets import show, show_without_table
 from dashboard.experiments.concepts import slots as concept_slots
@@ -16,7 +15,7 @@ from dashboard.experiments.featurelens.figures.dose import FEATURE_DOSE
 from dashboard.experiments.featurelens.figures.signs import ROBUSTNESS, SIGNS
 from dashboard.figures.display import NextRequest, at_same_site
 from dashboard.figures.edits import STEPS_AFTER_AN_EDIT
-from dashboard.slots import OVERVIEW_WITHOUT_CLAIMS, Addition
+from dashboard.slots import Addition, Section
 from store.experiments.featurelens import sentences
 from store.experiments.featurelens.request import Additivity, Dose, Preference
 from store.findings.words import POLICY_WORDS
@@ -25,20 +24,9 @@ from store.jobs.edit_request import EditFeatures
 _MODES = {"ablate": "Ablate", "scale": "Double"}
 
 
-def _show_ratios() -> None:
-    if ratios := cached_finding(sentences.featurelens_ratios):
-        st.subheader("FeatureLens's protocol", anchor=False)
-        show_list(ratios)
-
-
 def _show_protocol() -> None:
-    st.header("FeatureLens's protocol", anchor="featurelens")
-    st.markdown(
-        "Each concept's selected feature is removed (ablated) or doubled at one token of a task's prompt, beside a "
-        "few random directions of the same length. That gives a ratio of effect sizes, and no grade."
-    )
-    warn(sentences.effects_within_drift)
     show(HEADLINE)
+    warn(sentences.unlikely_targets, sentences.effects_within_drift)
     left, right = st.columns(2)
     with left:
         mode = choose("Edit", list(_MODES), "mode", _MODES.__getitem__)
@@ -47,16 +35,13 @@ def _show_protocol() -> None:
     if not show_recomputable(EACH_EDIT, mode=mode, policy=policy).is_empty():
         show(ALL_COMPARISONS, policy=policy)
         show(BY_CONCEPT, policy=policy)
-
-
-def _show_checks_of_ratio() -> None:
-    st.header("How far does FeatureLens's ratio hold?", anchor="featurelens")
     if len(show(SIGNS)):
         show(ROBUSTNESS)
 
 
 def _show_doses(feature: FeatureId) -> None:
-    show_without_table(FEATURE_DOSE, **feature)
+    if len(query(FEATURE_DOSE.sql, **feature)):
+        show_without_table(FEATURE_DOSE, **feature)
 
 
 def _show_cues(feature: FeatureId) -> None:
@@ -71,11 +56,10 @@ def _steps_after_edit(edit: EditFeatures) -> dict[str, NextRequest]:
     }
 
 
-ON_OVERVIEW = Addition(OVERVIEW_WITHOUT_CLAIMS, _show_ratios)
-TARGET_WARNINGS = Addition(concept_slots.TASK_WARNINGS, lambda: warn(sentences.unlikely_targets))
-DRIFT_WARNINGS = Addition(concept_slots.EVIDENCE_WARNINGS, lambda: warn(sentences.effects_within_drift))
-ON_CAUSAL_TESTS = Addition(concept_slots.CAUSAL_BELOW_CLAIMS, _show_protocol)
-ON_EVIDENCE = Addition(concept_slots.EVIDENCE_SECTIONS, _show_checks_of_ratio, order=20)
-DOSES_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_HISTOGRAM, _show_doses)
+ON_CONCEPTS = Addition(
+    concept_slots.CONCEPT_SECTIONS,
+    lambda: Section("FeatureLens's protocol", _show_protocol, 40, lambda: bool(len(query(HEADLINE.sql)))),
+)
+DOSES_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_ONE_TOKEN_EDITS, _show_doses)
 CUES_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_CONTRAST, _show_cues)
 ON_WORKBENCH = Addition(STEPS_AFTER_AN_EDIT, _steps_after_edit)

@@ -11,18 +11,24 @@ from dashboard.figures.edit_parts import BY_TASK
 from dashboard.figures.marks import visible, visible_edges
 from store.experiments.featurelens.sentences import tasks_within_drift
 
+_STRONGEST_FIRST = """SELECT task FROM edit_stats WHERE experiment = 'causal' AND own_target AND active
+                      GROUP BY task ORDER BY max(abs(effect)) DESC, task LIMIT 100"""
+
 
 def choose_task(tasks: pl.DataFrame) -> str | None:
-    """Draw a selector of these tasks with the chosen one's prompt below it, and return its id.
+    """Draw a selector of these tasks with the chosen one's prompt beside it, and return its id.
 
-    The default is the first task whose effects are larger than numerical noise.
+    The default is the task on which the selected feature has its largest effect.
     """
     names, noisy = tasks["task"].to_list(), cached_finding(tasks_within_drift)
-    default = next((name for name in names if name not in noisy), None)
-    if (task := choose("Task", names, "task", default=default)) is None:
+    default = next((name for name in query(_STRONGEST_FIRST)["task"] if name in names), None)
+    row = st.container(horizontal=True, vertical_alignment="center")
+    with row:
+        task = choose("Task", names, "task", default=default, label_visibility="collapsed", width=220)
+    if task is None:
         return None
     prompt, target = tasks.filter(task=task)["prompt", "target"].row(0)
-    st.text(f"{visible_edges(prompt)} → {visible(target)}")
+    row.text(f"{visible_edges(prompt)} → {visible(target)}")
     if task in noisy:
         st.warning(
             "On this task, an edit of the selected feature does no more than numerical noise. Effects so small have "

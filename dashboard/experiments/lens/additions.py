@@ -1,16 +1,14 @@
-"""What the lens adds to the Overview, to a feature's page and to the Workbench."""
+"""What the lens adds to a feature's page, to the Workbench and to the forms."""
 
 from html import escape
 
-import streamlit as st
+import polars as pl
 
-from dashboard.components.context import current_reader, go_to, query
-from dashboard.components.markup import chips, show_markup
-from dashboard.components.notices import cached_finding, show_list
-from dashboard.components.widgets import conclude_figure, say_why_empty
+from dashboard.components.markup import chips
+from dashboard.components.widgets import show_panel
 from dashboard.experiments.concepts import slots as concept_slots
 from dashboard.experiments.concepts.feature_choice import FeatureId
-from dashboard.experiments.lens.feature_words import show_job_words, show_words
+from dashboard.experiments.lens.feature_words import show_job_words, show_words, stored_part
 from dashboard.experiments.lens.figures.edit import LENS_EDIT
 from dashboard.experiments.lens.figures.two_lenses import FEATURE_READ
 from dashboard.experiments.lens.grid import CELL_KEYS
@@ -24,42 +22,35 @@ from dashboard.experiments.lens.workbench import (
 )
 from dashboard.figures.display import Display
 from dashboard.figures.marks import visible
-from dashboard.slots import OVERVIEW_BELOW_CLAIMS, Addition
+from dashboard.slots import STORED_DIRECTIONS, Addition, Section
 from dashboard.workbench import slots as workbench_slots
-from store.experiments.lens import sentences
 from store.experiments.lens.request import FeatureWords, LensEdit, LensFit, LensRead
 
 
-def _show_readings() -> None:
-    if readings := cached_finding(sentences.sentences):
-        st.subheader("What the lens reads", anchor=False)
-        st.caption("These are readings and no claims: they do not show that the model uses what is read.")
-        show_list(readings)
-        go_to("lens_results", "Lens results", "arrow_forward")
-
-
-def _show_tokens(chosen: FeatureId) -> None:
-    st.subheader(FEATURE_READ.title, anchor=False)
-    if (rows := query(FEATURE_READ.sql, **chosen)).is_empty():
-        say_why_empty(FEATURE_READ.empty, FEATURE_READ.stages, FEATURE_READ.sql)
-        return
+def _tokens(rows: pl.DataFrame) -> str:
     lines = (
-        f'<tr><td class="faint">{escape(row["label"])}</td>'
+        f'<tr><td class="faint short">{escape(row["label"])}</td>'
         + "".join(
-            f"<td>{chips(list(map(visible, row[side][:5])))}</td>" for side in ("promoted", "suppressed")
+            f"<td>{chips(map(visible, row[side][:n]))}</td>"
+            for side, n in (("promoted", 5), ("suppressed", 2))
         )
         + "</tr>"
         for row in rows.to_dicts()
     )
-    show_markup(
-        f"<table><tr><th></th><th>Promotes</th><th>Suppresses</th></tr>{''.join(lines)}</table>", "tokens"
+    return (
+        f'<table class="chips"><tr><th></th><th>Promotes</th><th>Suppresses</th></tr>{"".join(lines)}</table>'
     )
-    conclude_figure(FEATURE_READ, current_reader(), dict(chosen), rows)
 
 
-ON_OVERVIEW = Addition(OVERVIEW_BELOW_CLAIMS, _show_readings)
+def _show_tokens(chosen: FeatureId) -> None:
+    show_panel(FEATURE_READ, html_of=_tokens, sentence=False, **chosen)
+
+
 TOKENS_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_CONTEXTS, _show_tokens)
-WORDS_OF_A_FEATURE = Addition(concept_slots.FEATURE_BELOW_CONTEXTS, show_words, order=110)
+WORDS_OF_A_FEATURE = Addition(
+    concept_slots.FEATURE_SECTIONS, lambda chosen: Section("Lens words", lambda: show_words(chosen), 30)
+)
+PARTS_OF_FEATURES = Addition(STORED_DIRECTIONS, stored_part)
 ON_WORKBENCH = Addition(workbench_slots.BUTTON_ROWS, offer_lens)
 
 READ = Display(

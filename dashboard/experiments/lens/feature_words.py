@@ -1,14 +1,13 @@
 """The part of a feature's page that shows the lens words that rebuild it, and finds them in a live job."""
 
+from collections.abc import Sequence
 from html import escape
-from io import BytesIO
 from typing import Any
 
-import numpy as np
 import streamlit as st
 
-from dashboard.components import address, controls, live
-from dashboard.components.context import current_reader, query
+from dashboard.components import address, controls, forms, live
+from dashboard.components.context import current_reader, go_to, query, site_of
 from dashboard.components.markup import chips, show_markup
 from dashboard.components.widgets import conclude_figure
 from dashboard.experiments.concepts.feature_choice import FeatureId
@@ -17,10 +16,13 @@ from dashboard.experiments.lens.lens_choice import choose_lens
 from dashboard.figures.marks import escaped, visible
 from dashboard.workbench.choices import WorkbenchForm
 from store.experiments.lens.request import FeatureWords
+from store.jobs.files import Attached
 from store.query.reader import Reader
 
 _JOB_KEY = "words_job"
-_HOW_TO_TEST = "Give a file as `direction` to `[[test]]` or `session.test`, with this feature's layer."
+_PARTS = ("inside", "outside")
+_STORED = """SELECT inside, outside FROM (FROM feature_words UNION ALL BY NAME FROM live_feature_words)
+             WHERE concat_ws(':', 'words', layer, feature, lens) = $name ORDER BY stale NULLS FIRST LIMIT 1"""
 
 
 def show_words(chosen: FeatureId) -> None:
@@ -59,18 +61,37 @@ def _show_rows(reader: Reader, chosen: FeatureId) -> bool:
     show_markup(f"<table>{''.join(lines)}</table>", "words")
     st.markdown(escaped(FEATURE_WORDS.says(rows)))
     conclude_figure(FEATURE_WORDS, reader, dict(chosen), rows)
-    key = address.unique("parts")
-    with st.popover("The parts, as directions to test", icon=":material/download:", type="tertiary", key=key):
-        st.markdown(_HOW_TO_TEST)
-        for row in rows.to_dicts():
-            _offer_parts(chosen, row, key)
+    for row in rows.to_dicts():
+        _offer_parts(chosen, row)
     return True
 
 
-def _offer_parts(chosen: FeatureId, row: dict[str, Any], key: str) -> None:
-    with st.container(horizontal=True):
-        for part in ("inside", "outside"):
-            np.save(file := BytesIO(), np.array(row[part], np.float32))
-            name = f"layer-{chosen['layer']}-feature-{chosen['feature']}-{row['lens']}-{part}.npy"
-            label = escaped(f"{row['label']}: {part} the words")
-            st.download_button(label, file.getvalue(), name, key=key + name, on_click="ignore")
+def _offer_parts(chosen: FeatureId, row: dict[str, Any]) -> None:
+    """Draw, for the parts inside and outside one lens's words, a link that tests it and a button for its file."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.markdown(escaped(f"{row['label']}:"), width="content")
+        for part in _PARTS:
+            key = f"words:{chosen['layer']}:{chosen['feature']}:{row['lens']}:{part}"
+            file, site = _file_of(key, row[part]), site_of(chosen["layer"]).get("writes", "resid")
+            form = {
+                "form": "true",
+                "subject": "A direction",
+                "block": chosen["layer"],
+                "site": site,
+                "stored": key,
+            }
+            go_to("tests", f"Test the part {part} the words", "science", **form)
+            looks: dict[str, Any] = {"icon": ":material/download:", "type": "tertiary", "on_click": "ignore"}
+            st.download_button("Its file", file.data, file.name, key=address.unique("part"), **looks)
+
+
+def stored_part(key: str) -> Attached | None:
+    """Return the part of a feature inside or outside its lens words that a key names, if the store holds it."""
+    name, _, part = key.rpartition(":")
+    vectors = query(_STORED, name=name)[part] if part in _PARTS else ()
+    return next((_file_of(key, vector) for vector in vectors), None)
+
+
+def _file_of(key: str, vector: Sequence[float]) -> Attached:
+    _, layer, feature, lens_and_part = key.split(":", 3)
+    return forms.attached_vector(f"layer-{layer}-feature-{feature}-{lens_and_part}", vector)

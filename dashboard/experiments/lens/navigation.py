@@ -6,4 +6,3 @@ LENS_QUESTION = "What does the lens show?"
 
 EXPLORER = Page("lens_explorer", "Lens explorer", LENS_QUESTION, 60)
 RESULTS = Page("lens_results", "Lens results", LENS_QUESTION, 61)
-TWO_LENSES = Page("two_lenses", "The two lenses", LENS_QUESTION, 63)

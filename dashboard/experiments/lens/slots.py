@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dashboard.experiments.lens.grid import ChosenToken
 from dashboard.slots import Slot
 
-BELOW_PASS_RATES: Slot[[], None] = Slot()
-"""On Lens results, below the first figure and the warnings."""
 WORD_ACTIONS: Slot[[ChosenToken, Mapping[str, str]], None] = Slot()
 """Below the chosen cell of a lens grid, in the Lens explorer and in the Workbench. An addition is given the chosen
 word, and the URL parameters that name the grid's item, which it keeps in the address when it asks for a job."""

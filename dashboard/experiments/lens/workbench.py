@@ -19,6 +19,7 @@ from dashboard.workbench.choices import WorkbenchForm
 from dashboard.workbench.experiments import button_row
 from store.disk.weights import is_lacking, lens_entries, usable_lenses
 from store.experiments.lens.request import MAX_GENERATED, LensEdit, LensFit, LensRead, WithLens
+from store.findings.words import counted
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
 
@@ -68,7 +69,7 @@ def _offer_fit(form: WorkbenchForm, name: str, can_fit: bool) -> None:
     st.info(
         escaped(
             f"The lens {name} is not in this store, and must be fitted again from its stored prompts. That took "
-            f"about {math.ceil(seconds / 60)} minute(s) where the run was made, and other jobs wait for it."
+            f"about {counted(math.ceil(seconds / 60), 'minute')} where the run was made, and other jobs wait for it."
         )
     )
     if controls.button("Fit the lens now"):

@@ -1,11 +1,8 @@
-"""Screens have no page of their own. This adds their results to the Overview, Causal tests, Evidence and Tests."""
-
-import streamlit as st
+"""Screens have no page of their own. This adds their results to Concepts and to Tests."""
 
 from dashboard.components.claims import show_graded
 from dashboard.components.context import query
 from dashboard.components.controls import choose
-from dashboard.components.notices import cached_finding
 from dashboard.components.widgets import say_why_empty, show
 from dashboard.experiments.concepts import slots as concept_slots
 from dashboard.experiments.screens.figures.association import ASSOCIATION_AND_CAUSE, AUROC_AGAINST_EFFECT
@@ -16,9 +13,12 @@ from dashboard.experiments.screens.figures.strongest import (
     SCREEN_CLAIMS,
 )
 from dashboard.experiments.tests import slots as test_slots
-from dashboard.slots import Addition
-from store.experiments.screens import sentences
+from dashboard.slots import Addition, Section
 from store.query.reader import Reader
+
+
+def _has_screen() -> bool:
+    return bool(len(query(ASSOCIATION_AND_CAUSE.sql)))
 
 
 def _show_association() -> None:
@@ -27,9 +27,10 @@ def _show_association() -> None:
 
 
 def _show_screens_of_concepts() -> None:
-    st.header("Which features of the whole dictionary matter?", anchor="dictionary")
-    screened = query("SELECT DISTINCT concept FROM screen_features WHERE test IS NULL ORDER BY concept")
-    if concept := choose("Concept", screened["concept"].to_list(), "concept"):
+    strongest_first = query(EACH_STRONGEST.sql)["concept"].drop_nulls().to_list()
+    if concept := choose(
+        "Concept", sorted(strongest_first), "concept", default=next(iter(strongest_first), None)
+    ):
         show(FOR_A_CONCEPT, concept=concept)
         show_graded(SCREEN_CLAIMS, name=concept, job=None)
         show(EACH_STRONGEST)
@@ -43,7 +44,12 @@ def _show_screen_of_test(reader: Reader, name: str) -> None:
         show_graded(SCREEN_CLAIMS, name=name, job=reader.job)
 
 
-ON_OVERVIEW = Addition(concept_slots.PREDICTORS_ANSWER, lambda: cached_finding(sentences.association))
-ON_CAUSAL_TESTS = Addition(concept_slots.CAUSAL_ABOVE_CLAIMS, _show_association)
-ON_EVIDENCE = Addition(concept_slots.EVIDENCE_SECTIONS, _show_screens_of_concepts, order=10)
+ASSOCIATION_ON_CONCEPTS = Addition(
+    concept_slots.CONCEPT_SECTIONS,
+    lambda: Section("Reading against cause", _show_association, 20, _has_screen),
+)
+STRONGEST_ON_CONCEPTS = Addition(
+    concept_slots.CONCEPT_SECTIONS,
+    lambda: Section("Strongest features", _show_screens_of_concepts, 30, _has_screen),
+)
 ON_TESTS = Addition(test_slots.BELOW_A_TEST, _show_screen_of_test)

@@ -30,7 +30,7 @@ class SteeredTexts(Answer):
         return self._reader.query("FROM steering_summary ORDER BY condition DESC, control_index, strength")
 
     def chart(self) -> alt.LayerChart:
-        """Chart success against loss, with a curve for each direction, or an ablation's success beside that of its
+        """Chart success by strength, over a band for the controls, or an ablation's success beside that of its
         controls. If success was not judged, chart the loss.
         """
         figure = steering.ABLATION if self.claims["mode"][0] == "ablate" else steering.CURVES

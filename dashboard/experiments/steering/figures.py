@@ -1,7 +1,7 @@
-"""Figures of steering: each direction's success against its cost in fluency, an ablation beside its controls, and
-the generated texts.
-"""
+"""Figures of steering: success by strength, an ablation beside its controls, and the generated texts."""
 
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import altair as alt
@@ -18,7 +18,8 @@ DIRECTIONS = {
     "covariance": "Covariance-matched direction",
 }
 NO_EDIT = "No edit"
-_COLOURS = dict(zip(DIRECTIONS.values(), (BLUE, ORANGE, GREY, SKY), strict=True))
+_BAND, _BROKEN = "Random directions", "Not fluent"
+_COLOURS = {DIRECTIONS["edit"]: BLUE, DIRECTIONS["baseline"]: ORANGE, _BAND: GREY, _BROKEN: f"{VERMILION}33"}
 _ABLATED = {
     "none": (NO_EDIT, GREEN),
     "edit": ("Subject", VERMILION),
@@ -54,73 +55,70 @@ def _fluency_shape(data: pl.DataFrame) -> alt.Shape:
     )
 
 
-def _curves(rows: pl.DataFrame) -> Any:
-    """Chart success against loss as the strength grows, with a curve for each direction that starts at the unsteered
-    texts.
+def _curves(rows: pl.DataFrame, height: int = 380) -> Any:
+    """Chart success by strength, over a band for the controls. The strengths that are not fluent are shaded.
+
+    If success was not judged, chart the loss.
     """
-    judged, success, rows = rows["success"].is_not_null().any(), _success_axis(rows), rows.drop_nulls("loss")
-    others = (
-        rows.filter(pl.col("condition") != "edit")
-        .select("condition", "direction")
-        .unique(maintain_order=True)
+    judged = rows["success"].is_not_null().any()
+    measure = "success" if judged else "loss"
+    y = (
+        _success_axis(rows)
+        if judged
+        else alt.Y("loss:Q", title=_LOSS, scale=alt.Scale(zero=False, padding=14))
     )
-    starts = others.join(rows.filter(condition="edit", strength=0).drop(others.columns), how="cross")
-    data = pl.concat([starts, rows.reverse()], how="diagonal").select(
-        "direction",
-        "condition",
-        pl.selectors.float(),
-        series=pl.col("condition").replace(DIRECTIONS),
-        fluency=_FLUENCY,
+    edits = rows.filter(condition="edit").sort("strength")
+    # All directions share the texts of strength 0.
+    others = rows.filter(pl.col("condition") != "edit").select("condition").unique()
+    starts = others.join(edits.filter(strength=0).drop("condition"), how="cross")
+    measured = pl.concat([starts, rows], how="diagonal").drop_nulls(measure)
+    is_control = ~pl.col("condition").is_in(["edit", "baseline"])
+    curves = measured.filter(~is_control).select(
+        pl.selectors.float(), series=pl.col("condition").replace(DIRECTIONS), fluency=_FLUENCY
     )
-    loss: dict[str, Any] = {"shorthand": "loss:Q", "title": _LOSS, "scale": alt.Scale(zero=False, padding=20)}
-    if judged:
-        loss["title"] = f"{_LOSS}; a point's label is its strength"
-    base = alt.Chart(data).encode(
-        x=alt.X(**loss) if judged else alt.X("strength:Q", title="Strength"),
-        y=success if judged else alt.Y(**loss),
-        color=coloured(
-            "series", {name: colour for name, colour in _COLOURS.items() if name in data["series"]}
-        ),
+    band = (
+        measured.filter(is_control)
+        .group_by("strength")
+        .agg(pl.min(measure), high=pl.max(measure), series=pl.lit(_BAND))
     )
-    subject_curve = base.transform_filter(alt.datum.condition == "edit")
+    shades = _not_fluent(edits)
+    drawn = {*curves["series"], *band["series"], *shades["series"]}
+    colour = coloured(
+        "series", {name: colour for name, colour in _COLOURS.items() if name in drawn}, columns=2
+    )
+    strengths = edits["strength"].to_list()
+    x = alt.X(
+        "strength:Q",
+        title="Strength (share of the residual's norm)",
+        axis=alt.Axis(values=strengths, format="~g", labelOverlap=True),
+        scale=alt.Scale(nice=False, padding=8),
+    )
     tooltip = [
-        alt.Tooltip("direction:N"),
-        *(alt.Tooltip(f"{name}:Q", format=".3g") for name in ("strength", "success", "loss", "repetition")),
+        alt.Tooltip(f"{name}:Q", format=".3g") for name in ("strength", "success", "loss", "repetition")
     ]
-    steered = base.transform_filter((alt.datum.condition == "edit") | (alt.datum.strength != 0))
+    lines = alt.Chart(curves).encode(x=x, y=y, color=colour)
+    points = lines.mark_point(size=70, filled=True, opacity=1)
     layers = [
-        base.mark_line(opacity=0.6).encode(order="strength:Q", detail="direction:N"),
-        steered.mark_point(size=90, filled=True, opacity=1).encode(
-            shape=_fluency_shape(data), tooltip=tooltip
-        ),
+        alt.Chart(band).mark_area(opacity=0.45, stroke=GREY).encode(x=x, y=y, y2="high:Q", color=colour),
+        alt.Chart(shades).mark_rect().encode(x=x, x2="until:Q", color=colour),
+        lines.mark_line(),
+        points.encode(shape=_fluency_shape(curves).legend(None), tooltip=["series:N", "fluency:N", *tooltip]),
     ]
     if judged:
-        layers.append(subject_curve.mark_rule().encode(y="ci_low:Q", y2="ci_high:Q"))
-        labelled = subject_curve.transform_filter(
-            alt.FieldOneOfPredicate(field="strength", oneOf=_apart(rows))
-        )
-        layers.append(
-            labelled.mark_text(align="right", dx=-7, dy=-8).encode(text=alt.Text("strength:Q", format="~g"))
-        )
-    return alt.LayerChart(layer=layers).properties(height=400)
+        own = lines.transform_filter(alt.datum.series == DIRECTIONS["edit"])
+        layers.append(own.mark_rule().encode(y="ci_low:Q", y2="ci_high:Q"))
+    return alt.LayerChart(layer=layers).properties(height=height)
 
 
-def _apart(rows: pl.DataFrame) -> list[float]:
-    """Return the strengths whose points get a label. A label that would overlap that of a greater
-    strength is left out.
+def _not_fluent(edits: pl.DataFrame) -> pl.DataFrame:
+    """Return a stretch of the axis for each strength at which the subject's texts are not fluent.
+
+    It reaches halfway to the strengths on either side.
     """
-    near = 0.06 * (rows.select(pl.max("loss") - pl.min("loss")).item() or 1)
-    height = (
-        1
-        if rows["success"].is_between(0, 1).all()
-        else rows.select(pl.max("success") - pl.min("success")).item()
-    )
-    kept: list[tuple[float, float, float]] = []
-    points = rows.filter(condition="edit").drop_nulls(["loss", "success"]).sort(-pl.col("strength").abs())
-    for strength, loss, success in points["strength", "loss", "success"].rows():
-        if all(abs(loss - x) > near or abs(success - y) > 0.08 * height for _, x, y in kept):
-            kept.append((strength, loss, success))
-    return [strength for strength, *_ in kept]
+    strengths = edits["strength"].to_list()
+    edges = [strengths[0], *((low + high) / 2 for low, high in pairwise(strengths)), strengths[-1]]
+    stretches = pl.DataFrame({"strength": edges[:-1], "until": edges[1:], "series": _BROKEN})
+    return stretches.filter(~edits["fluent"].fill_null(True) & (edits["strength"] != 0))
 
 
 def _beside_controls(rows: pl.DataFrame) -> Any:
@@ -189,18 +187,24 @@ _MEAN_COLUMNS = {
 _IN_REPORT = InReport("Steering", 4, each="SELECT steer FROM steering_settings ORDER BY steer")
 
 CURVES = Figure(
-    title="Success against cost",
+    title="Success by strength",
     sql=f"SELECT *, {_NAMED} AS direction FROM ({words.MEANS}) WHERE steer = $steer {words.ORDER}",
     says=words.steering_says,
     chart=_curves,
-    caveat="Each point is a strength, as a share of the residual's norm; up and to the left is better. Loss is how "
-    "unlikely the unsteered model finds the text, and a text that repeats itself can have a low one. Two random "
-    "directions are drawn for comparison; the claim has the rest. A probe was fitted on the prompts that gave the "
-    "difference of means, and so favours it. Steering shows what a direction can do, not that the model "
-    "uses it.",
+    caveat="The band spans the two random directions that run at every strength; the claim has the rest. A cross is a "
+    "strength whose texts are garbled or repeat themselves. A probe was fitted on the prompts that gave the difference "
+    "of means, and so favours it. Steering shows what a direction can do, not that the model uses it.",
     stages=("steering_summary",),
     columns={"direction": "Direction", "strength": "Strength", **_MEAN_COLUMNS},
     report=_IN_REPORT,
+)
+
+SMALL_CURVES = replace(
+    CURVES,
+    title="Dose response, in steering",
+    says=lambda rows: f"The steering “{rows['steer'][0]}” adds it at each strength while the model writes.",
+    chart=lambda rows: _curves(rows, 270),
+    report=None,
 )
 
 ABLATION = Figure(
@@ -223,11 +227,16 @@ ORDER BY strength, list_position({list(DIRECTIONS)}, condition), control_index""
 TEXTS = Figure(
     title="The texts",
     sql=f"""
-SELECT prompt, strength, sample, text, success, loss, repetition FROM steering_texts
-WHERE steer = $steer AND prompt = $prompt AND ({_NAMED} = $direction OR strength = 0)
-ORDER BY sample, strength""",
-    says=lambda rows: f"All {len(rows)} texts of this prompt and direction. None is picked or left out.",
-    caveat="Texts in one row were drawn with the same random numbers, so only the edit makes them differ.",
+SELECT prompt, strength, sample, text, t.success, t.loss, t.repetition, fluent
+FROM (
+    FROM steering_texts
+    WHERE steer = $steer AND prompt = $prompt AND sample = $sample AND ({_NAMED} = $direction OR strength = 0)
+) t
+LEFT JOIN (FROM steering_summary WHERE steer = $steer AND {_NAMED} = $direction) USING (strength)
+ORDER BY strength""",
+    says=lambda rows: "One sample's text at each strength.",
+    caveat="No text is picked. One sample's texts were drawn with the same random numbers, so only the edit makes them "
+    "differ. A strength is fluent or not by the texts of all prompts.",
     stages=("steering",),
     empty="This prompt has no text.",
     columns={

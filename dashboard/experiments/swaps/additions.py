@@ -1,23 +1,28 @@
-"""What swaps add to the lens's pages: their rates on Lens results, and a form that swaps a word of a lens grid."""
+"""What swaps add to other pages: a form that swaps a word of a lens grid, and the Python that repeats a claim."""
 
-import streamlit as st
+from dataclasses import replace
 
-from dashboard.components.context import go_to
-from dashboard.components.notices import cached_finding
+from dashboard.components.context import current_reader, query
+from dashboard.components.repeating import own_keywords, python_call, request_of
 from dashboard.experiments.lens import slots as lens_slots
 from dashboard.experiments.swaps.one_prompt import offer_swap, show_swap_alone
-from dashboard.figures.marks import escaped
-from dashboard.slots import Addition
-from store.experiments.swaps import sentences
+from dashboard.slots import WAYS_TO_REPEAT, Addition, Repeat
+from store.experiments.swaps.request import Swap
+from store.findings.claim_kinds import Row
+
+_ITEMS = """SELECT item AS name, prompt, intermediate, answer, swap_to, swap_answer FROM swap_items WHERE swap = $swap
+            ORDER BY length(item), item"""
 
 
-def _show_rates() -> None:
-    if followed := cached_finding(sentences.sentences):
-        st.subheader("Does the answer follow a swap?", anchor=False)
-        st.markdown("\n\n".join(map(escaped, followed)))
-        go_to("swaps", "Each swap, and its controls", "arrow_forward")
+def _way_to_repeat(claim: Row) -> Repeat | None:
+    if claim["source"] != Swap.kind or (request := request_of(claim, Swap)) is None:
+        return None
+    reader = replace(current_reader(), job=claim["job"])
+    return Repeat(
+        lambda: python_call(Swap, query(_ITEMS, reader, swap=claim["name"]).to_dicts(), own_keywords(request))
+    )
 
 
-ON_LENS_RESULTS = Addition(lens_slots.BELOW_PASS_RATES, _show_rates)
+ON_A_CLAIMS_PAGE = Addition(WAYS_TO_REPEAT, _way_to_repeat)
 BELOW_A_GRIDS_WORD = Addition(lens_slots.WORD_ACTIONS, offer_swap)
 IN_LENS_EXPLORER = Addition(lens_slots.INSTEAD_OF_AN_ITEM, show_swap_alone)

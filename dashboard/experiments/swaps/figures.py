@@ -9,7 +9,7 @@ from dashboard.figures.figure import Figure, InReport, in_words
 from dashboard.figures.palette import BLUE, GREY, SEQUENTIAL, row_axis
 from store.experiments.lens.sentences import NEAR
 from store.experiments.swaps import sentences as words
-from store.findings.words import counted
+from store.findings.words import counted, layers_text
 
 _RATES = f"SELECT *, {in_words('role', words.ROLES)} AS edit FROM ({words.RATES})"
 _EACH = "SELECT DISTINCT swap FROM swap_rates ORDER BY swap"
@@ -104,8 +104,9 @@ def _sweep_says(rows: pl.DataFrame) -> str:
         return f"Exploratory: no answer follows the swap in any of {counted(len(bands), 'band')}."
     free = rows.filter(role="answer_free", first_layer=best["first_layer"], last_layer=best["last_layer"])
     return (
-        f"Exploratory: of {counted(len(bands), 'band')}, layers {best['first_layer']} to {best['last_layer']} flip the "
-        f"most, {best['n_flipped']} of {best['n']}, and {free['n_flipped'][0]} without the answers' directions."
+        f"Exploratory: of {counted(len(bands), 'band')}, the most flip at "
+        f"{layers_text(best['first_layer'], best['last_layer'])}: {best['n_flipped']} of {best['n']}, and "
+        f"{free['n_flipped'][0]} without the answers' directions."
     )
 
 

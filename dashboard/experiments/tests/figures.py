@@ -33,5 +33,5 @@ SWEEP = Figure(
         "grade": "Grade",
         "graded_effect": "On the grading tasks",
     },
-    report=InReport("Sweep", order=6, each=sweep_words.NAMES),
+    report=InReport("Sweeps", order=6, each=sweep_words.NAMES),
 )

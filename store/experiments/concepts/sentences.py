@@ -85,7 +85,10 @@ FEATURE_CLAIMS = ClaimKind(
     label="Concept",
     plural="Concepts' best-predicting features",
     names_in_count=True,
-    page="causal",
+    subject_in_general="the best-predicting feature",
+    name_noun="concept",
+    how_chosen="The feature was chosen as the concept's best predictor by AUROC, on labelled training prompts.",
+    page="concepts",
     uses_study_tasks=True,
 )
 DIRECTION_CLAIMS = ClaimKind(
@@ -94,14 +97,19 @@ DIRECTION_CLAIMS = ClaimKind(
     label="Baseline",
     plural="Concepts' differences of means",
     names_in_count=True,
-    page="evidence",
+    subject_in_general="the difference of means",
+    name_noun="concept",
+    how_chosen="The direction was computed on labelled training prompts, at the layer of the concept's best feature.",
+    page="concepts",
     uses_study_tasks=True,
 )
 TOPIC = Topic(
     "Concepts", 50, (prediction, sentence_about(DETECTION, detection_says), FEATURE_CLAIMS, DIRECTION_CLAIMS)
 )
-DICTIONARY_CHECK = Check(poor_dictionaries, 70)
-FIRING_CHECK = Check(silent_features, 71)
+DICTIONARY_CHECK = Check(poor_dictionaries, 70, of_whole_run=True)
+FIRING_CHECK = Check(
+    silent_features, 71, is_about=lambda claim: claim["source"] == "concept" and not claim["n_active"]
+)
 
 CONCEPT_SECTIONS = ("[sae]", "[concepts]")
 CAUSAL_SECTIONS = (*CONCEPT_SECTIONS, "[causal]")

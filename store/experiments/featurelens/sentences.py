@@ -8,6 +8,8 @@ import polars as pl
 
 from store.experiments.concepts.sentences import CAUSAL_SECTIONS, CONCEPT_SECTIONS
 from store.findings.absence import StudyNeeds
+from store.findings.claim_kinds import kind_of
+from store.findings.claim_warnings import about
 from store.findings.effect_sources import EffectSource
 from store.findings.glossary import Terms
 from store.findings.live import LOWEST_RANK
@@ -71,7 +73,12 @@ def unlikely_targets(reader: Reader) -> list[str]:
         f"{listed(f'task {task} (rank {place:,})' for task, place in rows)}. An effect there is on something "
         "that the model would not say. Check the target's spelling and its leading space."
     )
-    return [text] if rows else []
+    if not rows:
+        return []
+    concepts = reader.query(
+        f"SELECT DISTINCT concept FROM tasks SEMI JOIN ({sql}) USING (task)", [LOWEST_RANK]
+    )
+    return [about(text, *concepts["concept"])]
 
 
 def tasks_within_drift(reader: Reader) -> list[str]:
@@ -120,7 +127,7 @@ TOPIC = Topic(
     70,
     (featurelens_ratios, sentence_about(SIGNS, signs_say), sentence_about(ROBUSTNESS, robustness_says)),
 )
-TARGET_CHECK = Check(unlikely_targets, 80)
+TARGET_CHECK = Check(unlikely_targets, 80, is_about=lambda claim: kind_of(claim).uses_study_tasks)
 DRIFT_CHECK = Check(effects_within_drift, 81)
 DISCOVERY_NEEDS = StudyNeeds(("discovery", "selection_stability"), CONCEPT_SECTIONS)
 CUE_NEEDS = StudyNeeds(("cues",), CONCEPT_SECTIONS, also="concepts.cues and concepts.stems")

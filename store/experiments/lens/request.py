@@ -26,7 +26,9 @@ class WithLens(PromptRequest):
 
     @property
     def inputs(self) -> dict[str, str]:
-        return super().inputs | ({} if self.lens else {"lens": "the logit lens"})
+        # The result names the token, whose id would tell a reader nothing.
+        given = {name: value for name, value in super().inputs.items() if name != "token_id"}
+        return given | ({} if self.lens else {"lens": "the logit lens"})
 
     def check_against(self, manifest: Manifest) -> None:
         if self.lens not in (None, CHAINED):

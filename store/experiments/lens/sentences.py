@@ -10,6 +10,7 @@ from store.experiments.concepts.sentences import CAUSAL_SECTIONS
 from store.findings import lens_cards
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind
+from store.findings.claim_warnings import about, from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.glossary import Terms
 from store.findings.summary import Check, Topic, sentence_about
@@ -154,17 +155,19 @@ def near_answers(reader: Reader) -> list[str]:
     """
     sql = """
     WITH edits AS (
-        SELECT edit_id, label, layer FROM edit_stats UNION SELECT claim, label, layers[1] FROM claim_settings
+        SELECT edit_id, label, layer, NULL AS name FROM edit_stats
+        UNION SELECT claim, label, layers[1], name FROM claim_settings
     )
-    SELECT DISTINCT label, layer, cosine FROM lens_overlaps JOIN edits USING (edit_id)
+    SELECT DISTINCT label, layer, cosine, name FROM lens_overlaps JOIN edits USING (edit_id)
     WHERE abs(cosine) >= ? ORDER BY abs(cosine) DESC, label, layer"""
-    if not (near := reader.query(sql, [NEAR]).rows()):
+    if (near := reader.query(sql, [NEAR])).is_empty():
         return []
-    named = ", ".join(f"{label!r} at layer {layer} ({cosine:.2f})" for label, layer, cosine in near)
-    return [
+    named = ", ".join(f"{label!r} at layer {layer} ({cosine:.2f})" for label, layer, cosine, _ in near.rows())
+    text = (
         f"The cosine between an edited lens direction and its answer's is {NEAR} or more in size for {named}. Such an "
         "edit can move the answer directly, so its effect does not show that the model uses the intermediate."
-    ]
+    )
+    return [about(text, *near["name"].drop_nulls())]
 
 
 AGREEMENT = "FROM lens_agreement_summary ORDER BY lens, layer"
@@ -185,10 +188,19 @@ def agreement_says(rows: pl.DataFrame) -> str:
     )
 
 
-CLAIMS = ClaimKind(source="lens", order=80, label="Lens", plural="Lens directions", page="two_lenses")
+CLAIMS = ClaimKind(
+    source="lens",
+    order=80,
+    label="Lens",
+    plural="Lens directions",
+    subject_in_general="a lens direction",
+    name_noun="word",
+    page="lens_results",
+    page_view="Is it used?",
+)
 READINGS_TOPIC = Topic("Lens readings", 80, (sentences,))
-TWO_LENSES_TOPIC = Topic("Two lenses", 90, (sentence_about(AGREEMENT, agreement_says), CLAIMS))
-EDIT_CHECK = Check(near_answers, 50, of_one_prompt=True)
+TWO_LENSES_TOPIC = Topic("Lens and behaviour", 90, (sentence_about(AGREEMENT, agreement_says), CLAIMS))
+EDIT_CHECK = Check(near_answers, 50, of_one_prompt=True, is_about=from_sources("lens"))
 CARD_CHECK = Check(lens_cards.warnings, 99)
 READING_CHECK = Check(warnings, 100)
 

@@ -197,7 +197,6 @@ CLAIMS = ClaimKind(
     order=20,
     label="Pairs",
     plural="Top features of pair sets",
-    charted_by_subject=True,
     page="pairs",
     page_key="pairs",
     has_figures_per_job=True,

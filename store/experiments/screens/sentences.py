@@ -41,6 +41,14 @@ def association_says(rows: pl.DataFrame) -> str:
     )
 
 
+def association_in_brief(row: dict[str, Any]) -> str:
+    """Say in one sentence what `association_says` does, from the row that pools all concepts."""
+    if row["spearman_size"] is None:
+        return "The features are too few, or too alike, to correlate their AUROC with their effects."
+    size = counted(row["n_features"], "effect")
+    return f"{_association_in_words(row)}: ρ is {_correlation(row, 'size')}, over {size}."
+
+
 def _association_in_words(row: dict[str, Any]) -> str:
     if row["size_low"] is None or row["size_low"] <= 0 <= row["size_high"]:
         return "Features that predict a concept better are not shown to have larger effects"
@@ -85,12 +93,14 @@ def association(reader: Reader) -> str | None:
 
 
 class ScreenClaimKind(ClaimKind):
-    """A screen's claims are shown with what was screened: a test on the Tests page, or else a concept on Evidence."""
+    """A screen's claims are shown with what was screened: a test on Tests, or a concept on Concepts."""
 
-    def page_and_key(self, reader: Reader, claim: Row) -> tuple[str | None, str | None]:
-        if claim["live"] or reader.records("FROM test_settings WHERE test = ?", [claim["name"]]):
-            return "tests", "test"
-        return self.page, self.page_key
+    def page_and_values(self, reader: Reader, claim: Row) -> tuple[str | None, dict[str, str]]:
+        if claim["live"]:
+            return "tests", {"job": claim["job"]}
+        if reader.records("FROM test_settings WHERE test = ?", [claim["name"]]):
+            return "tests", {"test": claim["name"]}
+        return super().page_and_values(reader, claim)
 
 
 CLAIMS = ScreenClaimKind(
@@ -98,8 +108,11 @@ CLAIMS = ScreenClaimKind(
     order=70,
     label="Screen",
     plural="Winners of whole-dictionary screens",
-    charted_by_subject=True,
-    page="evidence",
+    subject_in_general="a screen's winners",
+    name_noun="task set",
+    how_chosen="The feature was among the ten strongest on one half of the tasks, and these are the other half.",
+    page="concepts",
+    page_view="Strongest features",
     page_key="concept",
 )
 TOPIC = Topic("The whole dictionary", 60, (association, sentence_about(SCREENED, screen_says), CLAIMS))

@@ -5,6 +5,7 @@ import polars as pl
 from store.experiments.steering.grading import CHARTED_CONTROLS, MOST_REPETITION, NULL_OF
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind, Row
+from store.findings.claim_warnings import about, from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.glossary import Terms
 from store.findings.summary import Check, Topic
@@ -168,19 +169,23 @@ def sentences(reader: Reader) -> list[str]:
 
 def warnings(reader: Reader) -> list[str]:
     texts = [
-        f"In {name}, {counted(n, 'text')} could not be written, since the model gave nan at strength "
-        f"{', '.join(f'{strength:g}' for strength in strengths)}. They are left out of the means."
+        (
+            name,
+            f"In {name}, {counted(n, 'text')} could not be written, since the model gave nan at strength "
+            f"{', '.join(f'{strength:g}' for strength in strengths)}. They are left out of the means.",
+        )
         for name, n, strengths in reader.query(_FAILED).rows()
     ]
     for row in reader.records("FROM steering_settings ORDER BY steer"):
+        name = row["steer"]
         if n := row["n_left_out"]:
-            texts.append(f"{row['steer']} leaves out {counted(n, 'prompt')} with no room to generate.")
+            texts.append((name, f"{name} leaves out {counted(n, 'prompt')} with no room to generate."))
         if n := row["n_shortened"]:
-            texts.append(
-                f"In {row['steer']}, the model's context ends before {row['max_tokens']} new tokens after "
-                f"{counted(n, 'prompt')}."
+            ending = (
+                f"the model's context ends before {row['max_tokens']} new tokens after {counted(n, 'prompt')}"
             )
-    return texts
+            texts.append((name, f"In {name}, {ending}."))
+    return [about(text, name, job=reader.job) for name, text in texts]
 
 
 class SteeringClaimKind(ClaimKind):
@@ -208,8 +213,10 @@ CLAIMS = SteeringClaimKind(
     source="steer",
     order=30,
     label="Steering",
-    plural="Steerings",
+    plural="Steering",
     names_in_count=True,
+    name_noun="steering",
+    how_chosen="An addition's strength was chosen on half of the prompts, and graded on the other half.",
     page="steering",
     page_key="steer",
     is_whole_result=True,
@@ -220,7 +227,7 @@ CLAIMS = SteeringClaimKind(
     damage="the texts are not fluent",
 )
 TOPIC = Topic("Steering", 30, (CLAIMS, sentences))
-CHECK = Check(warnings, 30)
+CHECK = Check(warnings, 30, is_about=from_sources("steer"))
 NEEDS = StudyNeeds(("steering", "steering_summary"), ("[[steer]]",))
 EFFECTS = EffectSource(order=25, stages=("steering",))
 TERMS = Terms(

@@ -4,9 +4,10 @@ import polars as pl
 
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind
+from store.findings.claim_warnings import about, from_sources
 from store.findings.glossary import Terms
 from store.findings.summary import Check, Topic
-from store.findings.words import bracketed, counted, interval_text, named_interval, p_text
+from store.findings.words import bracketed, counted, interval_text, layers_text, named_interval, p_text
 from store.grading.rules import FEWEST_TASKS
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
@@ -38,7 +39,7 @@ def swaps_say(rows: pl.DataFrame) -> str:
     by_role = {row["role"]: row for row in rows.to_dicts()}
     plain = by_role["swap"]
     lens = "the logit lens" if plain["tested"] == LOGIT_LENS else f"the lens {plain['tested']}"
-    lead = f"With the plain swap, through {lens} at layers {plain['first_layer']} to {plain['last_layer']}"
+    lead = f"With the plain swap, through {lens} at {layers_text(plain['first_layer'], plain['last_layer'])}"
     if not plain["n"]:
         return f"{lead}, no item counts towards a rate: the model answers none."
     interval = named_interval(interval_text(plain["ci_low"], plain["ci_high"], 0, ".{}%"))
@@ -63,7 +64,7 @@ def warnings(reader: Reader) -> list[str]:
     left_out = """SELECT swap, count(*), min(item), arg_min(left_out, item) FROM swap_items
                   WHERE left_out IS NOT NULL GROUP BY swap ORDER BY swap"""
     return [
-        f"{name} leaves out {counted(n, 'item')}, such as {item}: {reason}"
+        about(f"{name} leaves out {counted(n, 'item')}, such as {item}: {reason}", name, job=reader.job)
         for name, n, item, reason in reader.query(left_out).rows()
     ]
 
@@ -74,6 +75,8 @@ CLAIMS = ClaimKind(
     label="Swap",
     plural="Swaps",
     names_in_count=True,
+    subject_in_general="the lens's word",
+    name_noun="swap",
     page="swaps",
     page_key="swap",
     is_whole_result=True,
@@ -86,7 +89,7 @@ CLAIMS = ClaimKind(
     hypothesis="the claim",
 )
 TOPIC = Topic("Swaps", 40, (CLAIMS, sentences))
-CHECK = Check(warnings, 40)
+CHECK = Check(warnings, 40, is_about=from_sources("swap"))
 NEEDS = StudyNeeds(("swaps", "swap_grades", "swap_rates"), ("[[swap]]",))
 TERMS = Terms(
     "The lens",

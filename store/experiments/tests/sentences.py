@@ -5,6 +5,7 @@ from store.experiments.tests import sweep_words
 from store.experiments.tests.request import KEPT_ALONE, UNNAMED_FAMILY
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind, Row
+from store.findings.claim_warnings import from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.inputs import task_warnings
 from store.findings.summary import Check, Topic
@@ -95,14 +96,15 @@ SWEEP_CLAIMS = _TestKind(
     order=11,
     label="Sweep",
     plural="Graded members of sweeps",
-    charted_by_subject=True,
+    name_noun="sweep",
+    how_chosen="Of a sweep with more than ten members, the best ten on one half of the tasks are graded on the other.",
     page="tests",
     page_key="test",
     has_figures_per_job=True,
 )
 TOPIC = Topic("Tests", 10, (CLAIMS,))
 SWEEP_TOPIC = Topic("Sweeps", 11, (sweep_words.sweep_findings,))
-CHECK = Check(warnings, 10)
+CHECK = Check(warnings, 10, is_about=from_sources("test", "sweep", "screen"))
 NEEDS = StudyNeeds(("tests", "test_grades"), ("[[test]]",))
 SWEEP_NEEDS = StudyNeeds(
     ("sweeps", "sweep_claims", "sweep_means", "sweep_grades"), ("[[test]]",), "a test that has over"

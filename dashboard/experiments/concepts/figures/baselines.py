@@ -22,5 +22,5 @@ DETECTION = Figure(
     "does. Bag-of-words uses no model: where it does as well, the words alone give the concept away.",
     stages=("baseline_scores", "bag_of_words"),
     columns={"concept": "Concept", "layer": "Layer", "feature": "Feature"} | _METHODS,
-    report=InReport("Baselines", 40),
+    report=InReport("Concepts", 40),
 )

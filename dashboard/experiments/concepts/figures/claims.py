@@ -15,5 +15,5 @@ BASELINE_CLAIMS = claims_figure(
     "baseline",
     "Does the model use each concept's difference of means?",
     "That direction is ablated at the selected feature's layer, on the concept's tasks.",
-    report=InReport("Baselines", 41),
+    report=InReport("Concepts", 41),
 )

@@ -22,6 +22,18 @@ def _as_words(sql: str) -> str:
     return rf"' ' || trim(regexp_replace(lower({sql}), '[^\pL\pN]+', ' ', 'g'))"
 
 
+def _mentions(text: str) -> str:
+    """Return a SQL condition that a text holds the search.
+
+    Plain words match from the start of a word. A search with a sign in it, such as `C++`, or in a script that puts no
+    spaces between its words, matches anywhere, as it was typed.
+    """
+    is_words = r"regexp_full_match($search, '[\pL\pN\s_-]*') "
+    is_words += r"AND NOT regexp_matches($search, '[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]')"
+    by_words = f"{_as_words('$search')} <> ' ' AND contains({_as_words(text)}, {_as_words('$search')})"
+    return f"if({is_words}, {by_words}, contains(lower({text}), bare))"
+
+
 FEATURE_LIST = Figure(
     title="Features that fire, or have a hint or a label",
     # The em space parts the tokens, and is left alone when their own spaces are made visible.
@@ -30,16 +42,19 @@ WITH edited AS (
     SELECT layer, feature, count(*) AS n_effects,
            min(list_position({list(GRADES)}, grade)) FILTER (n_features = 1 AND NOT stale) AS grade_place
     FROM feature_effects GROUP BY layer, feature
+), claimed AS (
+    SELECT layer, feature, string_agg(DISTINCT name, ' ') AS claim_names FROM claims WHERE name <> subject GROUP BY ALL
 ), matched AS (
     SELECT *, array_to_string(top_tokens, '\u2003') AS each_token, lower(trim($search)) AS bare,
            CASE WHEN $search = '' OR feature::VARCHAR = bare THEN 0
-                WHEN list_contains(top_tokens, $search) THEN 1
+                WHEN bare <> '' AND label_source IS NULL AND {_mentions("label")} THEN 1
+                WHEN list_contains(top_tokens, $search) THEN 2
                 WHEN bare = '' THEN NULL
-                WHEN list_contains([lower(trim(t)) FOR t IN top_tokens], bare) THEN 2
-                WHEN {_as_words("$search")} <> ' '
-                 AND contains({_as_words("concat_ws(' ', hint, said)")}, {_as_words("$search")}) THEN 3
-                WHEN contains(lower(each_token), bare) THEN 4 END AS place
-    FROM feature_list FULL JOIN feature_names USING (run, layer, feature)
+                WHEN {_mentions("claim_names")} THEN 3
+                WHEN list_contains([lower(trim(t)) FOR t IN top_tokens], bare) THEN 4
+                WHEN {_mentions("concat_ws(' ', hint, said)")} THEN 5
+                WHEN contains(lower(each_token), bare) THEN 6 END AS place
+    FROM feature_list FULL JOIN feature_names USING (run, layer, feature) LEFT JOIN claimed USING (layer, feature)
     WHERE layer = coalesce($layer, layer)
 )
 SELECT layer, feature, label, hint, train_auroc, test_auroc, 100 * firing_rate AS percent,
@@ -49,9 +64,9 @@ WHERE place IS NOT NULL
 ORDER BY place, label IS NULL OR label_source IS NOT NULL, grade_place, train_auroc DESC NULLS LAST,
          n_effects > 0 DESC NULLS LAST, firing_rate DESC, layer, feature""",
     says=_list_says,
-    caveat="Exact tokens come first; then features that you have labelled, graded ones and the best predictors. A hint "
+    caveat="Your own labels come first, then exact tokens and the names of claims, such as a test's. A hint "
     "is the concept that a feature predicts best: a correlation, not a meaning.",
-    empty="No feature has this number, and none has this text in its label, notes, hint or strongest tokens.",
+    empty="No feature has this number, and none has this text in its label, notes, claims, hint or tokens.",
     columns={
         "layer": "Layer",
         "feature": "Feature",
@@ -98,7 +113,7 @@ SELECT {experiment_in_words("own.experiment")} AS experiment,
             ELSE if(len(features) > 1, format('Ablate {{}} features', len(features)), 'Ablate') END AS edit,
        if(tested, COLUMNS('^(effect|js|specificity|tail)$'), NULL) AS "\\0"
 FROM own
-ORDER BY place, own.experiment, mode, try_cast(task AS INTEGER), task, policy DESC, len(features), coefficient,
+ORDER BY place, own.experiment, mode, length(task), task, policy DESC, len(features), coefficient,
          own_target DESC, target""",
     says=_edits_say,
     caveat="Inactive means untested, not without effect. Experiments repeat one another's edits, so the rows are "
@@ -134,7 +149,7 @@ WHERE layer = $layer AND list_contains(features, $feature)
 -- A job that only adds an edit's greedy text has no controls, and says nothing new here.
 QUALIFY n_controls IS NOT NULL OR row_number() OVER (PARTITION BY edit_id, target, stale ORDER BY n_controls, job) = 1
 ORDER BY prompt, job, coefficient, target""",
-    says=lambda rows: f"{len(rows)} edit(s) from {rows['job'].n_unique()} live job(s).",
+    says=lambda rows: f"{counted(len(rows), 'edit')} from {counted(rows['job'].n_unique(), 'live job')}.",
     caveat="Live rows never enter the run's summaries. An outdated one was made with other weights, or by another "
     "method, than the run has now. A dash: the feature is inactive at the token.",
     empty="No live job has edited this feature.",

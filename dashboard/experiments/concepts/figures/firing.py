@@ -37,7 +37,7 @@ SELECT source, concept, prompt, n_tokens_active,
 FROM token_trace LEFT JOIN template_tokens USING (run, source, text_id)
 WHERE {THIS_FEATURE}
 GROUP BY source, text_id, concept, prompt, n_tokens_active
-ORDER BY peak DESC, source, text_id""",
+ORDER BY peak DESC, source, length(text_id), text_id""",
     says=_trace_says,
     caveat="The strongest texts are shown. Zero means outside the dictionary's active set, not that the direction "
     "is absent. Dotted tokens are masked attention sinks, and grey ones a chat template's.",
@@ -49,17 +49,21 @@ ORDER BY peak DESC, source, text_id""",
 CONTEXTS = Figure(
     title="Strongest contexts in the corpus",
     sql=f"""
+WITH contexts AS (
+    SELECT *, range(greatest(position - 12, 0), least(position + 7, len(tokens))) AS shown
+    FROM (FROM corpus_contexts WHERE {THIS_FEATURE}) JOIN (SELECT passage, tokens FROM corpus_passages) USING (passage)
+), neighbours AS (
+    SELECT passage, list(position ORDER BY position) AS places, list(activation ORDER BY position) AS strengths
+    FROM corpus_neighbours WHERE {THIS_FEATURE} GROUP BY passage
+)
 SELECT 'corpus' AS source, rank, document, position, token AS peak_token, activation AS peak,
-       'Text ' || document AS heading, [before, token, after] AS pieces, [0, activation, 0] AS activations
-FROM corpus_contexts
-WHERE {THIS_FEATURE}
+       'Text ' || document AS heading, [tokens[p + 1] FOR p IN shown] AS pieces,
+       [if(p = position, activation, coalesce(strengths[list_position(places, p)], 0)) FOR p IN shown] AS activations
+FROM contexts LEFT JOIN neighbours USING (passage)
 ORDER BY rank""",
-    says=lambda rows: (
-        f"In its {len(rows)} strongest passage(s) it peaks on "
-        f"{', '.join(rows['peak_token'].unique(maintain_order=True))}."
-    ),
-    caveat="Only each passage's peak is marked, and the text after it plays no part. The strongest contexts may be "
-    "unlike those where it fires weakly.",
+    says=lambda rows: f"It peaks on {', '.join(rows['peak_token'].unique(maintain_order=True))}.",
+    caveat="Every token is shaded by the feature's activation; a run of an earlier TwinLens has only the peaks. The "
+    "strongest contexts may be unlike those where it fires weakly.",
     stages=("corpus",),
     empty=_NO_CORPUS,
     columns={},
@@ -88,7 +92,7 @@ def _histogram_chart(rows: pl.DataFrame) -> Any:
             y2=alt.datum(0),
             tooltip=[*edges, alt.Tooltip("n_tokens:Q", title="Tokens")],
         )
-        .properties(height=150)
+        .properties(height=220)
     )
 
 

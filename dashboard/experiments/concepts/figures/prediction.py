@@ -58,8 +58,8 @@ ORDER BY concept""",
     says=_prediction_says,
     chart=lambda rows: auroc_chart(rows, _READERS),
     caveat="Correlation only. A strong probe beside a weak feature suggests a distributed code, but the two pool "
-    "differently: the feature takes its maximum over tokens, the probe reads the final token. The Evidence "
-    "page has baselines on equal terms.",
+    "differently: the feature takes its maximum over tokens, the probe reads the final token. “Reading the concept” "
+    "has baselines on equal terms.",
     stages=("selection",),
     columns={
         "concept": "Concept",

@@ -5,7 +5,8 @@ ablation does most.
 import streamlit as st
 
 from dashboard.components.context import layer_names, query
-from dashboard.components.controls import choose, tabs
+from dashboard.components.controls import choose
+from dashboard.components.layout import choose_section, title_row
 from dashboard.components.notices import warn
 from dashboard.components.widgets import say_why_empty, show
 from dashboard.experiments.featurelens.figures.association import ASSOCIATION, CORRELATIONS
@@ -22,6 +23,7 @@ from dashboard.experiments.featurelens.figures.shortlists import (
     TASK_SHORTLIST,
 )
 from dashboard.experiments.featurelens.task_choice import choose_searched_task
+from dashboard.slots import Section
 from store.findings import conflicts
 
 
@@ -58,8 +60,15 @@ def one_concept() -> None:
     show(SELECTION_STABILITY, concept=concept, layer=layer)
 
 
-VIEWS = {"Whole study": whole_study, "One task": one_task, "One concept": one_concept}
-
-st.title("Concordance")
+with title_row(
+    "Concordance", "Are the features that best match a concept also those whose ablation does most?"
+):
+    section = choose_section(
+        [
+            Section("Whole study", whole_study),
+            Section("One task", one_task),
+            Section("One concept", one_concept),
+        ]
+    )
 warn(conflicts.of_dictionaries)
-VIEWS[tabs("Show", list(VIEWS), "view")]()
+section.draw()

@@ -2,10 +2,9 @@
 then on all tasks.
 """
 
-import streamlit as st
-
 from dashboard.components import controls
 from dashboard.components.context import query
+from dashboard.components.layout import title_row
 from dashboard.components.notices import warn
 from dashboard.components.recompute import show_recomputable
 from dashboard.components.widgets import show
@@ -21,7 +20,10 @@ WHERE list_contains($experiments, experiment) AND own_target
 GROUP BY task, concept, prompt, target
 ORDER BY {BY_TASK}"""
 
-st.title("Interventions")
+row = title_row(
+    "Interventions",
+    "Ungraded edits of each concept's selected feature, where it peaks or, if it never fires, at the final token.",
+)
 warn(conflicts.of_dictionaries)
 tabs = {display.tab.label: (display.tab, display) for display in displays() if display.tab}
 experiments = [tab.experiment or display.request.kind for tab, display in tabs.values()]
@@ -31,11 +33,9 @@ places = {
     label: (tasks.is_empty() and tab.overall is not TOP_SETS, tab.order) for label, (tab, _) in tabs.items()
 }
 labels = sorted(places, key=places.__getitem__)
-tab, display = tabs[controls.tabs("Experiment", labels, "experiment")]
+with row:
+    tab, display = tabs[controls.tabs("Experiment", labels, "experiment")]
 if (task := choose_task(tasks)) is not None:
-    st.caption(
-        "Edits are made where the concept's selected feature peaks, or at the final token if it never fires."
-    )
     for figure in (*display.figures, *display.if_asked.values()):
         (show_recomputable if figure.recomputable else show)(figure, task=task)
 if tab.preferred and len(query(tab.preferred.sql)):

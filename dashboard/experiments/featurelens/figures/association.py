@@ -5,7 +5,6 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.experiments.featurelens.figures.causal import SECTION
 from dashboard.experiments.featurelens.figures.concordance import rho_text
 from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, guide, row_axis
@@ -52,7 +51,7 @@ WHERE n_tasks > 0 AND experiment = 'causal' AND predictor = 'test_auroc' AND out
 ORDER BY round(test_auroc, 12) DESC, concept""",
     says=_says,
     chart=_chart,
-    caveat="One value a concept, so this is descriptive: Causal tests asks the same of the whole dictionary. A feature "
+    caveat="One value a concept, so this is descriptive: Concepts asks the same of the whole dictionary. A feature "
     "is edited where it fires most (final: at the final token); one that never fires on its tasks has no ratio.",
     stages=("causal_tests",),
     columns={
@@ -69,7 +68,7 @@ ORDER BY round(test_auroc, 12) DESC, concept""",
         "final_n_active": "Active, final",
         "final_specificity": "×, final",
     },
-    report=InReport(SECTION, 25),
+    report=InReport("Concordance", 25),
 )
 
 CORRELATIONS = Figure(
@@ -86,4 +85,5 @@ FROM rank_correlations WHERE experiment = 'causal' ORDER BY association, cause""
     caveat="With so few concepts, even a large ρ can be chance. It needs three, and no constant measure.",
     stages=("causal_tests",),
     columns={"association": "Association", "cause": "Cause", "n": "Concepts", "rho": "Spearman's ρ"},
+    report=InReport("Concordance", 25),
 )

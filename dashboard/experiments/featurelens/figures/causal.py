@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.edit_parts import EFFECT_TITLE, without_noise
-from dashboard.figures.figure import Figure, InReport, in_words
+from dashboard.figures.figure import Figure, InReport, OnOverview, in_words
 from dashboard.figures.palette import GREY, VERMILION, coloured, guide, row_axis
 from store.findings.words import (
     NOISE,
@@ -86,10 +86,12 @@ WHERE experiment = 'causal' AND null_kind = 'isotropic' AND measure = 'effect' A
 ORDER BY policy DESC""",
     says=_headline_says,
     chart=lambda rows: paired_bars(rows, [f"{r['site']}: {_coverage(r)}" for r in rows.to_dicts()]),
-    caveat=f"Each task's feature is ablated and doubled, beside random directions of the same length. {_SIZE_ONLY}",
+    caveat="Each concept's selected feature is ablated and doubled at one token, beside a few random directions of the "
+    f"same length. That gives a ratio, and no grade. {_SIZE_ONLY}",
     stages=("causal_tests",),
     columns={"site": "Edited", **_COMPARISON},
     report=InReport(SECTION, 20),
+    overview=OnOverview(30, "concepts", {"view": SECTION}, beside_claims=False),
 )
 
 
@@ -164,7 +166,7 @@ SELECT edit_id, task, concept, prompt, target, layer, features[1] AS feature, to
        specificity, tail, n_controls, {NOISE} AS drift
 FROM {without_noise("edit_stats")}
 WHERE experiment = 'causal' AND own_target AND policy = $policy AND mode = $mode AND null_kind = 'isotropic'
-ORDER BY concept, try_cast(task AS INTEGER), task""",
+ORDER BY concept, length(task), task""",
     says=_each_edit_says,
     chart=_each_edit_chart,
     caveat="Inactive means untested, not without effect. The token is chosen by activation, never by outcome. The "

@@ -9,7 +9,7 @@ import polars as pl
 
 from dashboard.figures.display import CANDIDATES, Display, NextRequest, at_same_site, first_column
 from dashboard.figures.edit_parts import BY_TASK, without_noise
-from dashboard.figures.figure import Figure, span
+from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
 from store.experiments.featurelens.request import ControlledScreen, Dose, Profile, Triage
 from store.findings.words import NOISE
@@ -190,6 +190,7 @@ PATTERNS = Figure(
     stages=("screen",),
     empty=NO_CHAIN,
     columns={"task": "Task", "concept": "Concept", "layer": "Layer", **_AGAINST_CONTROLS},
+    report=InReport("Concordance", 27),
 )
 
 
@@ -239,6 +240,7 @@ QUALIFY discovery_rank = 1 ORDER BY {BY_TASK}""",
         "rho": "ρ with effect",
         "js_rho": "ρ with divergence",
     },
+    report=InReport("Concordance", 26),
 )
 
 

@@ -93,7 +93,7 @@ ALL_DOSE_CURVES = Figure(
     title="Every task's curve",
     sql=f"{_SELECT} ORDER BY {BY_TASK}, dose",
     says=_all_says,
-    chart=lambda rows: _curves(rows, 0.45),
+    chart=lambda rows: _curves(rows, 0.75),
     caveat=_CAVEAT,
     stages=("dose",),
     columns={
@@ -111,9 +111,8 @@ ALL_DOSE_CURVES = Figure(
 
 FEATURE_DOSE = replace(
     ALL_DOSE_CURVES,
-    title="Dose response",
+    title="Its doses at one token",
     sql=f"{_SELECT} WHERE layer = $layer AND feature = $feature ORDER BY {BY_TASK}, dose",
-    empty="The study gives doses only to each concept's selected feature. The Workbench gives this one's.",
     report=None,
 )
 

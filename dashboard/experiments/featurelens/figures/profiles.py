@@ -8,7 +8,7 @@ import polars as pl
 from dashboard.experiments.featurelens.figures.concordance import tally
 from dashboard.figures.display import CANDIDATES, Display
 from dashboard.figures.edit_parts import BY_TASK
-from dashboard.figures.figure import Figure, span
+from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import (
     BLUE,
     DIVERGING,
@@ -22,6 +22,7 @@ from dashboard.figures.palette import (
     row_axis,
 )
 from store.experiments.featurelens.request import Profile
+from store.findings.words import NOISE
 
 _CAVEAT = "There are no controls, and the patterns are heuristic: they hold for these few targets only."
 _EMPTY = "No feature was profiled: that needs a candidate that fires at the token, and a second target."
@@ -106,11 +107,27 @@ HEAT_MAP = Figure(
     },
 )
 
+
+def _most_specific(rows: pl.DataFrame) -> str:
+    """Name the feature whose ablation moves its task's own target most, relative to the other targets."""
+    if (row := _strongest(rows.filter("strongest_is_own", ~pl.col("is_noise")), "profile_ratio")) is None:
+        return "No feature moves its task's own target most, beyond numerical noise."
+    return (
+        f"The most specific is feature {row['feature']} of layer {row['layer']}: on task {row['task']} it moves the "
+        f"own target by {row['strongest_effect']:+.3g} nats a token, {row['profile_ratio']:.1f} times as far as the others."
+    )
+
+
+_PROFILES = f"SELECT *, abs(strongest_effect) <= {NOISE} AS is_noise FROM cross_target_profiles"
+
 TASK_PROFILES = Figure(
     title="Profiles",
-    sql="FROM cross_target_profiles WHERE task = $task ORDER BY feature",
+    sql=f"{_PROFILES} WHERE task = $task ORDER BY feature",
     says=lambda rows: " ".join(
-        f"Feature {f}: {pattern}." for f, pattern in rows["feature", "pattern"].rows()
+        [
+            _most_specific(rows),
+            *(f"Feature {f}: {pattern}." for f, pattern in rows["feature", "pattern"].rows()),
+        ]
     ),
     caveat=f"Concentration is 0 if all targets move equally and 1 if only one does; bias is −1 if all fall. {_CAVEAT}",
     stages=("cross_target",),
@@ -187,16 +204,17 @@ def _all_chart(rows: pl.DataFrame) -> Any:
 
 ALL_PROFILES = Figure(
     title="Profiles over all tasks",
-    sql=f"FROM cross_target_profiles ORDER BY {BY_TASK}, feature",
+    sql=f"{_PROFILES} ORDER BY {BY_TASK}, feature",
     says=lambda rows: (
         f"The task's own target moves most in {rows['strongest_is_own'].sum()} of {len(rows)} profiles, each over "
-        f"{span(rows['n_targets'], 'd')} targets. Patterns: {tally(rows['pattern'])}."
+        f"{span(rows['n_targets'], 'd')} targets. Patterns: {tally(rows['pattern'])}. {_most_specific(rows)}"
     ),
     chart=_all_chart,
     caveat=f"These features were partly chosen for their effect on the own target. {_CAVEAT}",
     stages=("cross_target",),
     empty=_EMPTY,
     columns={"task": "Task", "layer": "Layer", **_PROFILE, "strongest_is_own": "Is own"},
+    report=InReport("Cross-target profiles", 27),
 )
 
 

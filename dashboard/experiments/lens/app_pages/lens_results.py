@@ -1,5 +1,5 @@
-"""The Lens results page, which shows how often each lens reads the items' intermediates, beside chance and other
-baselines.
+"""The Lens results page: how often each lens reads the intermediates, its report card, and whether the model uses
+what it shows.
 """
 
 from typing import Any
@@ -8,12 +8,13 @@ import polars as pl
 import streamlit as st
 
 from dashboard.components import address
+from dashboard.components.claims import show_graded
 from dashboard.components.context import query
 from dashboard.components.controls import choose
+from dashboard.components.layout import choose_section, title_row
 from dashboard.components.notices import warn
 from dashboard.components.table import show_table
 from dashboard.components.widgets import show
-from dashboard.experiments.lens import slots
 from dashboard.experiments.lens.figures.card import AGREEMENT_OF_LENSES, REPORT_CARD
 from dashboard.experiments.lens.figures.checks import BLOCKS, FUNNEL
 from dashboard.experiments.lens.figures.parts import VARIANT_WORDS
@@ -26,6 +27,12 @@ from dashboard.experiments.lens.figures.scores import (
     ITEM_RANKS,
     SCOPE_WORDS,
 )
+from dashboard.experiments.lens.figures.two_lenses import (
+    LENS_AGREEMENT,
+    LENS_CLAIMS,
+    PREDICTED_AGAINST_MEASURED,
+)
+from dashboard.slots import Section
 from store.experiments.lens.sentences import warnings
 from store.findings import conflicts, lens_cards
 from store.query.reader import Reader
@@ -84,13 +91,11 @@ def card_warnings(reader: Reader) -> list[str]:
     return lens_cards.warnings_about(reader.query(REPORT_CARD.sql))
 
 
-st.title("Lens results")
-by_set = show(BY_SET)
-warn(conflicts.of_lenses, card_warnings, warnings)
-slots.BELOW_PASS_RATES()
-show(REPORT_CARD)
-show(AGREEMENT_OF_LENSES)
-if not by_set.is_empty():
+def show_readings() -> None:
+    by_set = show(BY_SET)
+    warn(warnings)
+    if by_set.is_empty():
+        return
     st.divider()
     group = choose_group()
     show(BY_K, **group)
@@ -100,4 +105,37 @@ if not by_set.is_empty():
         show(BY_SPELLING, **group)
     show(FUNNEL, item_set=group["item_set"])
     show_items(group)
-show(BLOCKS)
+
+
+def show_card() -> None:
+    show(REPORT_CARD)
+    show(AGREEMENT_OF_LENSES)
+    show(BLOCKS)
+
+
+def show_predictions() -> None:
+    warn(conflicts.of_dictionaries)
+    if len(agreement := show(LENS_AGREEMENT)):
+        left, right = st.columns(2)
+        with left:
+            lens = choose("Lens", agreement["lens"].unique(maintain_order=True).to_list(), "lens")
+        with right:
+            layer = choose("Layer", agreement.filter(lens=lens)["layer"].to_list()[::-1], "layer")
+        show(PREDICTED_AGAINST_MEASURED, lens=lens, layer=layer)
+
+
+with title_row("Lens results"):
+    section = choose_section(
+        [
+            Section("What it reads", show_readings, has_rows=lambda: bool(len(query(BY_SET.sql)))),
+            Section("Report card", show_card, has_rows=lambda: bool(len(query(REPORT_CARD.sql)))),
+            Section(
+                "Is it used?",
+                lambda: show_graded(LENS_CLAIMS, more={"cosine": "Cosine"}),
+                has_rows=lambda: False,
+            ),
+            Section("Does it predict ablations?", show_predictions, has_rows=lambda: False),
+        ]
+    )
+warn(conflicts.of_lenses, card_warnings)
+section.draw()

@@ -53,7 +53,7 @@ REPORT_CARD = Figure(
     stages=("lens_cards",),
     empty="No single token spells the intermediate of any shipped item, so no lens can be scored on them.",
     columns={"lens": "Lens", "item_set": "Items", "item": "Item", "rank": "Rank", "logit_rank": "Logit lens"},
-    report=InReport("The lens", 59),
+    report=InReport("Lens readings", 59),
 )
 
 
@@ -97,5 +97,5 @@ AGREEMENT_OF_LENSES = Figure(
     stages=("lens_cards",),
     empty="This run has one lens. With two, such as a Jacobian and a chained lens, they are compared here.",
     columns={"pair": "Lenses", "layer": "Layer", **_AGREEMENT},
-    report=InReport("The lens", 62),
+    report=InReport("Lens readings", 62),
 )

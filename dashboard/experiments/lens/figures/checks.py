@@ -100,5 +100,5 @@ BLOCKS = Figure(
     stages=("lenses",),
     empty="This run reads only the logit lens, which has no matrices. Add a [[lens]] to its study.",
     columns={"lens": "Lens", "layer": "Layer", **_MEASURES},
-    report=InReport("The lens", 61),
+    report=InReport("Lens readings", 61),
 )

@@ -1,12 +1,13 @@
 """Figures of how often each lens ranks the items' intermediates highly, beside chance, baselines and decoys."""
 
+from dataclasses import replace
 from typing import Any
 
 import altair as alt
 import polars as pl
 
 from dashboard.experiments.lens.figures.parts import LENS_LABEL, LENS_ORDER, VARIANT_WORDS, lens_colours
-from dashboard.figures.figure import Figure, InReport, in_words, span
+from dashboard.figures.figure import Figure, InReport, OnOverview, in_words, span
 from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, row_axis
 from store.experiments.lens.sentences import RIVAL_WORDS, sign_test_says
 from store.findings.words import p_text
@@ -88,7 +89,16 @@ ORDER BY item_set, {LENS_ORDER}""",
         "chance": "Chance",
         "n_unreachable": "Unreachable",
     },
-    report=InReport("The lens", 60),
+    report=InReport("Lens readings", 60),
+)
+
+READINGS = replace(
+    BY_SET,
+    title="What the lens reads",
+    says=lambda rows: f"{_by_set_says(rows)} A reading does not show that the model uses it.",
+    chart=lambda rows: _intervals(rows.with_columns(heading="item_set"), "pass@1 (grey: chance)"),
+    report=None,
+    overview=OnOverview(20, "lens_results"),
 )
 
 BY_K = Figure(

@@ -53,7 +53,7 @@ LENS_AGREEMENT = Figure(
         "spearman_first_order": "ρ, own gradient",
         "n_better": "Tasks where it beats the logit lens",
     },
-    report=InReport("The two lenses", 70),
+    report=InReport("Lens and behaviour", 70),
 )
 
 
@@ -123,7 +123,8 @@ LENS_CLAIMS = claims_figure(
     "lens",
     "Does the model need what the lens shows?",
     "Up to ten items: those that the model answers first, then the best read. The direction is removed at one layer "
-    "and token, so no effect may mean that the model holds the intermediate elsewhere as well.",
+    "and token, so no effect may mean that the model holds the intermediate elsewhere as well. The cosine is with the "
+    "answer's direction.",
     joined="LEFT JOIN (SELECT edit_id AS claim, cosine FROM lens_overlaps) USING (claim)",
-    report=InReport("The two lenses", 71),
+    report=InReport("Lens and behaviour", 71),
 )

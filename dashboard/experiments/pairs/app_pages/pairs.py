@@ -2,6 +2,7 @@
 connect.
 """
 
+from functools import partial
 from typing import Any, get_args
 
 import streamlit as st
@@ -10,6 +11,7 @@ from dashboard.components import address, controls, forms, live
 from dashboard.components.claims import show_graded
 from dashboard.components.context import current_reader, query
 from dashboard.components.controls import choose
+from dashboard.components.layout import title_row
 from dashboard.components.notices import warn
 from dashboard.components.request_page import FormValues, show_form, show_result
 from dashboard.components.widgets import conclude_figure, draw, introduce_figure, show
@@ -109,7 +111,7 @@ def show_map(reader: Reader, name: str) -> None:
     assert MAP.chart is not None
     with above:
         draw_clickable(marked_map(rows, layer, part))
-        conclude_figure(MAP, reader, values, rows, MAP.chart(rows))
+        conclude_figure(MAP, reader, values, rows, partial(MAP.chart, rows))
     show(CELL_PAIRS, reader, layer=layer, part=part, **values)
 
 
@@ -120,17 +122,17 @@ def show_set(reader: Reader, name: str) -> None:
     show(ATTRIBUTIONS, reader, pairs=name)
     show_graded(PAIR_CLAIMS, pairs=name, job=reader.job)
     curves = show(CURVE, reader, pairs=name)
-    if partial := words.ceilings_say(curves, sites.of_run(current_reader())):
-        st.info(escaped(partial))
+    if ceilings := words.ceilings_say(curves, sites.of_run(current_reader())):
+        st.info(escaped(ceilings))
     show(GRAPH, reader, pairs=name)
 
 
-st.title("Pairs")
-st.markdown(
+row = title_row(
+    "Pairs",
     "Each prompt has a counterfactual that changes the answer. A patch runs one with some of the other's values, and "
-    "its share is how much of the whole change in score it gives."
+    "its share is how much of the whole change in score it gives.",
 )
 warn(conflicts.of_dictionaries)
-form = show_form(Pairs, "Patch a pair of your own", "Patch", draw_form, values_of)
+form = show_form(row, Pairs, "Patch a pair of your own", "Patch", draw_form, values_of)
 names = query("SELECT pairs FROM patch_sets ORDER BY pairs")["pairs"].to_list()
-show_result(Pairs, form, "Pair set", names, "pair_shares", show_set, resets=["cell_block", "cell_part"])
+show_result(row, Pairs, form, "Pair set", names, "pair_shares", show_set, resets=["cell_block", "cell_part"])

@@ -1,16 +1,17 @@
 """Figures that set each feature's held-out AUROC for a concept beside the measured effect of ablating it."""
 
+from dataclasses import replace
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure, InReport
+from dashboard.figures.figure import Figure, InReport, OnOverview
 from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
 from store.experiments.screens import sentences as words
 from store.findings.words import counted
 
-_SECTION = "Association against cause"
+_SECTION = "The whole dictionary"
 _ALL = "All concepts"
 _SELECTED, _WINNER, _OTHER = "Selected feature", "Winner of the screen", "Other features"
 _ROLES = {_SELECTED: VERMILION, _WINNER: BLUE, _OTHER: GREY}
@@ -74,20 +75,25 @@ def _scatter_says(rows: pl.DataFrame) -> str:
     )
 
 
-def _scatter(rows: pl.DataFrame) -> Any:
+def _thinned(rows: pl.DataFrame, panel: pl.Expr) -> pl.DataFrame:
+    """Keep the marked features, which come last, and one other for each cell of each panel."""
+
     def cell(name: str) -> pl.Expr:
         value = pl.col(name)
-        return ((value - value.min()) / (value.max() - value.min()) * _CELLS).round().over("concept")
+        return ((value - value.min()) / (value.max() - value.min()) * _CELLS).round().over("panel")
 
-    first_in_cell = pl.struct("concept", "role", cell("test_auroc"), cell("mean_effect")).is_first_distinct()
+    first_in_cell = pl.struct("panel", "role", cell("test_auroc"), cell("mean_effect")).is_first_distinct()
     marked = pl.col("role") != _OTHER
-    drawn = (
-        rows.with_columns(marked=marked)
+    return (
+        rows.with_columns(marked=marked, panel=panel)
         .filter(marked | first_in_cell)
         .sort(pl.col("role") == _SELECTED, "marked")
         .select("concept", "link", "layer", "feature", "role", "marked", "test_auroc", "mean_effect")
     )
-    points = (
+
+
+def _points(y: alt.Y, legend_columns: int = 0) -> alt.Chart:
+    return (
         alt.Chart()
         .mark_circle()
         .encode(
@@ -97,12 +103,13 @@ def _scatter(rows: pl.DataFrame) -> Any:
                 scale=alt.Scale(domain=[0, 1]),
                 axis=alt.Axis(tickCount=3),
             ),
-            y=alt.Y("mean_effect:Q", title="Measured effect (nats)", axis=alt.Axis(tickCount=4)),
-            color=coloured("role", _ROLES),
+            y=y,
+            color=coloured("role", _ROLES, legend_columns),
             size=alt.condition("datum.marked", alt.value(70), alt.value(18)),
             opacity=alt.condition("datum.marked", alt.value(0.9), alt.value(0.5)),
             href="link:N",
             tooltip=[
+                alt.Tooltip("concept:N", title="Concept"),
                 alt.Tooltip("layer:O", title="Layer"),
                 alt.Tooltip("feature:O", title="Feature"),
                 alt.Tooltip("test_auroc:Q", title="Held-out AUROC", format=".3f"),
@@ -110,6 +117,11 @@ def _scatter(rows: pl.DataFrame) -> Any:
             ],
         )
     )
+
+
+def _scatter(rows: pl.DataFrame) -> Any:
+    points = _points(alt.Y("mean_effect:Q", title="Measured effect (nats)", axis=alt.Axis(tickCount=4)))
+    drawn = _thinned(rows, pl.col("concept"))
     panels = alt.Facet("concept:N", title=None, header=alt.Header(labelFontSize=12))
     return (
         alt.layer(guide(x=0.5), guide(y=0), points, data=drawn)
@@ -151,4 +163,33 @@ ORDER BY abs(mean_effect) DESC, concept, layer, feature""",
         "n_active": "Active tasks",
     },
     report=InReport(_SECTION, 11),
+)
+
+
+def _pooled_scatter(rows: pl.DataFrame) -> Any:
+    """Chart the size of each effect against AUROC, for all concepts together. It is thinned on the axis's own scale."""
+    drawn = _thinned(rows.with_columns(pl.col("mean_effect").abs().sqrt()), pl.lit(0))
+    y = alt.Y(
+        "mean_effect:Q",
+        title="Size of the effect (nats)",
+        scale=alt.Scale(type="sqrt"),
+        axis=alt.Axis(tickCount=4),
+    )
+    return alt.layer(
+        guide(x=0.5), _points(y, 2), data=drawn.with_columns(pl.col("mean_effect") ** 2)
+    ).properties(height=330)
+
+
+WHOLE_DICTIONARY = replace(
+    AUROC_AGAINST_EFFECT,
+    title="Reading against cause",
+    sql=f"""FROM ({AUROC_AGAINST_EFFECT.sql}) CROSS JOIN (
+    SELECT n_features, spearman_size, size_low, size_high FROM dictionary_correlations WHERE concept IS NULL
+)""",
+    says=lambda rows: words.association_in_brief(rows.row(0, named=True)),
+    chart=_pooled_scatter,
+    caveat="Each point is a feature that fires on a concept's tasks: how well it predicts that concept, and how far "
+    "ablating it moves the targets. These effects have no controls or grades. Click a point to open the feature.",
+    report=None,
+    overview=OnOverview(10, "concepts", {"view": "Reading against cause"}),
 )

@@ -13,6 +13,7 @@ from dashboard.figures.feature_changes import (
     in_both_runs,
 )
 from dashboard.figures.figure import Figure
+from store.findings.words import counted
 
 
 def _screens_say(rows: pl.DataFrame) -> str:
@@ -21,7 +22,7 @@ def _screens_say(rows: pl.DataFrame) -> str:
         return f"No screened effect changed by more than {NO_CHANGE:g} nats, among {row['n_features']:,} features."
     return (
         f"Among {row['n_features']:,} features, the effect changed most for feature {row['feature']} of "
-        f"layer {row['layer']}, on {row['n_tasks']:,} shared task(s) of “{row['concept']}”: "
+        f"layer {row['layer']}, on {counted(row['n_tasks'], 'shared task')} of “{row['concept']}”: "
         f"{in_both_runs(row, '+.3g', ' nats')}."
     )
 

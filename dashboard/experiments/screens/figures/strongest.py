@@ -94,7 +94,7 @@ SCREEN_CLAIMS = claims_figure(
     where="name = $name AND job IS NOT DISTINCT FROM $job",
     empty="No feature was chosen. That takes two tasks with different prompts.",
     report=InReport(
-        "Screen",
+        "The whole dictionary",
         50,
         {"job": None},
         each="SELECT DISTINCT name FROM claim_settings WHERE source = 'screen' ORDER BY 1",

@@ -2,17 +2,16 @@
 exchanged for another.
 """
 
-import streamlit as st
-
 from dashboard.components.claims import show_only_claim
 from dashboard.components.context import query
+from dashboard.components.layout import title_row
 from dashboard.components.notices import warn
 from dashboard.components.request_page import show_result
 from dashboard.components.widgets import show
 from dashboard.experiments.swaps.figures import ITEMS, RATES, SWEEP
 from store.experiments.swaps import sentences as swaps
 from store.experiments.swaps.request import Swap
-from store.findings import conflicts
+from store.findings import claims, conflicts
 from store.query.reader import Reader
 
 
@@ -23,12 +22,14 @@ def show_set(reader: Reader, name: str) -> None:
         show(figure, reader, swap=name)
 
 
-st.title("Swaps")
-st.markdown(
+row = title_row(
+    "Swaps",
     "If the model uses the word that a lens shows, exchanging it for another should exchange the answer. The claim is "
     "about the swap with the answers' own directions taken out, which cannot write the answer directly. To try one "
-    "prompt, click a word in the Lens explorer."
+    "prompt, click a word in the Lens explorer.",
 )
 warn(conflicts.of_lenses)
-names = query("SELECT DISTINCT swap FROM swap_rates ORDER BY swap")["swap"].to_list()
-show_result(Swap, None, "Set of swaps", names, "swap_rates", show_set)
+sql = f"""SELECT swap FROM (SELECT DISTINCT swap FROM swap_rates)
+          LEFT JOIN (FROM claims WHERE source = 'swap' AND NOT live) ON name = swap {claims.BEST_FIRST}, swap"""
+names = query(sql)["swap"].to_list()
+show_result(row, Swap, None, "Set of swaps", names, "swap_rates", show_set)
