@@ -42,13 +42,15 @@ def page_source(name):
     called = [slot for key, slot in vars(owner).items() if isinstance(slot, Slot) and f"slots.{key}(" in text]
     for addition in declared_by_experiments("dashboard", "additions", Addition):
         if addition.slot in called:
-            source = inspect.getsource(addition.function)
-            for node in ast.parse(inspect.getsource(inspect.getmodule(addition.function))).body:
+            source, module = inspect.getsource(addition.function), inspect.getmodule(addition.function)
+            named = (each for key, each in vars(module).items() if key.startswith("_show") and key in source)
+            source += "".join(map(inspect.getsource, named))
+            for node in ast.parse(inspect.getsource(module)).body:
                 if isinstance(node, ast.ImportFrom):
                     text += "".join(
                         f"from {node.module} import {a.name}\n" for a in node.names if a.name in source
                     )
-            text += source
+            text += "".join(f"# {line}\n" for line in source.splitlines())
     return text
 
 

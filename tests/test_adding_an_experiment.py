@@ -52,7 +52,7 @@ ALL_FLIPS = Figure(
     caveat="The model never sees a negative activation.",
     stages=("flip",),
     columns={"task": "Task", "strength": "Strength", "effect": "Effect (nats a token)"},
-    report=InReport("Causal tests"),
+    report=InReport("Exploratory edits"),
 )
 ONE_FLIP = replace(ALL_FLIPS, title="Flip", sql="FROM flips WHERE task = $task", report=None)
 DISPLAY = Display(request=Flip, figures=(ONE_FLIP,), buttons={"Flip": {}}, tab=Tab("Flips", ALL_FLIPS))

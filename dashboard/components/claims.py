@@ -53,7 +53,10 @@ def show_claims(
 def show_graded(figure: Figure, /, more: Mapping[str, str] | None = None, **parameters: Any) -> None:
     """Draw a figure whose rows are claims, with a forest plot in the place of its chart and its table."""
     if len(rows := introduce_figure(figure, None, parameters)):
-        show_claims(rows.to_dicts(), figure.title, more=more, by_kinds=True)
+        claims = rows.to_dicts()
+        edits_differ = len({words.cells(claim)["edit"] for claim in claims}) > 1
+        columns = [column for column in ALL_COLUMNS if column != "edit" or edits_differ]
+        show_claims(claims, figure.title, columns, more=more, by_kinds=True)
         conclude_figure(figure, None, parameters, rows, lambda: claims_chart(rows))
 
 

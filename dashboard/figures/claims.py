@@ -105,7 +105,7 @@ def _against_controls(rows: pl.DataFrame, axis: str) -> alt.LayerChart:
         color=GREY, align="left", dx=6
     )
     layers.append(idle.encode(x=alt.datum(0), y=y, text=alt.value("inactive")))
-    return alt.LayerChart(layer=layers).properties(height=alt.Step(19))
+    return alt.LayerChart(layer=layers).properties(height=alt.Step(17))
 
 
 def by_metric(rows: pl.DataFrame, chart_of: Callable[[pl.DataFrame], Any]) -> Any:

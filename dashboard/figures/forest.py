@@ -24,6 +24,8 @@ FEW_COLUMNS = ("title", "subject", "plot", "effect", "grade")
 
 _HEADINGS = words.COLUMNS | {"tasks": "Active"}
 _ENDS = ("mean_effect", "ci_low", "ci_high", "control_low", "control_high")
+_LONG_SUBJECT = 30
+"""Under its kind's heading and beside its name, a longer subject is cut to its place, which tells it from others."""
 _MARGIN, _TICKS_APART = 5, 15
 """The space at each end of the axis, and the least between two of its labels, in percent of its width."""
 
@@ -121,6 +123,8 @@ def _line(row: Row, columns: Sequence[str], axis: _Axis, links: Links, marks: st
     if by_kinds:  # a test with no name of its own is told from others by its edit
         name = whole["edit"] if row["name"] == row["subject"] else row["name"]
         texts["title"] = words.marked_if_live(name, row)
+        if row["name"] != row["subject"] and len(row["subject"]) > _LONG_SUBJECT and " at " in row["subject"]:
+            texts["subject"] = f"… at {row['subject'].rpartition(' at ')[2]}"
     if "interval" not in columns and row["verdict"] == "supports":
         texts["grade"] = row["grade"]
     summary = f"{whole['effect']}; 95% interval {whole['interval']}; active on {whole['tasks']}"

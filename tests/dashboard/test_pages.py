@@ -33,7 +33,7 @@ def test_every_page_and_every_summary_works_without_torch(tiny_store, tmp_path):
 
 
 def test_an_empty_store_says_what_to_do(open_page, tmp_path):
-    app = open_page(tmp_path / "nothing", "causal")
+    app = open_page(tmp_path / "nothing", "concepts")
     assert app.title[0].value == "No results yet" and "twinlens run example" in app.code[0].value
 
 
@@ -41,11 +41,11 @@ def test_an_untested_feature_is_shown_as_such(open_page, tmp_path):
     idle = {"effects": edit_rows(0.0, [0.0], active=False)}
     run_with(tmp_path, idle, feature_claim("c", [None], source="concept"))
     assert list(open_page(tmp_path, "overview").tables[0]["grade"]) == ["untested"]
-    assert any("nothing was tested" in text.value for text in open_page(tmp_path, "causal").markdown)
+    assert "nothing was tested" in open_page(tmp_path, "concepts", view="FeatureLens's protocol").text
 
 
-def test_the_url_chooses_what_the_causal_page_shows(open_page, tiny_store):
-    app = open_page(tiny_store, "causal", mode="Double", policy="At the final token")
+def test_the_url_chooses_what_featurelenss_protocol_shows(open_page, tiny_store):
+    app = open_page(tiny_store, "concepts", view="FeatureLens's protocol", mode="Double", policy="At the final token")
     [shown] = [table for table in app.tables if "drift" in table]
     stored = twinlens.open(tiny_store).sql(
         "SELECT effect FROM effects WHERE experiment = 'causal' AND condition = 'edit' AND active AND own_target "
@@ -66,13 +66,14 @@ def test_a_reader_goes_from_the_answer_to_the_edits(browser, tiny_store, tmp_pat
         page, other = browser.new_page(), browser.new_page()
         page.goto(f"{url}/?run=tiny")
         other.goto(f"{url}/?run=odd")
-        expect(page.get_by_text(association(Reader(store, "tiny")))).to_be_visible()
+        expect(page.get_by_text("Features that predict a concept better")).to_be_visible()
         expect(other.get_by_role("link", name=hostile)).to_be_visible()
         other.get_by_role("link", name=hostile).click()
         heading = other.get_by_role("heading", name="Concept: ").inner_text()
         assert hostile in heading.replace("\N{WORD JOINER}", "")
         expect(other.locator("svg.marks").get_by_text(hostile[-40:]).first).to_be_attached()
         page.get_by_role("link", name="Are predictors also causes?").click()
+        page.get_by_text("FeatureLens's protocol", exact=True).click()
         expect(page.locator("svg.marks").get_by_text("The dog sat on the → ␣mat")).to_be_attached()
         settle(page)
         assert "run=tiny" in page.url

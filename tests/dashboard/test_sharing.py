@@ -71,7 +71,7 @@ def test_a_chart_gives_its_rows_its_sql_and_its_images(browser, tmp_path):
     reader = odd_run(tmp_path)
     with serving(tmp_path) as url:
         page = browser.new_page()
-        page.goto(f"{url}/causal")
+        page.goto(f"{url}/concepts?view=FeatureLens's protocol")
         settle(page)
         page.get_by_role("button", name="Data, SQL and image").nth(1).click()
         offered, files = page.get_by_test_id("stPopoverBody"), {}
@@ -102,6 +102,10 @@ def test_the_report_opens_offline_and_its_texts_stay_text(browser, cli, both_sto
     for run in ("tiny", "odd"):
         assert cli("report", run, tmp_path / f"{run}.html", "--store", store)[0] == 0
         page.goto((tmp_path / f"{run}.html").as_uri())
+        assert page.evaluate("document.body.scrollHeight") < 3000
+        page.get_by_role("link", name="Provenance").click()
+        expect(page.get_by_role("columnheader", name="Value")).to_be_visible()
+        page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         for sentence in findings(Reader(store, run)):
             expect(page.get_by_text(sentence).first).to_be_visible()
         expect(page.get_by_role("heading", name="Provenance")).to_be_visible()

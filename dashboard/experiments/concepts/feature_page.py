@@ -51,13 +51,14 @@ def show_feature(chosen: FeatureId) -> None:
         if not has_curve:
             show_panel(HISTOGRAM, **chosen)
     _show_claims(chosen)
-    st.divider()
     sections = [
         Section("Every effect", lambda: _show_effects(chosen), 10),
         Section("Where it fires", lambda: _show_firing(chosen, has_contexts, has_curve), 20),
         *slots.FEATURE_SECTIONS(chosen),
     ]
-    choose_section(sections).draw()
+    with st.container(key="details"):
+        section = choose_section(sections)
+    section.draw()
 
 
 def _show_curve(chosen: FeatureId) -> bool:

@@ -90,7 +90,7 @@ def _curves(rows: pl.DataFrame, height: int = 380) -> Any:
     x = alt.X(
         "strength:Q",
         title="Strength (share of the residual's norm)",
-        axis=alt.Axis(values=strengths, format="~g", labelOverlap=True),
+        axis=alt.Axis(values=strengths, format=".3~g", labelOverlap=True),
         scale=alt.Scale(nice=False, padding=8),
     )
     tooltip = [

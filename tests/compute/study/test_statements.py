@@ -168,11 +168,11 @@ def test_check_run_and_the_pages_show_the_same_conflicts(study, cli, open_page, 
         code, out, _ = cli(*command, "--store", store)
         assert code == 0 and all(f"Warning: {text}" in out for text in expected)
     assert set(expected) <= set(caplog.messages)
-    of_features = ["concepts", "causal", "evidence", "features", "interventions", "concordance", "profiles"]
+    of_features = ["concepts", "features", "interventions", "concordance", "profiles"]
     pages = (
         dict.fromkeys(of_features, expected[:2])
         | dict.fromkeys(["lens_explorer", "lens_results"], expected[2:])
-        | dict.fromkeys(["overview", "two_lenses", "workbench"], expected)
+        | dict.fromkeys(["overview", "workbench"], expected)
     )
     for page, texts in pages.items():
         assert set(map(escaped, texts)) <= {box.value for box in open_page(store, page).warning}, page

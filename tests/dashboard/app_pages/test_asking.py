@@ -1,15 +1,18 @@
 """A page asks for what its form shows, and a result never stands unmarked beside other inputs."""
 
+import io
 import shutil
 import time
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
+import numpy as np
 import pytest
 
 import twinlens
 from compute.running.live.worker import Worker
 from dashboard.components.live import OUTDATED
+from dashboard.report import report
 from store.disk.runs import Run
 from store.jobs.files import Attached
 from store.jobs.request import request
@@ -294,3 +297,41 @@ def test_a_change_is_kept_though_the_browser_has_not_heard_of_the_last(opened):
         go(app, behind)
     assert app.query_params == second | {"counterfactual": " counterfactual", "target": " target"}
     assert [box.value for box in go(app, second).text_input] == ["The cat", "", "", ""]
+
+
+@pytest.mark.parametrize("source", ["test", "baseline", "pairs", "steer", "swap"])
+def test_a_claims_python_and_its_filled_form_give_its_effect_again(opened, store, source):
+    sql = "FROM claims WHERE source = ? AND NOT live ORDER BY abs(mean_effect) DESC NULLS LAST LIMIT 1"
+    [claim] = Reader(store, "tiny").records(sql, [source])
+    same, names = pytest.approx(claim["mean_effect"], abs=1e-4), {}
+    exec(opened("claim", id=claim["claim"], view="Python").code[0].value, names)
+    assert names["result"].claims["mean_effect"].to_list() == [same]
+    if source != "swap":
+        page, button = ("steering", "Steer") if source == "steer" else ("tests", "Test")
+        app = opened(page, like=claim["claim"]).click(button)
+        assert not app.error and OUTDATED not in app.text
+        job = Reader(store, "tiny", app.query_params["job"])
+        assert job.query("SELECT mean_effect FROM claims").item() == same
+        assert f"{claim['mean_effect']:+#.3g}"[:4] in opened("jobs").tables[0]["result"][0]
+
+
+def test_the_form_takes_heads_and_a_part_of_a_feature(opened, asked, store):
+    tasks = {"form": "true", "n_controls": 1, "tasks": "prompt,target\nThe cat, sat"}
+    app = opened("tests", subject="Heads", members="0.1 2.0", positions="1, -1", **tasks).click("Test")
+    assert (asked(app).heads, asked(app).positions) == (((0, 1), (2, 0)), (1, -1))
+    assert controls_of(opened("tests", job=app.query_params["job"])) == controls_of(app)
+    assert "layer and its index" in opened("tests", subject="Neurons", members="7", **tasks).click("Test").text
+
+    row = Reader(store, "tiny").records("FROM feature_words ORDER BY layer, feature, lens LIMIT 1")[0]
+    key = "words:{layer}:{feature}:{lens}:outside".format(**row)
+    app = opened("tests", subject="A direction", block=row["layer"], stored=key, **tasks).click("Test")
+    assert np.load(io.BytesIO(asked(app).direction.data)).tolist() == row["outside"] and OUTDATED not in app.text
+    assert "does not hold" in opened("tests", subject="A direction", stored="words:9", **tasks).text
+
+
+def test_the_report_holds_a_live_edit_and_concordance(opened, store, feature, monkeypatch):
+    opened("workbench", **BENCH | feature | {"prompt": "The park sat on the"}, greedy_text="false").click("Inject")
+    monkeypatch.setattr("dashboard.report.image", lambda *_: b"")
+    page = report(Run(store, "tiny"))
+    live_part = page.partition("<summary>Inject: The park sat on the</summary>")[2].partition("</details>")[0]
+    assert 'alt="Edits against random directions"' in live_part and "<h2>Concordance</h2>" in page

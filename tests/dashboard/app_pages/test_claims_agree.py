@@ -102,9 +102,12 @@ def test_the_views_agree(reader, stored):
 
 def test_the_overview_and_the_pages_that_it_links_to_agree(open_page, run, reader, stored):
     overview = open_page(run.root, "overview", run=run.name)
-    lines = overview.tables[0].to_dict("records")
+    by_link = {line["title"]: line for line in overview.tables[0].to_dict("records")}
+    lines = [by_link.pop(f"claim?run={run.name}&id={claim['claim']}") for claim in stored]
+    assert not by_link
     for claim, line in zip(stored, lines, strict=True):
-        assert_cells(claim, line["effect"], line["interval"], line["grade"])
+        assert_numbers(line["effect"], claim["mean_effect"])
+        assert line["grade"] == claim["grade"] + (", opposes" if claim["verdict"] == "opposes" else "")
         rows = Reader(run.root, run.name, claim["job"]).query(BY_TASK.sql, {"claim": claim["claim"]})
         assert_sentence(claim, BY_TASK.says(rows))
     one_of_each_kind = {(claim["source"], claim["live"]): n for n, claim in enumerate(stored)}
@@ -130,10 +133,11 @@ def test_the_terminal_and_the_report_agree(run, reader, stored, monkeypatch):
     for claim, line in zip(stored[:MOST_LISTED], closing_lines(run, "done")[2:], strict=False):
         assert_cells(claim, *re.split(r"  +", line)[-3:])
     terminal, page = "\n".join(full_text(run)), report(run)
-    table = re.search(r"<table><tr><th>Claim</th>.*?</table>", page, re.DOTALL)[0]
-    lines = [re.findall(r"<td>(.*?)</td>", line) for line in table.split("</tr>")[1:-1]]
-    for claim, row, line in zip(stored, details(reader), lines, strict=True):
-        assert_cells(claim, *line[3:6])
+    for claim, row in zip(stored, details(reader), strict=True):
+        anchor = f"claim-{claim['claim']}"
+        [line] = (each for each in page.split("<tr>") if f'href="#{anchor}"' in each)
+        assert_cells(claim, *re.findall(r'<td class="text (?:effect|interval|grade)".*?>([^<>]*)</td>', line))
+        assert f'id="{anchor}"' in page
         assert_sentence(claim, sentence := claim_says(row))
         assert f"- {title(row)}. {sentence}" in terminal and escape(f"{title(row)}. {sentence}") in page
     assert terminal.count("Grade: ") == len(stored)
@@ -150,7 +154,7 @@ def test_the_terminal_and_the_report_agree(run, reader, stored, monkeypatch):
 def test_the_headline_features_page_lists_its_headline_effect(open_page, demo):
     app = open_page(demo.root, "features", layer=4, feature=1498)
     [effects] = [table for table in app.tables if "graded" in table]
-    assert "-8.49 nats" in list(app.tables[0]["effect"]) and "-8.49 nats" in list(effects["mean"])
+    assert "-8.49" in list(app.tables[0]["effect"]) and "-8.49 nats" in list(effects["mean"])
     assert {"Test", "Pairs", "Whole-dictionary screen"} <= {
         name.split(":")[0] for name in effects["experiment"]
     }

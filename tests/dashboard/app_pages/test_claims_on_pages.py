@@ -1,9 +1,13 @@
 """Claims on the Overview, on their own page and on a feature's, from rows whose answers are worked out on paper."""
 
+import re
+
 import polars as pl
 import pytest
 
 from dashboard.figures.figure import without_closed_intervals
+from dashboard.figures.forest import forest
+from store.grading.stopping import FIXED
 from tests.dashboard.made_up import STRONG, feature_claim, run_with
 from tests.stores import edit_rows
 
@@ -27,24 +31,62 @@ def test_the_overview_names_each_robust_feature_once_and_the_null_results_too(op
     app = open_page(store, "overview")
     for sentence in (
         "6 claims: 3 robust, 2 anecdotal, 1 chance.",
-        "The 3 robust claims are about 2 subjects: feature 7 of layer 1 (Test: plural and Pairs: agreement); "
-        "feature 8 of layer 1 (Screen: code, opposes).",
-        "Concepts' best-predicting features: 1 anecdotal (few), 1 chance (none).",
+        "The model uses feature 7 of layer 1 for “plural” and “agreement”.",
+        "The opposite of the hypothesis holds for feature 8 of layer 1 on “code”.",
+        "No robust effect was shown for feature 11 of layer 1 on “repeated”; the best-predicting feature on “few” and "
+        "“none”.",
     ):
         assert sentence in app.text
     lines = app.tables[0]
-    assert lines[["effect", "grade", "tasks"]].values.tolist()[::4] == [
-        ["-2.25 nats", "robust, supports", "6 of 6"],
-        ["-0.0700 nats", "anecdotal, supports", "4 of 4"],
+    assert lines[["effect", "grade", "tasks"]].values.tolist()[::3] == [
+        ["-2.25", "robust, supports", "6 of 6"],
+        ["-0.0700", "anecdotal, supports", "4 of 4"],
     ]
-    assert [" to " in each for each in lines["interval"]] == [True, True, True, False, False, True]
+    assert [" to " in each for each in lines["interval"]] == [True, False, True, False, True, True]
     assert lines["subject"][0] == "features?run=hand&layer=1&feature=7"
     assert len(open_page(store, "overview", kind="Concept").tables[0]) == 2
 
 
+def test_a_run_of_null_results_says_so_first(open_page, tmp_path):
+    run_with(tmp_path, feature_claim("mine", STRONG, reached=(9, 9)))
+    said = "No claim is robust.No robust effect was shown for feature 7 of layer 1 on “mine”."
+    assert said in open_page(tmp_path, "overview").text
+
+
+def test_a_warning_stands_on_its_own_claim_alone(open_page, tmp_path):
+    warning = {"input_warnings": [{"source": "test", "name": "b", "warning": "No field uses a column."}]}
+    run_with(tmp_path, feature_claim("a", STRONG), feature_claim("b", STRONG), warning)
+    app, text = open_page(tmp_path, "overview"), "In b, no field uses a column."
+    [marked] = (line for html in app.markup for line in html.split("<tr>") if f'title="{text}">!1</span><a' in line)
+    assert "id=b" in marked and not app.warning and app.text.count(text) == 1
+    assert [text in open_page(tmp_path, "claim", id=claim).text for claim in "ab"] == [False, True]
+
+
+def test_the_controls_range_averages_tasks_as_the_grade_does(tmp_path):
+    """Tasks 0 and 1 count as one, and task 3 is inactive. So control j has the mean (j + 3 j) / 2."""
+    rows = feature_claim("a", [-1.0, -1.0, -1.0, None], groups=[0, 0, 1, 2], controls=41, stop_early=True)
+    for row in rows["claim_effects"]:
+        if row["condition"] == "control":
+            row["effect"] = row["control_index"] * [0.0, 2.0, 3.0, 99.0][int(row["task"])]
+    ends = run_with(tmp_path, rows).query("SELECT control_low, control_high FROM charted_claims").row(0)
+    assert ends == pytest.approx([2 * (FIXED - 1) * share for share in (0.025, 0.975)])
+
+
+def test_a_forest_plot_puts_each_mark_on_its_square_root_axis(tmp_path):
+    [row] = run_with(tmp_path, feature_claim("a", STRONG)).records("FROM charted_claims")
+    row |= {"mean_effect": -4.0, "ci_low": -9.0, "ci_high": -1.0, "control_low": -0.25, "control_high": 0.0}
+    marks = re.findall(r'class="(\w+)" style="left:([\d.]+)%;right:([\d.]+)%', forest([row], {}, {}))
+    assert {name: (float(left), 100 - float(right)) for name, left, right in marks} == {
+        "span": (5, 65),
+        "point": (35, 35),
+        "controls": (80, 95),
+        "zero": (95, 95),
+    }
+
+
 def test_a_features_page_lists_its_claims_among_its_effects(open_page, store):
     app = open_page(store, "features", layer=1, feature=7)
-    assert list(app.tables[0]["effect"]) == ["-2.25 nats", "-1.12 nats"]
+    assert list(app.tables[0]["effect"]) == ["-2.25", "-1.12"]
     assert app.tables[1][["experiment", "n_effects", "range", "mean"]].fillna("").values.tolist() == [
         ["Test: plural", 6, "-2.5 to -2 nats", "-2.25 nats"],
         ["Pairs: agreement", 6, "-1.25 to -1 nats", "-1.12 nats"],
@@ -54,10 +96,13 @@ def test_a_features_page_lists_its_claims_among_its_effects(open_page, store):
 
 
 def test_the_address_names_any_claim(open_page, store):
-    app = open_page(store, "tests", claim="none")
-    assert "Concept: none, feature 10 of layer 1 (ablate, all tokens)" in app.text
+    app = open_page(store, "claim", id="none")
+    assert "none" in app.title[0].value and "Ablating feature 10 of layer 1 at every token" in app.text
     assert "Grade: chance." in app.text and len(app.tables[0]) == 6
-    assert "no claim with the id" in open_page(store, "tests", claim="gone").warning[0].value
+    assert "no claim with the id" in open_page(store, "claim", id="gone").warning[0].value
+    paragraph = open_page(store, "claim", id="none", view="Methods").code[0].value
+    for words in ("on 6 tasks", "19 controls of each kind", "not corrected for other", "by -2.25 nats", "5,000 draws"):
+        assert words in paragraph
 
 
 def test_tasks_with_one_prompt_are_said_to_count_as_one(open_page, store):

@@ -13,12 +13,14 @@ import pytest
 from playwright.sync_api import expect
 
 from dashboard.components.live import OUTDATED
+from dashboard.experiments.featurelens.figures.comparison import RATIOS
 from dashboard.navigation import all_pages
 from store.disk.runs import Run
 from store.disk.writer import writing
 from store.jobs.queue import Queue
 from store.query.reader import Reader
 from tests.browser import CHROMIUM, TWINLENS, browsing, faults_of_layout, follow, screen, serving, settle
+from tests.dashboard.made_up import STRONG, feature_claim, run_with
 from tests.stores import edit_rows, make_run
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")]
@@ -26,13 +28,16 @@ pytestmark = [pytest.mark.browser, pytest.mark.skipif(CHROMIUM is None, reason="
 ADDRESSES = {name: f"{name}?run=tiny" for name in all_pages()} | {
     "overview": "./?run=tiny",
     "a feature": "features?run=tiny&{feature}",
-    "a claim": "tests?run=tiny&{claim}",
+    "claim": "claim?run=tiny&{claim}",
+    "a concept's detection": "concepts?run=tiny&view=Detection",
+    "the protocol": "concepts?run=tiny&view=FeatureLens's protocol",
     "workbench": "workbench?run=tiny&prompt=The cat sat on the",
     "sql": "sql?run=tiny&q=FROM tasks",
-    "source_checks": "source_checks?run=featurelens",
+    "source checks": "runs?run=featurelens&view=Source checks",
 }
 FORMS = {f"the form of {name}": ADDRESSES[name] for name in ("tests", "pairs", "steering")}
 FORM_SWITCH = '[class*="st-key-form"] [data-testid="stCheckbox"]'
+TABS = '[class*="st-key-view"] [data-testid="stRadio"]'
 CONTROLS = ", ".join(
     f'[data-testid="stMain"] {kind}:not({FORM_SWITCH}):visible'
     for kind in (
@@ -90,7 +95,7 @@ def opened(tabs, store):
     sql = "SELECT 'layer=' || layer || '&feature=' || feature FROM selected_features WHERE concept = 'german'"
     reader = Reader(store, "tiny")
     feature = reader.query(sql).item()
-    claim = reader.query("SELECT 'claim=' || min(claim) FROM claims WHERE source = 'concept'").item()
+    claim = reader.query("SELECT 'id=' || min(claim) FROM claims WHERE source = 'concept'").item()
 
     def go(address, other=False):
         follow(tabs[other], address.format(feature=feature, claim=claim))
@@ -152,6 +157,7 @@ def change(page, control):
         "stButtonGroup": 'button:not([aria-checked="true"], [aria-pressed="true"])',
         None: "th button, td:not(.chosen) > button[title][data-send]",
     }[kind]
+    control.evaluate("each => each.querySelector('details')?.setAttribute('open', '')")
     control.locator(inner).first.click()
     return True
 
@@ -173,13 +179,16 @@ def test_nothing_is_cut_and_each_control_is_in_the_address_that_back_and_forward
         settle(page)
     assert faults_of_layout(page) == []
     assert faults_of_layout(opened(page.url, other=True)) == [], "in the dark theme"
-    place, earlier = 0, None
-    while place < page.locator(CONTROLS).count():
-        before = page.url, screen(page)
-        if change(page, page.locator(CONTROLS).nth(place)):
+    # A tab takes the page's other controls away, so it is changed last.
+    place, earlier, others = 0, None, page.locator(CONTROLS).and_(page.locator(f":not({TABS})"))
+    while place < others.count() + page.locator(TABS).count():
+        before, is_last = (page.url, screen(page)), place >= others.count()
+        if change(page, page.locator(TABS) if is_last else others.nth(place)):
             page.wait_for_url(lambda now, then=before[0]: now != then)
             settle(page)
             earlier = before
+        if is_last:
+            break
         place += 1
     address, shown = page.url, screen(page)
     assert len(parse_qs(urlsplit(address).query)["run"]) == 1 and "The address gives" not in shown
@@ -193,8 +202,7 @@ def test_nothing_is_cut_and_each_control_is_in_the_address_that_back_and_forward
     heading = page.locator("h1").inner_text()
     feature = re.fullmatch(r"Feature (\d+) of layer (\d+)", heading)
     to_itself = f":not([href$='layer={feature[2]}&feature={feature[1]}'])" if feature else ""
-    to_steering = "" if heading == "Steering" else ", .twinlens a[href^=steering]"
-    links = page.locator(f".twinlens a[href^=features]{to_itself}{to_steering}")
+    links = page.locator(f".twinlens a[href^=features]{to_itself}:visible, .twinlens a[href^=claim]:visible")
     (
         links.first
         if links.count()
@@ -212,11 +220,11 @@ def test_nothing_is_cut_and_each_control_is_in_the_address_that_back_and_forward
 
 
 def test_another_run_is_chosen_in_the_address_too(opened):
-    page = opened("concepts?run=tiny&concept=german")
+    page = opened("concepts?run=tiny&view=Detection&concept=german")
     shown = screen(page)
     page.get_by_test_id("stSidebar").get_by_role("combobox").click()
     page.get_by_role("option", name="featurelens").click()
-    page.wait_for_url("**/concepts?run=featurelens")
+    page.wait_for_url("**/concepts?run=featurelens&view=Detection")
     settle(page)
     comes_to_show(opened(page.url, other=True), screen(page))
     page.go_back()
@@ -398,7 +406,7 @@ def test_a_text_that_is_typed_just_before_a_click_is_the_one_that_is_used(opened
 
 
 def test_a_recomputed_value_goes_with_its_row(opened):
-    page = opened("causal?run=tiny")
+    page = opened("concepts?run=tiny&view=FeatureLens's protocol")
     page.get_by_role("button", name="Recompute").first.click()
     expect(page.get_by_text("Recomputed task")).to_be_visible()
     settle(page)
@@ -444,7 +452,7 @@ def test_a_task_and_a_concept_go_along_to_the_pages_that_have_them_too(opened, s
     task = Reader(store, "tiny").query("SELECT max(task) FROM shortlists").item()
     for address, label, choice, titles in (
         ("concordance?run=tiny&view=One task", "Task", task, ("Cross-target profiles", "Interventions")),
-        ("concepts?run=tiny", "Concept", "german", ("Evidence",)),
+        ("concordance?run=tiny&view=One concept", "Concept", "german", ()),
     ):
         page = opened(address)
         box = page.get_by_role("combobox", name=label)
@@ -457,6 +465,9 @@ def test_a_task_and_a_concept_go_along_to_the_pages_that_have_them_too(opened, s
             expect(page.locator("h1")).to_have_text(title)
             settle(page)
             expect(box).to_have_value(choice)
+    settle(page)
+    page.get_by_role("link", name="Concepts", exact=True).click()
+    page.wait_for_url("**/concepts?run=tiny&concept=german")
 
 
 def test_an_open_page_follows_a_finished_run_that_is_run_again(opened, store):
@@ -477,8 +488,9 @@ def test_an_open_page_follows_a_finished_run_that_is_run_again(opened, store):
 
 
 def test_the_check_of_a_layout_sees_a_cut_number_and_an_overlap(opened):
-    page = opened("concepts?run=tiny")
+    page = opened("concepts?run=tiny&view=Detection")
     page.evaluate("""() => {
+        document.querySelector('.twinlens details').open = true;
         const labels = document.querySelectorAll('svg.marks .role-axis-label text');
         labels[1].setAttribute('transform', labels[0].getAttribute('transform'));
         [...labels].findLast(each => /^[0-9.]+$/.test(each.textContent)).setAttribute('transform', 'translate(5000)');
@@ -486,3 +498,30 @@ def test_the_check_of_a_layout_sees_a_cut_number_and_an_overlap(opened):
         cell.style.cssText = 'display: block; width: 4px; padding: 0; overflow: hidden';
     }""")
     assert sorted(fault[:6] for fault in faults_of_layout(page)) == ["cut in", "cut la", "overla"]
+
+
+def test_two_runs_that_differ_are_compared_from_either_side(opened, store):
+    for name, auroc, effects in (("before", 0.9, STRONG), ("after", 0.6, [effect / 4 for effect in STRONG])):
+        score = {"concept": "c", "layer": 1, "dictionary": "d", "feature": 7, "train_auroc": 0.9, "test_auroc": auroc}
+        run_with(store, {"feature_scores": [score]}, feature_claim("plural", effects), name=name)
+    page = opened("compare?run=before&other=after")
+    expect(page.get_by_text("0.90 in before, and 0.60 in after")).to_be_visible()
+    expect(page.get_by_text("-2.25 nats (robust, supports) in before, and -0.562 nats")).to_be_in_viewport()
+    assert faults_of_layout(page) == [] and page.locator("svg.marks").count() == 2
+    shown = screen(page)
+    expect(opened("compare?run=after&other=before", other=True).get_by_text("0.60 in after, and 0.90")).to_be_visible()
+    page.get_by_role("combobox", name="Compare with").click()
+    page.get_by_role("option", name="bare", exact=True).click()
+    expect(page.get_by_text("0.60 in after")).to_have_count(0)
+    settle(page)
+    page.go_back()
+    comes_to_show(page, shown)
+
+
+def test_a_run_is_compared_with_an_imported_study(opened, store):
+    page = opened("compare?run=tiny&other=featurelens")
+    rows = Reader(store, "tiny", beside="featurelens").query(RATIOS.sql, {"run": "tiny"})
+    assert set(rows["run"]) == {"tiny", "featurelens"}
+    expect(page.get_by_text(RATIOS.says(rows))).to_be_visible()
+    expect(page.locator("svg.marks").get_by_text("featurelens").first).to_be_attached()
+    assert faults_of_layout(page) == []

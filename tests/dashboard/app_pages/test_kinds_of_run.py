@@ -19,27 +19,38 @@ from tests.stores import make_run
 
 OFF, NOT_YET = "Switched off: this run's study has no ", "Not run yet"
 SAID = {
-    "empty": {"causal": OFF + "[sae], and no [concepts], and no [causal].", "tests": OFF + "[[test]]."},
+    "empty": {"concepts": OFF + "[sae], and no [concepts], and no [causal].", "tests": OFF + "[[test]]."},
     "half": {
         "overview": NOT_YET,
-        "causal": NOT_YET,
+        "concepts?view=Claims": NOT_YET,
         "lens_explorer": NOT_YET,
         "steering": NOT_YET,
         "swaps": NOT_YET,
         "features?layer=0&feature=1": "Not run yet: the stage corpus",
     },
-    "lens": {"features": OFF + "[sae]", "swaps": OFF + "[[swap]].", "two_lenses": OFF + "[sae]"},
+    "lens": {"features": OFF + "[sae]", "swaps": OFF + "[[swap]].", "lens_results?view=Does it predict ablations?": OFF + "[sae]"},
     "tests": {"lens_results": OFF + "[readout].", "pairs": OFF + "[[pairs]].", "concepts": OFF + "[sae]"},
     "featurelens": {
         "lens_explorer": NOT_IN_SOURCE,
         "steering": NOT_IN_SOURCE,
         "workbench": "name no exact weights",
     },
-    "order-ops": {"causal": NOT_IN_SOURCE, "features": NOT_IN_SOURCE, "workbench": "name no exact weights"},
-    "bare": {"workbench": "is not here", "source_checks": "computed from a study file"},
+    "order-ops": {"concepts": NOT_IN_SOURCE, "features": NOT_IN_SOURCE, "workbench": "name no exact weights"},
+    "bare": {"workbench": "is not here", "runs?view=Source checks": "computed from a study file"},
 }
 NEVER_SAID = {"half": (OFF, NOT_IN_SOURCE), "bare": (OFF, NOT_YET, NOT_IN_SOURCE)}
-MORE = ("features?layer=0&feature=1", "concordance?view=One task", "concordance?view=One concept")
+TABS = {
+    "concordance": ("One task", "One concept"),
+    "concepts": ("Claims", "Reading against cause", "Strongest features", "FeatureLens's protocol", "Detection"),
+    "lens_results": ("Report card", "Is it used?", "Does it predict ablations?"),
+    "runs": ("Provenance", "Source checks"),
+    "claim": ("Python", "Methods"),
+}
+MORE = (
+    "features?layer=0&feature=1",
+    "features?layer=0&feature=1&view=Where it fires",
+    *(f"{page}?view={tab}" for page, tabs in TABS.items() for tab in tabs),
+)
 FORMS = ("tests?form=true", "pairs?form=true", "steering?form=true")
 
 
@@ -65,6 +76,7 @@ def test_every_page_opens_and_gives_the_true_reason(open_page, store, run):
     never = NEVER_SAID.get(
         run, (OFF, NOT_YET) if run in ("featurelens", "order-ops") else (NOT_YET, NOT_IN_SOURCE)
     )
+    assert SAID[run].keys() <= {*all_pages(), *MORE}
     for address in (*all_pages(), *MORE, *FORMS):
         page, _, query = address.partition("?")
         app = open_page(store, page, run=run, **dict(part.split("=") for part in query.split("&") if part))

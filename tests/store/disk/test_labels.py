@@ -159,5 +159,6 @@ def test_the_pages_show_search_and_write_them_unless_read_only(tiny_store, tmp_p
         "https://www.neuronpedia.org/m/0-res/7"
     ]
     assert "seen on plural" not in app.click("Delete the note").text
+    assert "seen on plural" in app.click("Bring back").text
     monkeypatch.setenv("TWINLENS_READ_ONLY", "1")
     assert not app.run().text_input and "no label or note can be written" in app.text

@@ -16,9 +16,10 @@ def test_the_findings_lead_with_every_kind_of_grade(tmp_path):
         feature_claim("c", STRONG, 2, "concept", reached=(5, 0)),
         feature_claim("d", [None], 3, "concept"),
     )
-    overall, robust, by_kind, *each = findings(reader)
+    overall, robust, not_shown, by_kind, *each = findings(reader)
     assert overall == "4 claims: 1 robust, 1 anecdotal, 1 chance, 1 untested."
-    assert robust == "The robust claim is about 1 subject: feature 0 of layer 1 (Concept: a)."
+    assert robust == "The model uses feature 0 of layer 1 for “a”."
+    assert not_shown == "No robust effect was shown for the best-predicting feature on “b” and “c”."
     assert by_kind.endswith("1 robust (a), 1 anecdotal (b), 1 chance (c), 1 untested (d).")
     expected = (
         "It supports the targets",
@@ -27,6 +28,19 @@ def test_the_findings_lead_with_every_kind_of_grade(tmp_path):
         "the edit changes nothing",
     )
     assert [words in text for words, text in zip(expected, each, strict=True)] == [True] * 4
+
+
+def test_an_addition_is_never_said_to_show_use(tmp_path):
+    rising = [-effect for effect in STRONG]
+    reader = run_with(
+        tmp_path,
+        feature_claim("a", rising, mode="inject", coefficient=2.0, takes_away=False),
+        feature_claim("b", STRONG, 8, metric="kl"),
+    )
+    assert findings(reader)[1:3] == [
+        "Its predictions move with feature 8 of layer 1 on “b”.",
+        "It can be steered with feature 7 of layer 1 towards “a”.",
+    ]
 
 
 def test_too_few_controls_are_answered_with_how_many_would_do(tmp_path):

@@ -114,7 +114,7 @@ def _most_specific(rows: pl.DataFrame) -> str:
         return "No feature moves its task's own target most, beyond numerical noise."
     return (
         f"The most specific is feature {row['feature']} of layer {row['layer']}: on task {row['task']} it moves the "
-        f"own target by {row['strongest_effect']:+.3g} nats a token, {row['profile_ratio']:.1f} times as far as the others."
+        f"own target by {row['strongest_effect']:+.3g} nats a token, {row['profile_ratio']:.1f} times the others."
     )
 
 

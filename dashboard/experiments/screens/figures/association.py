@@ -13,7 +13,7 @@ from store.findings.words import counted
 
 _SECTION = "The whole dictionary"
 _ALL = "All concepts"
-_SELECTED, _WINNER, _OTHER = "Selected feature", "Winner of the screen", "Other features"
+_SELECTED, _WINNER, _OTHER = "Selected feature", "Top of a screen", "Other features"
 _ROLES = {_SELECTED: VERMILION, _WINNER: BLUE, _OTHER: GREY}
 _CELLS = 60
 """Each scatter plot is cut into this many cells each way. Of the grey points that fall in one cell, only

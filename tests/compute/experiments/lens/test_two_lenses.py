@@ -141,6 +141,6 @@ def test_lens_directions_meet_both_nulls_and_are_a_family_of_their_own(results):
 
 
 def test_the_page_shows_the_stored_predictions(open_page, both_store, results, tmp_path):
-    app = open_page(shutil.copytree(both_store, tmp_path / "store"), "two_lenses", layer=0)
+    app = open_page(shutil.copytree(both_store, tmp_path / "store"), "lens_results", view="Does it predict ablations?", layer=0)
     stored = results.sql("SELECT measured FROM lens_predictions WHERE layer = 0")["measured"]
     assert sorted(app.tables[1]["measured"]) == sorted(stored)

@@ -247,7 +247,7 @@ def test_a_planted_habit_is_found_and_shown(planted):
         "the function says_paris",
     ):
         assert said in str(result) and said in page
-    assert 'alt="The ablation beside its controls"' in page and "Success against cost" not in page
+    assert 'alt="The ablation beside its controls"' in page and "Success by strength" not in page
     [points] = (rows for rows in result.chart().to_dict()["datasets"].values() if len(rows) > 1)
     assert len(points) == 40 and len({each["removed"] for each in points}) == 4
 

@@ -1,13 +1,16 @@
 """The Features page, over rows whose answers are worked out on paper."""
 
 import re
+import shutil
 from html import unescape
 
 import pytest
 from playwright.sync_api import expect
 
+import twinlens
 from store.query.reader import Reader
 from tests.browser import serving, settle
+from tests.dashboard.made_up import STRONG, feature_claim, run_with
 from tests.store.experiments.concepts.test_firing import SITE, prompt_rows
 from tests.stores import edit_rows, make_run
 
@@ -28,6 +31,7 @@ def store(tmp_path_factory):
         "corpus_totals": [SITE | {"first_passage": 0, "n_read": 200}],
         "corpus_bins": [own | {"first_passage": 0, "bin": 4, "n_tokens": 3}],
         "corpus_peaks": [own | {"passage": 0, "position": 1, "activation": 2.1}],
+        "corpus_neighbours": [own | {"passage": 0, "position": 2, "activation": 0.7}],
         "cue_reads": [SITE | {"stem": s, "cue": c, "masked": False} for s in "st" for c in ("is", ":")],
         "cue_activations": [own | {"stem": stem, "cue": "is", "activation": 1.0} for stem in "st"],
         "effects": [
@@ -47,13 +51,33 @@ def store(tmp_path_factory):
     return root
 
 
+def all_tabs(open_page, store, feature):
+    views = ("Every effect", "Where it fires")
+    return " ".join(open_page(store, "features", layer=1, feature=feature, view=view).text for view in views)
+
+
+def test_every_token_of_a_context_is_shaded(open_page, store):
+    [contexts] = (html for html in open_page(store, "features", layer=1, feature=7).markup if "Text 0" in html)
+    assert re.findall(r'<mark title="([^"]*)"', contexts) == ["␣Peak: 2.1", "␣z: 0.7"]
+
+
+def test_a_dose_curve_averages_tasks_as_its_claim_does(open_page, tmp_path):
+    doses = [
+        {"claim": "a", "task": str(task), "counts_as": group, "dose": dose, "effect": dose * effect}
+        for task, (group, effect) in enumerate([("x", -1.0), ("x", -3.0), ("y", -6.0)])
+        for dose in (-1.0, 0.5, 1.0)
+    ]
+    run_with(tmp_path, feature_claim("a", STRONG), {"claim_doses": doses, "effects": edit_rows(0.1)})
+    said = "In Test: a, the whole edit gives -4.00 nats, half of it -2.00, and its reverse +4.00."
+    assert said in open_page(tmp_path, "features", layer=1, feature=7).text
+
+
 def test_a_features_page_says_what_the_rows_hold(open_page, store):
-    said = open_page(store, "features", layer=1, feature=7).text
+    said = all_tabs(open_page, store, 7)
     for sentence in (
         "Its hint is Music (training AUROC 0.90, held-out 0.75): a correlation, not a meaning.",
         "It is the selected feature of Music.",
         "It fires in 2 of the labelled prompts and 0 of the tasks, most strongly on ␣␣d (8).",
-        "it peaks on ␣Peak.",
         "It fires at 3 of 200 corpus tokens (1.5%).",
         "a leads, with 2.00 times the mean of b.",
         "Cue-dominant: it fires on 1 of 2 cues, most on “is” (after 2 of 2 stems).",
@@ -78,7 +102,8 @@ def test_each_effect_is_listed_once_and_an_idle_feature_has_none(open_page, stor
 
 
 def test_tokens_stay_text_and_are_shaded_by_activation(open_page, store):
-    trace = open_page(store, "features", layer=1, feature=7).markup[-2]
+    app = open_page(store, "features", layer=1, feature=7, view="Where it fires")
+    [trace] = (html for html in app.markup if "Masked attention sink" in html)
     marks = re.findall(r"<mark[^>]*background:#\w{6}(\w\w)[^>]*>([^<]*)</mark>", trace)
     assert (
         [unescape(text) for _, text in marks] == [ODD, "  d", " c"] and "<img" not in trace and "↵" in trace
@@ -87,7 +112,7 @@ def test_tokens_stay_text_and_are_shaded_by_activation(open_page, store):
 
 
 def test_nulls_are_said_plainly(open_page, store):
-    said = open_page(store, "features", layer=1, feature=8).text
+    said = all_tabs(open_page, store, 8)
     for part in (
         "No claim is about it",
         "no token of the corpus",
@@ -154,7 +179,7 @@ def test_a_selected_feature_of_a_real_run_has_all_its_effects(open_page, tiny_st
     )
     app = open_page(tiny_store, "features", **chosen)
     [table] = [each for each in app.tables if "specificity" in each]
-    assert "Dose response" in [each.value for each in app.subheader] and "The curve is monotonic" in app.text
+    assert "Its doses at one token" in [each.value for each in app.subheader] and "The curve is monotonic" in app.text
     assert len(table) == len(stored) and table["experiment"].nunique() == stored["experiment"].n_unique() > 3
 
 
@@ -164,12 +189,12 @@ def test_a_feature_is_drawn_and_leads_back_to_the_list(browser, store):
     browser.on("request", lambda request: requests.append(request.url))
     with serving(store) as url:
         page = browser.new_page()
-        page.goto(f"{url}/features?layer=1&feature=7")
+        page.goto(f"{url}/features?layer=1&feature=7&view=Where it fires")
         expect(page.locator("mark", has_text="img")).to_have_text(ODD)
         settle(page)
-        expect(page.locator("svg.marks")).to_have_count(4)
+        expect(page.locator("svg.marks")).to_have_count(3)
         page.get_by_role("link", name="All features").click()
-        expect(page.get_by_label("Search by number, label, note, hint or token")).to_be_visible()
+        expect(page.get_by_label("Search by number, label, note, claim, hint or token")).to_be_visible()
     assert [request for request in requests if not request.startswith((url, f"blob:{url}"))] == []
 
 
@@ -191,6 +216,27 @@ def test_an_exact_token_is_found_first_and_a_hint_by_its_words(open_page, tmp_pa
     }.items():
         links = open_page(tmp_path, "features", search=search).tables[0]["feature"]
         assert [int(link.rpartition("=")[2]) for link in links] == expected
+
+
+def test_a_search_finds_a_claims_name_and_any_part_of_a_label_that_has_no_words(open_page, tiny_store, tmp_path):
+    results = twinlens.open(store := shutil.copytree(tiny_store, tmp_path / "store"))
+    for feature, label in {1: "C++ code", 2: "c and more", 3: "日本語の複数形", 4: "cat"}.items():
+        results.label(0, feature, label, run="tiny")
+
+    def found(root, search):
+        return [link.partition("&")[2] for link in open_page(root, "features", search=search).tables[0]["feature"]]
+
+    assert found(store, "C++") == ["layer=0&feature=1"] and found(store, "複数") == ["layer=0&feature=3"]
+    assert found(store, " cat")[0] == "layer=0&feature=4" and len(found(store, " cat")) > 1
+    peaks = {"feature_scores": [SITE | {"feature": f, "concept": "c", "train_auroc": 0.9} for f in (6, 7)]}
+    run_with(tmp_path / "other", feature_claim("plural", STRONG), peaks)
+    assert found(tmp_path / "other", "plural") == ["layer=1&feature=7"]
+
+
+def test_tasks_sort_by_their_numbers(open_page, tmp_path):
+    run_with(tmp_path, feature_claim("a", [-1.0 - n for n in range(12)]))
+    tasks = open_page(tmp_path, "claim", **{"the-effect-on-each-task_sort": "task"}).tables[0]["task"]
+    assert list(tasks) == list(map(str, range(12)))
 
 
 def test_the_list_sorts_and_pages_through_the_address(open_page, tiny_store, monkeypatch):

@@ -61,10 +61,10 @@ def test_features_with_claims_have_stored_words_and_another_gets_them_live(open_
     layer, feature = stored[0]
     sql = "SELECT share FROM feature_words WHERE (layer, feature, lens) = (?, ?, 'own')"
     share = reader.query(sql, [layer, feature]).item()
-    assert f"explains {share:.1%}" in open_page(store, "features", layer=layer, feature=feature).text
+    assert f"explains {share:.1%}" in open_page(store, "features", layer=layer, feature=feature, view="Lens words").text
 
     other = next(n for n in range(100) if (layer, n) not in stored)
-    app = open_page(store, "features", layer=layer, feature=other)
+    app = open_page(store, "features", layer=layer, feature=other, view="Lens words")
     assert "has not stored" in app.text and "random vectors (median" not in app.text
     job = app.click("Find its words").query_params["words_job"]
     share = Reader(store, "tiny", job).query(sql, [layer, other]).item()

@@ -5,11 +5,13 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 import pytest
 
 import twinlens
 from compute.running.live.worker import Worker
 from dashboard.components.live import OUTDATED
+from dashboard.experiments.steering.figures import CURVES
 from store.disk.runs import Run
 from store.jobs.files import Attached
 from store.jobs.request import request
@@ -19,7 +21,7 @@ from tests.studies import write_study
 from tests.tiny import D_MODEL, N_LAYERS
 
 
-def test_a_steerings_texts_are_all_shown_side_by_side(open_page, full_store):
+def test_a_steerings_texts_of_one_sample_are_shown_by_strength(open_page, full_store):
     app = open_page(
         full_store,
         "steering",
@@ -27,14 +29,29 @@ def test_a_steerings_texts_are_all_shown_side_by_side(open_page, full_store):
         steer="word",
         opener="one plus two",
         direction="Random direction 1",
+        sample=1,
     )
     stored = twinlens.open(full_store).sql(
         """FROM steering_texts WHERE (run, steer, prompt) = ('tiny', 'word', 'one plus two')
-           AND (condition = 'control' OR strength = 0) ORDER BY sample, strength"""
+           AND (condition = 'control' OR strength = 0) AND sample = 1 ORDER BY strength"""
     )
     places = [app.text.index(f"loss {loss:.2f}, repetition") for loss in stored["loss"]]
-    assert len(places) == 4 and places == sorted(places)
+    assert len(places) == 2 and places == sorted(places)
     assert all(text.replace("\n", "↵") in app.text for text in stored["text"])
+
+
+def test_the_chart_has_a_band_for_the_controls_and_shades_what_is_not_fluent():
+    rows = pl.DataFrame(
+        [
+            *(("edit", strength, success, strength < 1) for strength, success in ((0.0, 0.1), (0.5, 0.8), (1.0, 0.9))),
+            *(("control", strength, success, True) for strength in (0.5, 1.0) for success in (0.2, 0.3)),
+        ],
+        ["condition", "strength", "success", "fluent"],
+        orient="row",
+    ).with_columns(judge_function=None)
+    band, shades, *_ = CURVES.chart(rows).layer
+    assert sorted(band.data["strength", "success", "high"].rows()) == [(0, 0.1, 0.1), (0.5, 0.2, 0.3), (1, 0.2, 0.3)]
+    assert shades.data["strength", "until"].rows() == [(0.75, 1)]
 
 
 @pytest.fixture(scope="module")

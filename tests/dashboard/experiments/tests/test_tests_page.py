@@ -58,14 +58,15 @@ def test_the_address_chooses_the_test_whose_stored_numbers_are_shown(finished, o
         assert ("The features that matter most" in [s.value for s in app.subheader]) == (
             "feature" in row["test"]
         )
-        assert len(app.tables[1]) == len(TASKS)
+        assert len(app.tables[0]) == len(TASKS)
 
 
 def test_the_overview_the_report_and_the_features_page_give_the_grades(finished, open_page):
     assert len(open_page(finished, "overview", kind="Test").tables[0]) == 2
     assert report(Run(finished, "tiny")).count("**mine** &lt;b&gt;") >= 2
     links = open_page(finished, "features", layer=0, feature=5).tables[0]["title"]
-    assert "tests?run=tiny&test=feature+5+of+layer+0" in list(links)
+    claim = twinlens.open(finished).sql("SELECT claim FROM claims WHERE source = 'test' AND feature = 5").item()
+    assert f"claim?run=tiny&id={claim}" in list(links)
 
 
 def test_the_form_interchanges_by_default_where_the_tasks_have_counterfactuals(form):
@@ -80,13 +81,13 @@ def test_live_tests_are_told_apart_in_the_report_and_marked_once_outdated(tiny_f
         session.test(TASKS, layer=1, direction=drawn(D_MODEL), controls=1, **settings)
     [run] = list_runs(tmp_path)
     page = report(run)
-    assert "no results yet" not in page and page.count('alt="The effect on each task"') == 2
+    assert "has no claim" not in page and page.count('alt="The effect on each task"') == 2
     for edit in ("ablate, all tokens", "mean, last token"):
-        assert f"<h2>Test (live): the given direction at layer 1 ({edit})</h2>" in page
+        assert f"<summary>Test (live): the given direction at layer 1 ({edit})</summary>" in page
     assert "2 claims (2 asked live)" in open_page(tmp_path, "overview").text
     file = min(run.folder.glob("jobs/*.json"))
     file.write_text(json.dumps(json.loads(file.read_text()) | {"weights": "others"}))
-    assert open_page(tmp_path, "overview").text.count("Test (live, outdated)") == 1
+    assert open_page(tmp_path, "overview").text.count("(live, outdated)") == 1
     assert sum("Test (live, outdated)" in line for line in closing_lines(run, "done")) == 1
 
 
@@ -149,7 +150,7 @@ def test_a_studys_sweep_and_a_sessions_show_on_the_page_and_in_the_report(tiny_f
     )
     assert [len(table) for table in app.tables[:2]] == [10, len(live.summary)]
     assert (
-        "within its sweep, which grades 10" in open_page(store, "tests", claim=live.claims["claim"][0]).text
+        "within its sweep, which grades 10" in open_page(store, "claim", id=live.claims["claim"][0]).text
     )
     page = report(Run(store, "tiny"))
     assert page.count('alt="The effect of each member"') == 2 and "Sweep (live): mine. " in page
