@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from compute.claims.edges import Edges
 from compute.claims.positions import PositionRule
 from compute.claims.subjects import Features, Subject
 from compute.model.places import Place
@@ -18,7 +19,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Claim:
-    """The hypothesis that the model uses some features, a direction or some heads (the subject) on some tasks.
+    """The hypothesis that the model uses some features, a direction, heads or edges (the subject) on some tasks.
 
     The defaults are those of a `[[test]]` section in a study file.
     """
@@ -28,7 +29,7 @@ class Claim:
     family: str
     """The name of the group of claims whose p-values are corrected together for multiple comparisons."""
     name: str
-    subject: Subject
+    subject: Subject | Edges
     subject_in_words: str
     cases: Sequence[Case]
     reference: Reference

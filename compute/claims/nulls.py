@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from compute.claims.edges import Edges
 from compute.claims.subjects import ProjectionInputs, Subject, Subspace
 from compute.model.capture import capture_at, sink_mask
 from compute.model.chat import content_positions, opening
@@ -33,7 +34,7 @@ FEWEST_TOKENS = 320
 """Texts are added to the pool for covariance controls until it has this many tokens, so 256 remain without sinks."""
 
 
-def random_directions(subject: Subject, null: str, n: int, pool_texts: tuple[Ids, ...]) -> Tensor:
+def random_directions(subject: Subject | Edges, null: str, n: int, pool_texts: tuple[Ids, ...]) -> Tensor:
     """Draw the unit vectors [n, width] of a subject's controls from one null distribution.
 
     A subspace gets an orthonormal basis for each control instead, as [n, rank, width]. Control j uses the same

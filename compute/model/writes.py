@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby, zip_longest
 from typing import NamedTuple
@@ -53,6 +53,15 @@ class Addition:
 
 
 @dataclass(frozen=True, eq=False)
+class Notes:
+    """Tensors that the operations of one edit leave for each other during a forward pass, and that end with it."""
+
+    bytes_per_token: int
+    """The memory that they take for each token of the pass. The engine plans its passes so that they fit."""
+    by_rows: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
 class Write:
     """An addition to the activation at one place in the model, at some token positions."""
 
@@ -66,6 +75,8 @@ class Write:
     operation: Operation
     reads: Place | None = None
     """An earlier place whose activation the operation is given instead of that at `place`, as a transcoder needs."""
+    notes: Notes | None = None
+    """What the edit's earlier writes have left for this one, if its operation needs that."""
 
     @classmethod
     def adding(cls, where: int | Place, positions: int | Iterable[int], deltas: Tensor) -> "Write":
@@ -210,6 +221,8 @@ def applied(
         return flat.view(value.shape)
 
     with ExitStack() as hooks:
+        for notes in {write.notes for write in writes if write.notes}:
+            hooks.callback(notes.by_rows.clear)
         for place in {write.input_place for write in writes if write.input_place != write.place}:
             hooks.enter_context(tap(lm, place, partial(remember, place)))
         for place in sorted({write.place for write in writes}, key=lambda place: place.order):

@@ -11,7 +11,7 @@ from dashboard.components.layout import title_row
 from dashboard.components.markup import show_markup
 from dashboard.components.notices import cached_finding, warn
 from dashboard.components.widgets import conclude_figure, show_panel
-from dashboard.figures.claims import ALL_CLAIMS, claims_chart
+from dashboard.figures.claims import ALL_CLAIMS
 from dashboard.figures.figure import Figure, overview_figures
 from dashboard.figures.forest import ALL_COLUMNS, FEW_COLUMNS, in_order_of_kinds
 from dashboard.navigation import all_pages
@@ -25,8 +25,7 @@ _ALL_KINDS = "All kinds"
 
 def show_chart(rows: list[Row], is_narrow: bool) -> None:
     show_claims(in_order_of_kinds(rows), columns=FEW_COLUMNS if is_narrow else ALL_COLUMNS, by_kinds=True)
-    every_claim = query(ALL_CLAIMS.sql)
-    conclude_figure(ALL_CLAIMS, None, {}, every_claim, lambda: claims_chart(every_claim))
+    conclude_figure(ALL_CLAIMS, None, {}, query(ALL_CLAIMS.sql))
 
 
 def show_reading(figure: Figure) -> None:

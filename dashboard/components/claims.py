@@ -12,7 +12,7 @@ from dashboard.components.markup import show_markup
 from dashboard.components.notices import cached_finding
 from dashboard.components.table import feature_link, one_page, show_table
 from dashboard.components.widgets import conclude_figure, introduce_figure, show_panel
-from dashboard.figures.claims import BY_TASK, MOST_TASKS_DRAWN, claims_chart
+from dashboard.figures.claims import BY_TASK, MOST_TASKS_DRAWN
 from dashboard.figures.figure import Figure
 from dashboard.figures.forest import ALL_COLUMNS, forest
 from dashboard.figures.marks import escaped
@@ -57,7 +57,7 @@ def show_graded(figure: Figure, /, more: Mapping[str, str] | None = None, **para
         edits_differ = len({words.cells(claim)["edit"] for claim in claims}) > 1
         columns = [column for column in ALL_COLUMNS if column != "edit" or edits_differ]
         show_claims(claims, figure.title, columns, more=more, by_kinds=True)
-        conclude_figure(figure, None, parameters, rows, lambda: claims_chart(rows))
+        conclude_figure(figure, None, parameters, rows)
 
 
 def only_claim(reader: Reader, source: str, name: str) -> Row | None:

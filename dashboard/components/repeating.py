@@ -1,16 +1,18 @@
 """What is needed to ask a claim again: the request that made it, and the text of a call in Python."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from dashboard.components import live
-from dashboard.components.context import current_run
+from dashboard.components.context import current_run, query
 from store.errors import TwinLensError
 from store.findings.claim_kinds import Row
 from store.jobs.files import file_name
 from store.jobs.request import validated
 from store.jobs.task_request import TaskRequest
 from store.jobs.user_function import UserFunction
+from store.query.reader import Reader
 
 R = TypeVar("R", bound=TaskRequest)
 
@@ -44,6 +46,19 @@ def own_keywords(request: TaskRequest) -> dict[str, Any]:
     given |= {name: file_name(file) for name, file in request.given_files().items()}
     given |= {name: Code(value.name) for name, value in given.items() if isinstance(value, UserFunction)}
     return {name: value for name, value in given.items() if name not in (request.files[0], "columns", "name")}
+
+
+def stored_tasks(sql: str, reader: Reader | None = None, /, **parameters: Any) -> list[dict[str, Any]]:
+    """Return the tasks that a query has, as a request takes them. A list of answers is stored as JSON, with no ids."""
+    tasks = []
+    for row in query(
+        f"{sql} AND left_out IS NULL ORDER BY length(task), task", reader, **parameters
+    ).to_dicts():
+        task = {"id": row["task"], "prompt": row["prompt"], "counterfactual": row["counterfactual"]}
+        for name in ("target", "foil"):
+            task[name] = json.loads(row[name]) if row[name] and row[f"{name}_ids"] == [] else row[name]
+        tasks.append({name: value for name, value in task.items() if value})
+    return tasks
 
 
 def python_call(

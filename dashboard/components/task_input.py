@@ -12,7 +12,7 @@ from dashboard.components import address, controls, live
 from dashboard.components.context import current_run
 from dashboard.figures.marks import escaped
 from store.errors import TwinLensError
-from store.jobs.files import Attached
+from store.jobs.files import TYPED, Attached
 from store.jobs.task_request import TaskRequest
 
 _ENDINGS = ["csv", "tsv", "txt", "json", "jsonl", "xlsx"]
@@ -74,7 +74,7 @@ def choose_direction() -> live.FormFields:
 
 def values_of_tasks(file: Attached) -> dict[str, str]:
     """Return the URL parameters with which the form would give this file of tasks."""
-    if file.name in (_PASTED_TABLE, _PASTED_JSON):
+    if file.name in (_PASTED_TABLE, _PASTED_JSON, TYPED):
         return {"tasks": file.data.decode(errors="replace")}
     return {"file": file_mark(file.data)}
 

@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
-from dashboard.components import address
+from dashboard.components import address, controls
 from dashboard.components.context import current_reader, current_run, query
-from dashboard.components.downloads import LABEL, MakesChart, offer
+from dashboard.components.downloads import LABEL, offer
 from dashboard.components.markup import show_markup
 from dashboard.components.table import show_table
 from dashboard.figures.figure import Figure, with_visible_spaces, written_out
@@ -34,7 +34,7 @@ def show_without_table(figure: Figure, reader: Reader | None = None, /, **parame
     if len(rows):
         if chart := _chart_of(figure, rows):
             draw(chart, figure.title)
-        conclude_figure(figure, reader, parameters, rows, (lambda: chart) if chart else None)
+        conclude_figure(figure, reader, parameters, rows, chart is not None)
     return rows
 
 
@@ -57,7 +57,7 @@ def show_panel(
         explanation = "\n\n".join(filter(None, (escaped(figure.caveat), _explained(figure, rows))))
         st.subheader(figure.title, anchor=False, help=explanation)
         if len(rows):
-            _offer_downloads(figure, reader, parameters, rows, (lambda: chart) if chart else None, "Data")
+            _offer_downloads(figure, reader, parameters, rows, chart is not None, "Data")
     if chart:
         draw(chart, figure.title)
     if html_of and len(rows):
@@ -118,12 +118,12 @@ def conclude_figure(
     reader: Reader | None,
     parameters: dict[str, Any],
     rows: pl.DataFrame,
-    chart: MakesChart = None,
+    has_chart: bool = True,
 ) -> None:
-    """Draw a figure's caveat and its downloads."""
+    """Draw a figure's caveat and its downloads. `has_chart` is false where its chart has nothing to draw."""
     with st.container(horizontal=True, wrap=False):
         st.caption(escaped(figure.caveat))
-        _offer_downloads(figure, reader, parameters, rows, chart, LABEL)
+        _offer_downloads(figure, reader, parameters, rows, has_chart, LABEL)
 
 
 def _offer_downloads(
@@ -131,10 +131,11 @@ def _offer_downloads(
     reader: Reader | None,
     parameters: dict[str, Any],
     rows: pl.DataFrame,
-    chart: MakesChart,
+    has_chart: bool,
     label: str,
 ) -> None:
-    reader = reader or current_reader()
+    reader, make = reader or current_reader(), figure.chart
+    chart = (lambda: make(with_visible_spaces(rows))) if make and has_chart else None
     offer(figure.title, rows, chart, written_out(figure.sql, parameters, reader), reader, parameters, label)
 
 
@@ -143,6 +144,21 @@ def draw(chart: Any, alt: str, **options: Any) -> None:
     embedding = {"embedOptions": {"renderer": "svg", "actions": False, "loader": {"target": "_self"}}}
     margins = {"left": 6, "right": 12}  # a label at an axis's end can be wider than the layout allowed for
     st.altair_chart(chart.properties(usermeta=embedding, padding=margins), alt=alt, **options)
+
+
+def draw_clickable(
+    chart: Any, alt: str, selection: str, clicked: Callable[[dict[str, Any]], address.Changes]
+) -> None:
+    """Draw a chart whose point `selection` changes the URL. `clicked` gives the changes for the clicked mark's fields.
+
+    A chart ignores a repeat of its last click, so a clicked one is replaced.
+    """
+
+    def changes(state: Any) -> address.Changes:
+        return clicked(points[0]) if (points := state["selection"].get(selection)) else {}
+
+    tie = controls.tied(f"{selection} chart", {"selection": {selection: {}}}, changes)
+    draw(chart, alt, key=tie["key"], on_select=tie["on_change"])
 
 
 def say_why_empty(zero: str, stages: Sequence[str], sql: str | None = None) -> None:

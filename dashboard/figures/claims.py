@@ -135,7 +135,7 @@ def _each_claim_chart(rows: pl.DataFrame) -> alt.LayerChart:
     return alt.LayerChart(layer=layers).properties(height=alt.Step(19), width=420)
 
 
-def claims_chart(rows: pl.DataFrame) -> Any:
+def _claims_chart(rows: pl.DataFrame) -> Any:
     """Chart rows of `charted_claims` for a file or for the report. A page draws a forest plot instead."""
     return by_metric(rows.head(MOST_DRAWN), _each_claim_chart)
 
@@ -144,7 +144,7 @@ ALL_CLAIMS = Figure(
     title="Every claim",
     sql=f"FROM charted_claims {words.BEST_FIRST}",
     says=lambda rows: overall(rows.to_dicts()),
-    chart=claims_chart,
+    chart=_claims_chart,
     caveat=HOW_TO_READ,
     columns={},
 )
@@ -169,7 +169,7 @@ def claims_figure(
         title=title,
         sql=f"FROM (FROM charted_claims WHERE source = '{source}' AND {where}) {joined} {words.BEST_FIRST}",
         says=lambda rows: f"{counted(len(rows), 'claim')}: {tally(rows.to_dicts())}.",
-        chart=claims_chart,
+        chart=_claims_chart,
         caveat=f"{caveat} Grey bars cover the middle 95% of the controls. Claims are corrected for their number, so a "
         "point just outside may still be chance.",
         stages=(f"{source}_grades",),

@@ -8,8 +8,6 @@ from playwright.sync_api import expect
 
 import twinlens
 from dashboard.navigation import all_pages, pages_by_question
-from store.experiments.screens.sentences import association
-from store.query.reader import Reader
 from tests.browser import serving, settle
 from tests.dashboard.made_up import STRONG, feature_claim, run_with
 from tests.stores import edit_rows
@@ -45,7 +43,9 @@ def test_an_untested_feature_is_shown_as_such(open_page, tmp_path):
 
 
 def test_the_url_chooses_what_featurelenss_protocol_shows(open_page, tiny_store):
-    app = open_page(tiny_store, "concepts", view="FeatureLens's protocol", mode="Double", policy="At the final token")
+    app = open_page(
+        tiny_store, "concepts", view="FeatureLens's protocol", mode="Double", policy="At the final token"
+    )
     [shown] = [table for table in app.tables if "drift" in table]
     stored = twinlens.open(tiny_store).sql(
         "SELECT effect FROM effects WHERE experiment = 'causal' AND condition = 'edit' AND active AND own_target "

@@ -1,5 +1,5 @@
-"""The methods of a Python session that store nothing: a prompt's features, its lens grid, a difference of means, and a
-vector's lens words.
+"""The methods of a Python session that store nothing: readings of one prompt, a difference of means, and a vector's
+lens words.
 """
 
 import logging
@@ -20,10 +20,13 @@ from compute.lens import readout
 from compute.lens.continuation import continued
 from compute.lens.lens import Lens
 from compute.lens.stored import stored_lens
+from compute.model.attention import attention_weights
 from compute.model.capture import capture
 from compute.model.chat import template_positions
 from compute.model.source import Ids
 from compute.progress import Progress
+from compute.study.attribution import attributions
+from compute.study.cases import Target
 from compute.study.context import UnitContext
 from compute.study.directions import read_direction
 from compute.study.lens_choice import choose_lens, known_lens
@@ -103,6 +106,34 @@ class Readings:
             vectors = read_direction(file, [layer], source.d_model, source.n_layers)
         [words] = words_of(self.context, name, self._lens(name, progress), layer, vectors, n_words)
         return words
+
+    def attribute(
+        self, prompt: object, target: object, foil: object, by: str, layer: int | None
+    ) -> pl.DataFrame:
+        """Return each part's direct share of the target's logit, less the foil's, the largest in size first."""
+        ids = self._ids(prompt, "The prompt")
+
+        def answer(name: str, text: object) -> Target:
+            if not isinstance(text, str):
+                raise TwinLensError(
+                    f"The {name} is {text!r:.60}. Give the text of one token, with its leading space."
+                )
+            written = prompt if isinstance(prompt, str) else ""
+            self.prepared.warn_of_joined_words([(f"The {name}", written, text)])
+            return self.prepared.target_after(ids, text, f"The {name}", written)
+
+        answers = answer("target", target), None if foil is None else answer("foil", foil)
+        rows = attributions(self.context, ids, *answers, by, None if layer is None else _checked_layer(layer))
+        return rows.drop("size").sort(pl.col("attribution").abs(), descending=True, maintain_order=True)
+
+    def attention(self, prompt: object, layer: int) -> pl.DataFrame:
+        """Return a row for each head of a layer, each position of a prompt, and each source up to that position."""
+        self.prepared.source.check_layer(layer := _checked_layer(layer))
+        weights = attention_weights(self.context.lm, self._ids(prompt, "The prompt"), [layer])[layer].numpy()
+        head, position, source = np.tril(np.ones(weights.shape, dtype=bool)).nonzero()
+        return pl.DataFrame(
+            {"head": head, "position": position, "source": source, "weight": weights[head, position, source]}
+        )
 
     def direction(
         self, prompts: Sequence[Any], others: Sequence[Any], layer: int, progress: Progress

@@ -10,7 +10,7 @@ from duckdb import ConstantExpression
 
 from dashboard.components import forms
 from dashboard.components.context import current_reader, current_run, query, site_of
-from dashboard.components.repeating import Code, own_keywords, python_call, request_of
+from dashboard.components.repeating import Code, own_keywords, python_call, request_of, stored_tasks
 from dashboard.components.request_page import FormValues
 from dashboard.components.task_input import pasted
 from dashboard.experiments.tests.form import values_of
@@ -18,16 +18,13 @@ from dashboard.slots import Repeat
 from store.experiments.tests.request import Hypothesis
 from store.findings.claim_kinds import Row
 from store.grading.metrics import DEFAULT_METRIC, is_function
+from store.grading.rules import CUT
 from store.jobs import limits
 from store.jobs.files import Attached
 from store.jobs.request import validated
 
 _KEY_PREFIX = "claim:"
-_TASKS = """
-SELECT task AS id, prompt, counterfactual, target, foil,
-       len(target_ids) = 0 AS is_list, len(foil_ids) = 0 AS is_foil_list
-FROM (FROM claim_tasks UNION ALL BY NAME FROM live_claim_tasks) WHERE claim = $claim AND left_out IS NULL
-ORDER BY length(task), task"""
+_TASKS = "FROM (FROM claim_tasks UNION ALL BY NAME FROM live_claim_tasks) WHERE claim = $claim"
 _MEMBER = 'SELECT layer, "index" FROM sweep_members WHERE claim = $claim'
 
 
@@ -72,7 +69,7 @@ def _keywords(claim: Row) -> dict[str, Any] | None:
     if (subject := _subject(claim, own)) is None:
         return None
     keywords = subject | {
-        "mode": claim["mode"],
+        "mode": None if claim["mode"] == CUT else claim["mode"],
         "coefficient": claim["coefficient"],
         "positions": json.loads(rule) if rule.startswith("[") else rule,
         "metric": Code(claim["metric"].split()[-1]) if is_function(claim["metric"]) else claim["metric"],
@@ -98,7 +95,7 @@ def _subject(claim: Row, asked: dict[str, Any]) -> dict[str, Any] | None:
     if asked.get("over") in ("heads", "neurons"):
         reader = replace(current_reader(), job=claim["job"])
         return {asked["over"]: query(_MEMBER, reader, claim=claim["claim"]).rows()}
-    return {name: asked[name] for name in ("heads", "neurons", "keep") if name in asked} or None
+    return {name: asked[name] for name in ("heads", "neurons", "edges", "keep") if name in asked} or None
 
 
 def _vector_sql(claim: Row) -> str | None:
@@ -122,18 +119,14 @@ def _fits_form(claim: Row, keywords: dict[str, Any]) -> bool:
     has_several_dictionaries = "features" in keywords and "layer" not in keywords
     is_at_a_site = keywords.get("site") in (None, "attn", "mlp")
     return is_at_a_site and not (
-        has_several_dictionaries or is_function(claim["metric"]) or {"rank", "reference"} & keywords.keys()
+        has_several_dictionaries
+        or is_function(claim["metric"])
+        or {"rank", "reference", "edges"} & keywords.keys()
     )
 
 
 def _tasks(claim: Row) -> list[dict[str, Any]]:
-    """Return a claim's tasks as a test takes them. A list of answers is stored as JSON."""
-    tasks = []
-    for row in query(_TASKS, claim=claim["claim"]).to_dicts():
-        for name, is_list in (("target", row.pop("is_list")), ("foil", row.pop("is_foil_list"))):
-            row[name] = json.loads(row[name]) if is_list and row[name] else row[name]
-        tasks.append({name: value for name, value in row.items() if value is not None})
-    return tasks
+    return stored_tasks(_TASKS, claim=claim["claim"])
 
 
 def _as_pasted(tasks: list[dict[str, Any]]) -> Attached:

@@ -7,6 +7,7 @@ import polars as pl
 from store.findings import sites
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind
+from store.findings.claim_warnings import about, from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.glossary import Terms
 from store.findings.inputs import task_warnings
@@ -15,7 +16,9 @@ from store.findings.summary import Check, Topic
 from store.findings.words import (
     NARROWEST_SHARE,
     bracketed,
+    counted,
     interval_text,
+    layers_text,
     listed,
     share_interval_text,
     with_shown_intervals,
@@ -63,9 +66,13 @@ def behaviour_says(row: dict[str, Any]) -> str:
     n_lost = row["n_left_out"]
     lost = f" {n_lost} left out: their prompts are the same, or of unequal length." if n_lost else ""
     return (
-        f"On {row['n_pairs']} pair(s) the mean score is {row['score']:z.3g}{after_number(row['metric'])}, and "
-        f"{row['counterfactual_score']:.3g} on the counterfactuals.{wrong}{lost}"
+        f"On {counted(row['n_pairs'], 'pair')} the mean score is {row['score']:z.3g}{after_number(row['metric'])}, "
+        f"and {row['counterfactual_score']:.3g} on the counterfactuals.{wrong}{lost}"
     )
+
+
+def _tokens(group: str) -> str:
+    return "last token" if group == "last" else f"{group} tokens"
 
 
 def map_says(rows: pl.DataFrame) -> str:
@@ -79,14 +86,14 @@ def map_says(rows: pl.DataFrame) -> str:
         )
     if row["site"] != "resid":
         return (
-            f"Of {SITES[row['site']]}, layer {row['layer']} carries most, at the {row['tokens']} token(s): a share of "
-            f"{row['share']:.2f}."
+            f"Of {SITES[row['site']]}, layer {row['layer']} carries most, at the {_tokens(row['tokens'])}: a share "
+            f"of {row['share']:.2f}."
         )
     carrying = (
         rows.filter(pl.col("share") >= 0.5).group_by("tokens").agg(low=pl.min("layer"), high=pl.max("layer"))
     )
     spans = [
-        f"the {tokens} token(s) in layers {low} to {high}"
+        f"the {_tokens(tokens)} in {layers_text(low, high)}"
         for tokens, low, high in carrying.sort("low", "tokens").rows()
     ]
     if not spans:
@@ -161,7 +168,9 @@ def sentences(reader: Reader) -> list[str]:
         maps, curves = (reader.query(f"{sql} AND pairs = ?", [row["pairs"]]) for sql in (_MAPS, CURVES))
         parts = [behaviour_says(row), *map(map_says, maps.sort("site", descending=True).partition_by("site"))]
         if len(curves):
-            parts.append(f"Of the difference, on {row['n_held_out']} held-out pair(s): {curve_says(curves)}")
+            parts.append(
+                f"Of the difference, on {counted(row['n_held_out'], 'held-out pair')}: {curve_says(curves)}"
+            )
             parts += filter(None, [ceilings_say(curves, sites.of_run(reader))])
         elif not row["n_held_out"]:
             parts.append("There is no curve, since no other pair can be held out.")
@@ -172,24 +181,27 @@ def sentences(reader: Reader) -> list[str]:
 def warnings(reader: Reader) -> list[str]:
     texts = []
     for row in reader.records(f"FROM {SETS} ORDER BY pairs"):
+        name = row["pairs"]
         if not is_told_apart(row["metric"], row["whole_effect"], row["ci_low"], row["ci_high"]):
             ends = bracketed(interval_text(row["ci_low"], row["ci_high"]))
             question = " Is each target its own prompt's answer?" if scores_answers(row["metric"]) else ""
-            texts.append(
-                f"The model does not tell the two prompts of {row['pairs']} apart in one direction: the mean "
-                f"difference is {row['whole_effect']:+.3g}{after_number(row['metric'])}{ends}, so shares of it mean "
-                f"little.{question}"
+            text = (
+                f"The model does not tell the two prompts of {name} apart in one direction: the mean difference is "
+                f"{row['whole_effect']:+.3g}{after_number(row['metric'])}{ends}, so shares of it mean little.{question}"
             )
+            texts.append((name, text))
         elif 2 * (row["n_wrong"] or 0) > row["n_pairs"]:
             texts.append(
-                f"The model prefers the foil on most prompts of {row['pairs']}. Are two columns swapped?"
+                (name, f"The model prefers the foil on most prompts of {name}. Are two columns swapped?")
             )
-    texts += [
-        f"In {name}, {n} pair(s) differ at the first token. It is an attention sink, which the curves leave out. Put a "
-        "word before it, or set bos = true."
-        for name, n in reader.query(_AT_THE_SINK).rows()
-    ]
-    return texts + task_warnings(reader, "pairs", "FROM patch_pairs")
+    for name, n in reader.query(_AT_THE_SINK).rows():
+        text = (
+            f"In {name}, the prompts of {counted(n, 'pair')} differ at the first token. It is an attention sink, which "
+            "the curves leave out. Put a word before it, or set bos = true."
+        )
+        texts.append((name, text))
+    own = [about(text, name, job=reader.job) for name, text in texts]
+    return own + task_warnings(reader, "pairs", "FROM patch_pairs")
 
 
 CLAIMS = ClaimKind(
@@ -197,13 +209,16 @@ CLAIMS = ClaimKind(
     order=20,
     label="Pairs",
     plural="Top features of pair sets",
+    subject_in_general="the top features",
+    name_noun="pair set",
+    how_chosen="The feature had its layer's largest attribution on one half of the pairs, and these are the other half.",
     page="pairs",
     page_key="pairs",
     has_figures_per_job=True,
     task_noun="pair",
 )
 TOPIC = Topic("Pairs", 20, (sentences, CLAIMS))
-CHECK = Check(warnings, 20)
+CHECK = Check(warnings, 20, is_about=from_sources("pairs"))
 NEEDS = StudyNeeds(("pairs", "pair_shares", "pairs_grades"), ("[[pairs]]",))
 EFFECTS = EffectSource(
     order=20, stages=("pairs",), labels={"patch_curve": "Patching curve"}, by_name=True, tokens="all tokens"

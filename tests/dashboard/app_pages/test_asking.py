@@ -320,17 +320,23 @@ def test_the_form_takes_heads_and_a_part_of_a_feature(opened, asked, store):
     app = opened("tests", subject="Heads", members="0.1 2.0", positions="1, -1", **tasks).click("Test")
     assert (asked(app).heads, asked(app).positions) == (((0, 1), (2, 0)), (1, -1))
     assert controls_of(opened("tests", job=app.query_params["job"])) == controls_of(app)
-    assert "layer and its index" in opened("tests", subject="Neurons", members="7", **tasks).click("Test").text
+    assert (
+        "layer and its index" in opened("tests", subject="Neurons", members="7", **tasks).click("Test").text
+    )
 
     row = Reader(store, "tiny").records("FROM feature_words ORDER BY layer, feature, lens LIMIT 1")[0]
     key = "words:{layer}:{feature}:{lens}:outside".format(**row)
     app = opened("tests", subject="A direction", block=row["layer"], stored=key, **tasks).click("Test")
-    assert np.load(io.BytesIO(asked(app).direction.data)).tolist() == row["outside"] and OUTDATED not in app.text
+    assert (
+        np.load(io.BytesIO(asked(app).direction.data)).tolist() == row["outside"] and OUTDATED not in app.text
+    )
     assert "does not hold" in opened("tests", subject="A direction", stored="words:9", **tasks).text
 
 
 def test_the_report_holds_a_live_edit_and_concordance(opened, store, feature, monkeypatch):
-    opened("workbench", **BENCH | feature | {"prompt": "The park sat on the"}, greedy_text="false").click("Inject")
+    opened("workbench", **BENCH | feature | {"prompt": "The park sat on the"}, greedy_text="false").click(
+        "Inject"
+    )
     monkeypatch.setattr("dashboard.report.image", lambda *_: b"")
     page = report(Run(store, "tiny"))
     live_part = page.partition("<summary>Inject: The park sat on the</summary>")[2].partition("</details>")[0]

@@ -57,7 +57,9 @@ def test_a_warning_stands_on_its_own_claim_alone(open_page, tmp_path):
     warning = {"input_warnings": [{"source": "test", "name": "b", "warning": "No field uses a column."}]}
     run_with(tmp_path, feature_claim("a", STRONG), feature_claim("b", STRONG), warning)
     app, text = open_page(tmp_path, "overview"), "In b, no field uses a column."
-    [marked] = (line for html in app.markup for line in html.split("<tr>") if f'title="{text}">!1</span><a' in line)
+    [marked] = (
+        line for html in app.markup for line in html.split("<tr>") if f'title="{text}">!1</span><a' in line
+    )
     assert "id=b" in marked and not app.warning and app.text.count(text) == 1
     assert [text in open_page(tmp_path, "claim", id=claim).text for claim in "ab"] == [False, True]
 
@@ -101,7 +103,13 @@ def test_the_address_names_any_claim(open_page, store):
     assert "Grade: chance." in app.text and len(app.tables[0]) == 6
     assert "no claim with the id" in open_page(store, "claim", id="gone").warning[0].value
     paragraph = open_page(store, "claim", id="none", view="Methods").code[0].value
-    for words in ("on 6 tasks", "19 controls of each kind", "not corrected for other", "by -2.25 nats", "5,000 draws"):
+    for words in (
+        "on 6 tasks",
+        "19 controls of each kind",
+        "not corrected for other",
+        "by -2.25 nats",
+        "5,000 draws",
+    ):
         assert words in paragraph
 
 

@@ -502,14 +502,23 @@ def test_the_check_of_a_layout_sees_a_cut_number_and_an_overlap(opened):
 
 def test_two_runs_that_differ_are_compared_from_either_side(opened, store):
     for name, auroc, effects in (("before", 0.9, STRONG), ("after", 0.6, [effect / 4 for effect in STRONG])):
-        score = {"concept": "c", "layer": 1, "dictionary": "d", "feature": 7, "train_auroc": 0.9, "test_auroc": auroc}
+        score = {
+            "concept": "c",
+            "layer": 1,
+            "dictionary": "d",
+            "feature": 7,
+            "train_auroc": 0.9,
+            "test_auroc": auroc,
+        }
         run_with(store, {"feature_scores": [score]}, feature_claim("plural", effects), name=name)
     page = opened("compare?run=before&other=after")
     expect(page.get_by_text("0.90 in before, and 0.60 in after")).to_be_visible()
     expect(page.get_by_text("-2.25 nats (robust, supports) in before, and -0.562 nats")).to_be_in_viewport()
     assert faults_of_layout(page) == [] and page.locator("svg.marks").count() == 2
     shown = screen(page)
-    expect(opened("compare?run=after&other=before", other=True).get_by_text("0.60 in after, and 0.90")).to_be_visible()
+    expect(
+        opened("compare?run=after&other=before", other=True).get_by_text("0.60 in after, and 0.90")
+    ).to_be_visible()
     page.get_by_role("combobox", name="Compare with").click()
     page.get_by_role("option", name="bare", exact=True).click()
     expect(page.get_by_text("0.60 in after")).to_have_count(0)

@@ -28,7 +28,11 @@ SAID = {
         "swaps": NOT_YET,
         "features?layer=0&feature=1": "Not run yet: the stage corpus",
     },
-    "lens": {"features": OFF + "[sae]", "swaps": OFF + "[[swap]].", "lens_results?view=Does it predict ablations?": OFF + "[sae]"},
+    "lens": {
+        "features": OFF + "[sae]",
+        "swaps": OFF + "[[swap]].",
+        "lens_results?view=Does it predict ablations?": OFF + "[sae]",
+    },
     "tests": {"lens_results": OFF + "[readout].", "pairs": OFF + "[[pairs]].", "concepts": OFF + "[sae]"},
     "featurelens": {
         "lens_explorer": NOT_IN_SOURCE,
@@ -41,7 +45,13 @@ SAID = {
 NEVER_SAID = {"half": (OFF, NOT_IN_SOURCE), "bare": (OFF, NOT_YET, NOT_IN_SOURCE)}
 TABS = {
     "concordance": ("One task", "One concept"),
-    "concepts": ("Claims", "Reading against cause", "Strongest features", "FeatureLens's protocol", "Detection"),
+    "concepts": (
+        "Claims",
+        "Reading against cause",
+        "Strongest features",
+        "FeatureLens's protocol",
+        "Detection",
+    ),
     "lens_results": ("Report card", "Is it used?", "Does it predict ablations?"),
     "runs": ("Provenance", "Source checks"),
     "claim": ("Python", "Methods"),

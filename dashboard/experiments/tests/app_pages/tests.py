@@ -21,9 +21,7 @@ from store.experiments.tests.request import Hypothesis
 from store.findings import claims, conflicts
 from store.query.reader import Reader
 
-_EXPLANATION = (
-    "A test edits features, directions, heads or neurons on your tasks. Its grade says how far that carries."
-)
+_EXPLANATION = "A test edits features, directions, heads, neurons or edges on your tasks, and is graded."
 
 
 def show_sweep(reader: Reader, name: str) -> None:

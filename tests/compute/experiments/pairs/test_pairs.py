@@ -204,7 +204,7 @@ def test_a_session_gives_the_batchs_rows_and_the_store_verifies(tiny_folder, tmp
         )
         assert len(found)
         assert_frame_equal(found, expected, abs_tol=1e-4)
-    assert "data:image/svg+xml" in result._repr_html_() and "On 12 pair(s)" in str(result)
+    assert "data:image/svg+xml" in result._repr_html_() and "On 12 pairs" in str(result)
     assert cli("verify", "--store", tmp_path / "store")[0] == 0
 
 

@@ -1,7 +1,6 @@
 import pytest
 from playwright.sync_api import expect
 
-from dashboard.figures.marks import escaped
 from store.findings.summary import warnings
 from store.query.reader import Reader
 from tests.browser import serving, settle
@@ -15,7 +14,9 @@ def test_the_overview_has_each_claim_the_lenss_readings_apart_and_each_warning(o
     assert warnings(reader) and all(text in app.text for text in warnings(reader))
 
 
-@pytest.mark.parametrize(("page", "view"), [("overview", {}), ("concepts", {"view": "Reading against cause"})])
+@pytest.mark.parametrize(
+    ("page", "view"), [("overview", {}), ("concepts", {"view": "Reading against cause"})]
+)
 def test_association_against_cause_is_answered_over_the_whole_dictionary(open_page, tiny_store, page, view):
     [row] = Reader(tiny_store).records("FROM dictionary_correlations WHERE concept IS NULL")
     said = f"{row['spearman_size']:z.2f} (95% interval {row['size_low']:z.2f} to {row['size_high']:z.2f})"

@@ -57,7 +57,9 @@ def all_tabs(open_page, store, feature):
 
 
 def test_every_token_of_a_context_is_shaded(open_page, store):
-    [contexts] = (html for html in open_page(store, "features", layer=1, feature=7).markup if "Text 0" in html)
+    [contexts] = (
+        html for html in open_page(store, "features", layer=1, feature=7).markup if "Text 0" in html
+    )
     assert re.findall(r'<mark title="([^"]*)"', contexts) == ["␣Peak: 2.1", "␣z: 0.7"]
 
 
@@ -179,7 +181,10 @@ def test_a_selected_feature_of_a_real_run_has_all_its_effects(open_page, tiny_st
     )
     app = open_page(tiny_store, "features", **chosen)
     [table] = [each for each in app.tables if "specificity" in each]
-    assert "Its doses at one token" in [each.value for each in app.subheader] and "The curve is monotonic" in app.text
+    assert (
+        "Its doses at one token" in [each.value for each in app.subheader]
+        and "The curve is monotonic" in app.text
+    )
     assert len(table) == len(stored) and table["experiment"].nunique() == stored["experiment"].n_unique() > 3
 
 
@@ -218,13 +223,17 @@ def test_an_exact_token_is_found_first_and_a_hint_by_its_words(open_page, tmp_pa
         assert [int(link.rpartition("=")[2]) for link in links] == expected
 
 
-def test_a_search_finds_a_claims_name_and_any_part_of_a_label_that_has_no_words(open_page, tiny_store, tmp_path):
+def test_a_search_finds_a_claims_name_and_any_part_of_a_label_that_has_no_words(
+    open_page, tiny_store, tmp_path
+):
     results = twinlens.open(store := shutil.copytree(tiny_store, tmp_path / "store"))
     for feature, label in {1: "C++ code", 2: "c and more", 3: "日本語の複数形", 4: "cat"}.items():
         results.label(0, feature, label, run="tiny")
 
     def found(root, search):
-        return [link.partition("&")[2] for link in open_page(root, "features", search=search).tables[0]["feature"]]
+        return [
+            link.partition("&")[2] for link in open_page(root, "features", search=search).tables[0]["feature"]
+        ]
 
     assert found(store, "C++") == ["layer=0&feature=1"] and found(store, "複数") == ["layer=0&feature=3"]
     assert found(store, " cat")[0] == "layer=0&feature=4" and len(found(store, " cat")) > 1

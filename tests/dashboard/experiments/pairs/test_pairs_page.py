@@ -10,11 +10,11 @@ from tests.dashboard.working import worker_on
 from tests.hypotheses import PAIRS, write_pair_study
 
 IN_ORDER = [
-    "The model's behaviour",
     "Where it is carried",
     "That cell, pair by pair",
-    "Which features",
     "Each layer's top feature, tested on other pairs",
+    "The model's behaviour",
+    "Which features",
     "How many",
     "How they connect",
 ]
@@ -35,12 +35,12 @@ def test_the_page_reads_in_order_and_the_address_chooses_a_cell(finished, open_p
     app = open_page(finished, "pairs", site="a head", cell_block=2, cell_part=3)
     assert titles(app) == IN_ORDER
     stored = twinlens.open(finished).view("patch_map").filter(site="head", layer=2, head=3)
-    assert sorted(app.tables[1]["effect"]) == pytest.approx(sorted(stored["effect"]))
+    assert sorted(app.tables[0]["effect"]) == pytest.approx(sorted(stored["effect"]))
 
 
 def test_the_report_has_the_same_figures(finished):
     page = report(Run(finished, "tiny"))
-    assert "<h2>Pairs: mine</h2>" in page and page.count('alt="Where it is carried"') == 3
+    assert "<summary>mine</summary>" in page and page.count('alt="Where it is carried"') == 3
     assert all(f'alt="{title}"' in page for title in ("Which features", "How many", "How they connect"))
 
 
@@ -56,7 +56,8 @@ def test_a_typed_pair_gives_the_batchs_map_and_a_bad_one_its_message(finished, o
 
     with worker_on(store):
         app = patched(open_page(store, "pairs", form="true"), *PAIRS[0])
-        assert titles(app) == [*IN_ORDER, "Asked live"] and "second pair" in app.info[0].value
+        assert titles(app) == IN_ORDER and "second pair" in app.info[0].value
+        assert "The prompt is empty" in patched(app, "", "", "", "").error[0].value
         assert "unequal token counts" in patched(app, *PAIRS[-1]).error[0].value
     results, order = twinlens.open(store), "ORDER BY layer, position"
     expected = results.sql(f"SELECT effect FROM patch_map WHERE task = '0' AND site = 'resid' {order}")
@@ -71,7 +72,7 @@ def test_a_click_on_a_cell_shows_its_pairs_and_one_on_a_feature_opens_it(finishe
         page.goto(f"{url}/pairs?run=tiny")
         settle(page)
         charts = page.get_by_test_id("stVegaLiteChart")
-        charts.nth(1).locator('path[aria-label*="Layer: 2; Tokens: last"]').click()
+        charts.first.locator('path[aria-label*="Layer: 2; Tokens: last"]').click()
         page.wait_for_url(
             lambda address: "cell_block=2" in address and "cell_part=last" in address, timeout=20_000
         )

@@ -43,14 +43,21 @@ def test_a_steerings_texts_of_one_sample_are_shown_by_strength(open_page, full_s
 def test_the_chart_has_a_band_for_the_controls_and_shades_what_is_not_fluent():
     rows = pl.DataFrame(
         [
-            *(("edit", strength, success, strength < 1) for strength, success in ((0.0, 0.1), (0.5, 0.8), (1.0, 0.9))),
+            *(
+                ("edit", strength, success, strength < 1)
+                for strength, success in ((0.0, 0.1), (0.5, 0.8), (1.0, 0.9))
+            ),
             *(("control", strength, success, True) for strength in (0.5, 1.0) for success in (0.2, 0.3)),
         ],
         ["condition", "strength", "success", "fluent"],
         orient="row",
     ).with_columns(judge_function=None)
     band, shades, *_ = CURVES.chart(rows).layer
-    assert sorted(band.data["strength", "success", "high"].rows()) == [(0, 0.1, 0.1), (0.5, 0.2, 0.3), (1, 0.2, 0.3)]
+    assert sorted(band.data["strength", "success", "high"].rows()) == [
+        (0, 0.1, 0.1),
+        (0.5, 0.2, 0.3),
+        (1, 0.2, 0.3),
+    ]
     assert shades.data["strength", "until"].rows() == [(0.75, 1)]
 
 

@@ -65,7 +65,9 @@ def test_the_overview_the_report_and_the_features_page_give_the_grades(finished,
     assert len(open_page(finished, "overview", kind="Test").tables[0]) == 2
     assert report(Run(finished, "tiny")).count("**mine** &lt;b&gt;") >= 2
     links = open_page(finished, "features", layer=0, feature=5).tables[0]["title"]
-    claim = twinlens.open(finished).sql("SELECT claim FROM claims WHERE source = 'test' AND feature = 5").item()
+    claim = (
+        twinlens.open(finished).sql("SELECT claim FROM claims WHERE source = 'test' AND feature = 5").item()
+    )
     assert f"claim?run=tiny&id={claim}" in list(links)
 
 
@@ -149,9 +151,7 @@ def test_a_studys_sweep_and_a_sessions_show_on_the_page_and_in_the_report(tiny_f
         and "stands alone" not in app.text
     )
     assert [len(table) for table in app.tables[:2]] == [10, len(live.summary)]
-    assert (
-        "within its sweep, which grades 10" in open_page(store, "claim", id=live.claims["claim"][0]).text
-    )
+    assert "within its sweep, which grades 10" in open_page(store, "claim", id=live.claims["claim"][0]).text
     page = report(Run(store, "tiny"))
     assert page.count('alt="The effect of each member"') == 2 and "Sweep (live): mine. " in page
 
