@@ -1,4 +1,4 @@
-"""Each page's queries on a synthetic run with 100 million effects and 100 million lens ranks.
+"""Each page's queries on a synthetic run with 100 million each of effects, test effects and lens ranks.
 
 python -m benchmarks.big_store [--store DIR] [--pages NAME ...]
 """
@@ -31,6 +31,13 @@ def places(root: Path) -> Iterator[tuple[str, str, dict[str, str]]]:
         Reader(root, NAME).query("SELECT layer, feature FROM selected_features ORDER BY concept").row(0)
     )
     yield "feature", "features", {"layer": str(layer), "feature": str(feature)}
+    sql = "SELECT claim, name, layer, feature FROM claims WHERE source = 'test' ORDER BY length(claim) DESC, claim"
+    claim, name, layer, feature = Reader(root, NAME).query(sql).row(0)
+    yield "tested feature", "features", {"layer": str(layer), "feature": str(feature)}
+    yield "large claim", "claim", {"id": claim}
+    yield "large test", "tests", {"test": name}
+    for view in ("Reading against cause", "Strongest features", "FeatureLens's protocol", "Detection"):
+        yield view[:15], "concepts", {"view": view}
 
 
 def time_queries(root: Path, only: list[str] | None) -> None:

@@ -56,7 +56,8 @@ def stored_tasks(sql: str, reader: Reader | None = None, /, **parameters: Any) -
     ).to_dicts():
         task = {"id": row["task"], "prompt": row["prompt"], "counterfactual": row["counterfactual"]}
         for name in ("target", "foil"):
-            task[name] = json.loads(row[name]) if row[name] and row[f"{name}_ids"] == [] else row[name]
+            is_list = (row[name] or "").startswith('["') and not row.get(f"{name}_ids")
+            task[name] = json.loads(row[name]) if is_list else row[name]
         tasks.append({name: value for name, value in task.items() if value})
     return tasks
 
