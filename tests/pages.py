@@ -42,16 +42,22 @@ def page_source(name):
     called = [slot for key, slot in vars(owner).items() if isinstance(slot, Slot) and f"slots.{key}(" in text]
     for addition in declared_by_experiments("dashboard", "additions", Addition):
         if addition.slot in called:
-            source, module = inspect.getsource(addition.function), inspect.getmodule(addition.function)
-            named = (each for key, each in vars(module).items() if key.startswith("_show") and key in source)
-            source += "".join(map(inspect.getsource, named))
-            for node in ast.parse(inspect.getsource(module)).body:
-                if isinstance(node, ast.ImportFrom):
-                    text += "".join(
-                        f"from {node.module} import {a.name}\n" for a in node.names if a.name in source
-                    )
-            text += "".join(f"# {line}\n" for line in source.splitlines())
+            text += "".join(map(_with_its_imports, _and_what_it_names(addition.function)))
     return text
+
+
+def _and_what_it_names(function):
+    """A function, and those of experiments that it names, as one that makes a tab names the one that draws it."""
+    source = inspect.getsource(function)
+    named = (each for key, each in function.__globals__.items() if key in source and inspect.isfunction(each))
+    return [function, *(each for each in named if each.__module__.startswith("dashboard.experiments"))]
+
+
+def _with_its_imports(function):
+    source, module = inspect.getsource(function), ast.parse(inspect.getsource(inspect.getmodule(function)))
+    imports = (node for node in module.body if isinstance(node, ast.ImportFrom))
+    lines = [f"from {node.module} import {a.name}" for node in imports for a in node.names if a.name in source]
+    return "".join(f"{line}\n" for line in (*lines, *(f"# {line}" for line in source.splitlines())))
 
 
 class Page(AppTest):

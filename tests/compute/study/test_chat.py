@@ -134,7 +134,7 @@ def test_a_live_edit_repeats_a_stored_one_and_pages_mark_the_template(store, ope
     layer, [feature] = row["layer"], row["features"]
     again = twinlens.probe("tiny", layer, feature, row["prompt"], row["target"], store=store)
     assert again["effect"].item() == pytest.approx(row["effect"], abs=1e-4)
-    page = open_page(store, "features", layer=layer, feature=feature)
+    page = open_page(store, "features", layer=layer, feature=feature, view="Where it fires")
     assert any('title="Chat template"' in html for html in page.markup)
     assert any("⟨" in each.value for each in open_page(store, "lens_explorer").subheader)
 

@@ -37,7 +37,6 @@ ADDRESSES = {name: f"{name}?run=tiny" for name in all_pages()} | {
 }
 FORMS = {f"the form of {name}": ADDRESSES[name] for name in ("tests", "pairs", "steering")}
 FORM_SWITCH = '[class*="st-key-form"] [data-testid="stCheckbox"]'
-TABS = '[class*="st-key-view"] [data-testid="stRadio"]'
 CONTROLS = ", ".join(
     f'[data-testid="stMain"] {kind}:not({FORM_SWITCH}):visible'
     for kind in (
@@ -179,16 +178,13 @@ def test_nothing_is_cut_and_each_control_is_in_the_address_that_back_and_forward
         settle(page)
     assert faults_of_layout(page) == []
     assert faults_of_layout(opened(page.url, other=True)) == [], "in the dark theme"
-    # A tab takes the page's other controls away, so it is changed last.
-    place, earlier, others = 0, None, page.locator(CONTROLS).and_(page.locator(f":not({TABS})"))
-    while place < others.count() + page.locator(TABS).count():
-        before, is_last = (page.url, screen(page)), place >= others.count()
-        if change(page, page.locator(TABS) if is_last else others.nth(place)):
+    place, earlier = 0, None
+    while place < page.locator(CONTROLS).count():
+        before = page.url, screen(page)
+        if change(page, page.locator(CONTROLS).nth(place)):
             page.wait_for_url(lambda now, then=before[0]: now != then)
             settle(page)
             earlier = before
-        if is_last:
-            break
         place += 1
     address, shown = page.url, screen(page)
     assert len(parse_qs(urlsplit(address).query)["run"]) == 1 and "The address gives" not in shown
@@ -217,6 +213,20 @@ def test_nothing_is_cut_and_each_control_is_in_the_address_that_back_and_forward
     assert page.url == address
     page.go_forward()
     comes_to_show(page, elsewhere)
+
+
+def test_a_tab_is_in_the_address_and_a_claim_opens_as_a_filled_form(opened):
+    page = opened(ADDRESSES["claim"])
+    shown = screen(page)
+    change(page, page.locator(VIEW_SWITCH))
+    page.wait_for_url("**&view=Python")
+    expect(page.locator("code")).to_contain_text("session.test(tasks")
+    page.go_back()
+    comes_to_show(page, shown)
+    page.get_by_role("link", name="Change it and ask again").click()
+    expect(page.get_by_role("textbox", name="Tasks")).to_have_value(re.compile('"prompt","target"'))
+    settle(page)
+    comes_to_show(opened(page.url, other=True), screen(page))
 
 
 def test_another_run_is_chosen_in_the_address_too(opened):
