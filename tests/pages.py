@@ -56,7 +56,9 @@ def _and_what_it_names(function):
 def _with_its_imports(function):
     source, module = inspect.getsource(function), ast.parse(inspect.getsource(inspect.getmodule(function)))
     imports = (node for node in module.body if isinstance(node, ast.ImportFrom))
-    lines = [f"from {node.module} import {a.name}" for node in imports for a in node.names if a.name in source]
+    lines = [
+        f"from {node.module} import {a.name}" for node in imports for a in node.names if a.name in source
+    ]
     return "".join(f"{line}\n" for line in (*lines, *(f"# {line}" for line in source.splitlines())))
 
 

@@ -31,14 +31,16 @@ ADDRESSES = {name: f"{name}?run=tiny" for name in all_pages()} | {
     "claim": "claim?run=tiny&{claim}",
     "a concept's detection": "concepts?run=tiny&view=Detection",
     "the protocol": "concepts?run=tiny&view=FeatureLens's protocol",
+    "a circuit": "pairs?run=tiny&circuit=pairs",
     "workbench": "workbench?run=tiny&prompt=The cat sat on the",
     "sql": "sql?run=tiny&q=FROM tasks",
     "source checks": "runs?run=featurelens&view=Source checks",
 }
 FORMS = {f"the form of {name}": ADDRESSES[name] for name in ("tests", "pairs", "steering")}
 FORM_SWITCH = '[class*="st-key-form"] [data-testid="stCheckbox"]'
+VIEW_SWITCH = '[class*="st-key-view"] [data-testid="stRadio"]'
 CONTROLS = ", ".join(
-    f'[data-testid="stMain"] {kind}:not({FORM_SWITCH}):visible'
+    f'[data-testid="stMain"] {kind}:not({FORM_SWITCH}):not({VIEW_SWITCH}):visible'
     for kind in (
         *(
             f'[data-testid="st{name}"]'
@@ -220,7 +222,7 @@ def test_a_tab_is_in_the_address_and_a_claim_opens_as_a_filled_form(opened):
     shown = screen(page)
     change(page, page.locator(VIEW_SWITCH))
     page.wait_for_url("**&view=Python")
-    expect(page.locator("code")).to_contain_text("session.test(tasks")
+    expect(page.get_by_test_id("stCode")).to_contain_text("session.test(tasks")
     page.go_back()
     comes_to_show(page, shown)
     page.get_by_role("link", name="Change it and ask again").click()
@@ -438,7 +440,7 @@ def test_two_tabs_do_not_overwrite_each_others_label(opened):
 
 def test_the_chosen_cell_of_the_map_is_marked_and_is_chosen_again_after_back(opened):
     page = opened("pairs?run=tiny")
-    cells = page.locator('[class*="st-key-map"] .role-mark path')
+    cells = page.locator('[class*="st-key-cell-chart"] .role-mark path')
 
     def shows(layer):
         page.wait_for_url(f"**cell_block={layer}&cell_part=last")
@@ -511,7 +513,7 @@ def test_the_check_of_a_layout_sees_a_cut_number_and_an_overlap(opened):
 
 
 def test_two_runs_that_differ_are_compared_from_either_side(opened, store):
-    for name, auroc, effects in (("before", 0.9, STRONG), ("after", 0.6, [effect / 4 for effect in STRONG])):
+    for name, auroc, effects in (("before", 0.9, STRONG), ("after", 0.6, [effect / 5 for effect in STRONG])):
         score = {
             "concept": "c",
             "layer": 1,
@@ -523,7 +525,7 @@ def test_two_runs_that_differ_are_compared_from_either_side(opened, store):
         run_with(store, {"feature_scores": [score]}, feature_claim("plural", effects), name=name)
     page = opened("compare?run=before&other=after")
     expect(page.get_by_text("0.90 in before, and 0.60 in after")).to_be_visible()
-    expect(page.get_by_text("-2.25 nats (robust, supports) in before, and -0.562 nats")).to_be_in_viewport()
+    expect(page.get_by_text("-2.25 nats (robust, supports) in before, and -0.450 nats")).to_be_in_viewport()
     assert faults_of_layout(page) == [] and page.locator("svg.marks").count() == 2
     shown = screen(page)
     expect(
