@@ -317,7 +317,7 @@ def test_a_claims_python_and_its_filled_form_give_its_effect_again(opened, store
 
 def test_the_form_takes_heads_and_a_part_of_a_feature(opened, asked, store):
     tasks = {"form": "true", "n_controls": 1, "tasks": "prompt,target\nThe cat, sat"}
-    app = opened("tests", subject="Heads", members="0.1 2.0", positions="1, -1", **tasks).click("Test")
+    app = opened("tests", subject="Heads", members="0.1, 2.0", positions="1, -1", **tasks).click("Test")
     assert (asked(app).heads, asked(app).positions) == (((0, 1), (2, 0)), (1, -1))
     assert controls_of(opened("tests", job=app.query_params["job"])) == controls_of(app)
     assert (

@@ -115,7 +115,7 @@ def test_the_address_names_any_claim(open_page, store):
 
 def test_tasks_with_one_prompt_are_said_to_count_as_one(open_page, store):
     app = open_page(store, "tests", test="repeated")
-    assert "by -3.00 nats" in app.text and len(app.tables[-1]) == 5
+    assert "by -3.00 nats" in app.text and len(app.tables[0]) == 5
     assert "Its 5 tasks count as 3, since those that share a prompt are averaged first." in app.text
 
 
