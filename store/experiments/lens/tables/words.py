@@ -25,4 +25,5 @@ FEATURE_WORDS = Table(
         Column("inside", VECTOR, "The mix, as a vector of the residual stream."),
         Column("outside", VECTOR, "The unit direction minus the mix."),
     ),
+    live_twin=True,
 )
