@@ -35,12 +35,15 @@ FROM lens_scores
 WINDOW same AS (PARTITION BY lens, source, item_set, variant, rank_kind, subset, digits, scope, k)"""
 
 
-def _intervals(rows: pl.DataFrame, title: str) -> Any:
+def _intervals(rows: pl.DataFrame, title: str, is_narrow: bool = False) -> Any:
     """Chart a line for each `heading`, with each lens's share of items, its confidence interval, and a grey tick at
     chance.
     """
     labels = rows["label"].unique(maintain_order=True).to_list()
     base = alt.Chart(rows).encode(y=row_axis("heading"), yOffset=alt.YOffset("label:N", sort=labels))
+    colours = lens_colours(rows)
+    if is_narrow:
+        colours = colours.legend(orient="top", title=None, columns=1)
     axis: dict[str, Any] = {
         "title": title,
         "scale": alt.Scale(domain=[0, 1], padding=8),
@@ -48,12 +51,10 @@ def _intervals(rows: pl.DataFrame, title: str) -> Any:
     }
     tooltip = [alt.Tooltip("label:N", title="Lens"), alt.Tooltip("share:Q", title="Share", format=".3f")]
     return alt.layer(
-        base.mark_rule(strokeWidth=2).encode(
-            x=alt.X("ci_low:Q", **axis), x2="ci_high:Q", color=lens_colours(rows)
-        ),
+        base.mark_rule(strokeWidth=2).encode(x=alt.X("ci_low:Q", **axis), x2="ci_high:Q", color=colours),
         base.mark_tick(color=GREY, thickness=3, size=13, opacity=1).encode(x=alt.X("chance:Q", **axis)),
         base.mark_point(filled=True, size=70, opacity=1).encode(
-            x=alt.X("share:Q", **axis), color=lens_colours(rows), tooltip=tooltip
+            x=alt.X("share:Q", **axis), color=colours, tooltip=tooltip
         ),
     ).properties(height=110 + rows["heading"].n_unique() * (14 + 16 * len(labels)))
 
@@ -96,7 +97,9 @@ READINGS = replace(
     BY_SET,
     title="What the lens reads",
     says=lambda rows: f"{_by_set_says(rows)} A reading does not show that the model uses it.",
-    chart=lambda rows: _intervals(rows.with_columns(heading="item_set"), "pass@1 (grey: chance)"),
+    chart=lambda rows: _intervals(
+        rows.with_columns(heading="item_set"), "pass@1 (grey: chance)", is_narrow=True
+    ),
     report=None,
     overview=OnOverview(20, "lens_results"),
 )

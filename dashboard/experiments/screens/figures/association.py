@@ -176,7 +176,7 @@ def _pooled_scatter(rows: pl.DataFrame) -> Any:
         axis=alt.Axis(tickCount=4),
     )
     return alt.layer(
-        guide(x=0.5), _points(y, 2), data=drawn.with_columns(pl.col("mean_effect") ** 2)
+        guide(x=0.5), _points(y, 1), data=drawn.with_columns(pl.col("mean_effect") ** 2)
     ).properties(height=330)
 
 
