@@ -167,7 +167,7 @@ def test_where_live_work_is_impossible_the_controls_say_why(store, open_page, mo
         shutil.rmtree(Run(store, "tiny").weights)
     app = open_page(store, "workbench")
     assert app.button[0].disabled and obstacle in app.info[0].value
-    app = open_page(store, "causal")
+    app = open_page(store, "concepts", view="FeatureLens's protocol")
     assert "Recompute" not in app.text and any(obstacle in caption.value for caption in app.caption)
     [edits] = [table for table in app.tables if "drift" in table]
     assert len(edits) == len(TASKS) and not (store / "jobs").exists()
