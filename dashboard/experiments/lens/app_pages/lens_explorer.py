@@ -19,7 +19,8 @@ from dashboard.figures.marks import visible_edges
 from store.findings import conflicts
 
 SELECTORS = {"item_set": "Items", "item": "Item", "variant": "Prompt"}
-# It opens on an item that the model answers, in the set that it answers best. No lens's rank enters that choice.
+# It opens on an item with a whole grid: if it can, one that the model answers, in the set that it answers best. No
+# lens's rank enters that choice.
 PROMPTS = """
 SELECT item_set, item, variant, p.prompt, intermediates, target, correct, has_grid IS NOT NULL AS has_grid,
        avg(correct::INTEGER) OVER (PARTITION BY item_set) AS answered
@@ -34,7 +35,7 @@ def show_item() -> None:
     for n, (name, column) in enumerate(zip(SELECTORS, st.columns(3), strict=True)):
         options = prompts[name].unique(maintain_order=True).to_list()
         best = prompts.sort(
-            "correct", "has_grid", "answered", descending=True, nulls_last=True, maintain_order=True
+            "has_grid", "correct", "answered", descending=True, nulls_last=True, maintain_order=True
         )
         words = VARIANT_WORDS.__getitem__ if name == "variant" else str
         with column:

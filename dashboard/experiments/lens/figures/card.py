@@ -34,7 +34,9 @@ def _ranks_chart(rows: pl.DataFrame) -> Any:
         .mark_point(filled=True, size=55, opacity=0.75)
         .encode(
             color=lens_colours(labelled),
-            shape=alt.Shape("item_set:N", title=None, legend=alt.Legend(orient="bottom")),
+            shape=alt.Shape(
+                "item_set:N", title=None, legend=alt.Legend(orient="bottom", symbolFillColor=GREY)
+            ),
             tooltip=["lens", "item_set", "item", "rank", "logit_rank"],
         )
     )
