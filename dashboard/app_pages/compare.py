@@ -3,11 +3,13 @@
 import polars as pl
 import streamlit as st
 
-from dashboard.components.context import current_run, store_root
+from dashboard.components.context import current_run, query, store_root
 from dashboard.components.controls import choose
+from dashboard.components.layout import title_row
 from dashboard.components.table import show_table
 from dashboard.components.widgets import show
 from dashboard.figures.figure import Figure, declared_with_figures
+from dashboard.figures.marks import escaped
 from store.disk.provenance import provenance
 from store.disk.runs import Run, list_runs
 from store.query.reader import Reader
@@ -29,17 +31,21 @@ def show_making(run: Run, other: Run) -> None:
     )
 
 
-st.title("Compare runs")
 run = current_run()
-if other := choose(
-    "Compare with", [stored.name for stored in list_runs(store_root()) if stored != run], "other"
-):
+with title_row("Compare runs"):
+    st.markdown(escaped(f"{run.name} with"), width="content")
+    others = [stored.name for stored in list_runs(store_root()) if stored != run]
+    other = choose("Compare with", others, "other", label_visibility="collapsed", width=240)
+if other:
     both = Reader(store_root(), run.name, beside=other)
     for stored in both.runs():
         if stored.unfinished():
             st.warning(f"The run `{stored.name}` is unfinished, so it may lack rows that it will have.")
     figures = [figure for figure in declared_with_figures(Figure) if figure.comparison_order is not None]
-    for figure in sorted(figures, key=lambda figure: figure.comparison_order or 0):
+    figures.sort(
+        key=lambda figure: (query(figure.sql, both, run=run.name).is_empty(), figure.comparison_order)
+    )
+    for figure in figures:
         show(figure, both, run=run.name)
     show_making(*both.runs())
 else:

@@ -1,17 +1,33 @@
-"""What circuits add to the Pairs page and to the Workbench."""
+"""What circuits add to the Pairs page, to a claim's page and to the Workbench."""
 
+from dataclasses import replace
+
+from dashboard.components.context import current_reader
+from dashboard.components.repeating import own_keywords, python_call, request_of, stored_tasks
 from dashboard.experiments.circuits import view, workbench
 from dashboard.experiments.pairs import slots as pair_slots
 from dashboard.figures.display import Display
-from dashboard.slots import Addition
+from dashboard.slots import WAYS_TO_REPEAT, Addition, Repeat
 from dashboard.workbench import slots as workbench_slots
 from store.experiments.circuits.request import Attend, Attribute, Circuit
+from store.findings.claim_kinds import Row
 
 
 def _circuit_view() -> pair_slots.View:
-    return pair_slots.View("Circuit", Circuit, view.NAMES, view.show_circuits)
+    return pair_slots.View("Circuit", Circuit, view.NAMES, view.EXPLANATION, view.show_circuits)
 
 
+def _way_to_repeat(claim: Row) -> Repeat | None:
+    if claim["source"] != Circuit.kind or (request := request_of(claim, Circuit)) is None:
+        return None
+    reader = replace(current_reader(), job=claim["job"])
+    pairs = "FROM circuit_pairs WHERE circuit = $name"
+    return Repeat(
+        lambda: python_call(Circuit, stored_tasks(pairs, reader, name=claim["name"]), own_keywords(request))
+    )
+
+
+ON_A_CLAIMS_PAGE = Addition(WAYS_TO_REPEAT, _way_to_repeat)
 ON_PAIRS = Addition(pair_slots.VIEWS, _circuit_view)
 ABOVE_A_PAIR_SET = Addition(pair_slots.PAIR_SET_LINKS, view.link_circuit)
 ON_WORKBENCH = Addition(workbench_slots.BUTTON_ROWS, workbench.offer_inside, order=50)

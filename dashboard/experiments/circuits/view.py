@@ -25,6 +25,10 @@ from store.experiments.circuits.request import N_MEASURED, Circuit
 from store.jobs.files import Attached
 from store.query.reader import Reader
 
+EXPLANATION = (
+    "An edge is the direct path from a head or an MLP to a later one. Cutting it gives its reader what the writer "
+    "wrote on the counterfactual. A circuit is a set of edges that gives the behaviour while all others are cut."
+)
 NAMES = "SELECT circuit FROM circuits ORDER BY circuit"
 
 _EXAMPLE = (
@@ -77,11 +81,10 @@ def _show_graph(reader: Reader, name: str) -> None:
 
     with above:
         draw_clickable(graph_chart(rows, head), GRAPH.title, NODE, clicked)
-        conclude_figure(GRAPH, reader, values, rows, graph_chart(rows))
+        conclude_figure(GRAPH, reader, values, rows)
     if pair:
         show_without_table(HEAD_ATTENTION, reader, circuit=name, pair=pair, head=head)
-    st.subheader("The drawn edges", anchor=False)
-    show_table(rows, GRAPH.headings(rows), GRAPH.title)
+    show_table(rows, GRAPH.headings(rows), GRAPH.title, folded="The drawn edges")
 
 
 def _choose_pair(reader: Reader, name: str) -> str | None:
@@ -98,22 +101,20 @@ def _choose_pair(reader: Reader, name: str) -> str | None:
 
 def _show_circuit(reader: Reader, name: str) -> None:
     warn(words.warnings, reader=reader)
+    show_without_table(CURVE, reader, circuit=name)
     for row in query(f"FROM {words.CIRCUITS} WHERE circuit = $circuit", reader, circuit=name).to_dicts():
         st.markdown(escaped(words.behaviour_says(row)))
-    show_without_table(CURVE, reader, circuit=name)
     _show_graph(reader, name)
     show_only_claim(reader, "circuit", name)
 
 
-def show_circuits() -> None:
-    """Draw the whole view."""
-    st.markdown(
-        "An edge is the direct path from a head or an MLP to a later one. Cutting it gives its reader what the writer "
-        "wrote on the counterfactual. A circuit is a set of edges that gives the behaviour while all others are cut."
-    )
-    form = show_form(Circuit, "Find a circuit on pairs of your own", "Find", _draw_form, _values_of)
+def show_circuits(row: Any) -> None:
+    """Draw the whole view, with its choices in the title's row."""
+    form = show_form(row, Circuit, "Find a circuit on pairs of your own", "Find", _draw_form, _values_of)
     names = query(NAMES)["circuit"].to_list()
-    show_result(Circuit, form, "Circuit", names, "circuit_curves", _show_circuit, resets=["head", "pair"])
+    show_result(
+        row, Circuit, form, "Circuit", names, "circuit_curves", _show_circuit, resets=["head", "pair"]
+    )
 
 
 def link_circuit(name: str) -> None:

@@ -72,7 +72,7 @@ def _draw_to_choose(figure: Figure, reader: Reader, field: str, key: str, option
         return {key: str(point[field])} if point.get(field) in options else {}
 
     draw_clickable(chart, figure.title, PART, clicked)
-    conclude_figure(figure, reader, {"task": LIVE_TASK}, rows, chart)
+    conclude_figure(figure, reader, {"task": LIVE_TASK}, rows)
 
 
 def show_attribution(reader: Reader, form: WorkbenchForm | None) -> None:

@@ -22,6 +22,7 @@ from dashboard.figures.palette import (
 )
 from store.experiments.pairs import sentences as words
 from store.findings.metrics import unit_of_rows, with_metric
+from store.findings.words import counted
 from store.grading.metrics import scores_answers
 
 CELL = "cell"
@@ -62,7 +63,7 @@ FROM {words.SETS} s JOIN patch_pairs p USING (pairs) WHERE pairs = $pairs ORDER 
     caveat="By default the score is log p(target) − log p(foil) or, without a foil, the target's mean log probability "
     "a token. As a probability it is p(target) − p(foil), and a list counts as the sum of its members. As a divergence "
     "it is −KL from the prompt's own predictions. "
-    "Pairs that the model gets wrong stay in. Every share below is of the difference between these two means.",
+    "Pairs that the model gets wrong stay in. Every share is of the difference between these two means.",
     stages=("pair_shares",),
     columns={
         "task": "Pair",
@@ -144,8 +145,8 @@ FROM patch_cells c JOIN {with_metric("patch_pairs", "pairs")} USING (pairs, task
 WHERE pairs = $pairs AND site = $site AND layer = $layer AND coalesce(c.tokens, head::VARCHAR) = $part
 ORDER BY abs(effect) DESC, task""",
     says=lambda rows: (
-        f"The patch moves {(rows['effect'] * rows['whole_effect'] > 0).sum()} of {len(rows)} pair(s) the way that the "
-        "whole other prompt does."
+        f"The patch moves {(rows['effect'] * rows['whole_effect'] > 0).sum()} of {counted(len(rows), 'pair')} the "
+        "way that the whole other prompt does."
     ),
     caveat="A pair with no token in this group is not listed.",
     stages=("pair_shares",),

@@ -1,7 +1,7 @@
 """The places at which other experiments add to the Pairs page."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dashboard.slots import Slot
 from store.jobs.task_request import TaskRequest
@@ -15,7 +15,9 @@ class View(NamedTuple):
     """The kind of request whose results it shows. A link that names such a result, or such a job, opens this view."""
     names: str
     """A query that lists the study's own results."""
-    draw: Callable[[], None]
+    explanation: str
+    draw: Callable[[Any], None]
+    """Draws the view. It is given the title's row, for its own choices."""
 
 
 VIEWS: Slot[[], View] = Slot()

@@ -7,6 +7,7 @@ import polars as pl
 from store.experiments.circuits.request import FAITHFUL
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind
+from store.findings.claim_warnings import about, from_sources
 from store.findings.claims import number
 from store.findings.glossary import Terms
 from store.findings.inputs import task_warnings
@@ -14,6 +15,7 @@ from store.findings.metrics import after_number, with_metric
 from store.findings.summary import Check, Topic
 from store.findings.words import bracketed, counted, named_interval, share_interval_text
 from store.grading.metrics import scores_answers
+from store.grading.rules import KEPT_EDGES
 from store.query.reader import Reader
 
 CIRCUITS = f"""(
@@ -96,14 +98,15 @@ def warnings(reader: Reader) -> list[str]:
         is_of_answers = scores_answers(row["metric"])
         if not row["told_apart"]:
             question = " Is each target its own prompt's answer?" if is_of_answers else ""
-            texts.append(
+            text = (
                 f"The model does not tell the two prompts of {row['circuit']} apart in one direction, so no circuit is "
                 f"graded.{question}"
             )
         elif is_of_answers and row["score"] < row["counterfactual_score"]:
-            texts.append(
-                f"The counterfactuals of {row['circuit']} score higher than its prompts. Are two columns swapped?"
-            )
+            text = f"The counterfactuals of {row['circuit']} score higher than its prompts. Are two columns swapped?"
+        else:
+            continue
+        texts.append(about(text, row["circuit"], job=reader.job))
     return texts + task_warnings(reader, "circuit", "FROM circuit_pairs")
 
 
@@ -112,6 +115,9 @@ CLAIMS = ClaimKind(
     order=21,
     label="Circuit",
     plural="Circuits",
+    name_noun="circuit",
+    how_chosen="The edges were chosen on one half of the pairs, and these are the other half.",
+    other_controls={KEPT_EDGES: "Random circuits"},
     page="pairs",
     page_key="circuit",
     is_whole_result=True,
@@ -119,7 +125,7 @@ CLAIMS = ClaimKind(
     task_noun="pair",
 )
 TOPIC = Topic("Circuits", 21, (sentences, CLAIMS))
-CHECK = Check(warnings, 21)
+CHECK = Check(warnings, 21, is_about=from_sources("circuit"))
 NEEDS = StudyNeeds(
     ("circuit_estimates", "circuit_cuts", "circuit_curves", "circuit_claims", "circuit_grades"),
     ("[[circuit]]",),

@@ -57,7 +57,7 @@ CURVE = Figure(
     stages=("circuit_curves",),
     empty="The held-out prompts have the same score as their counterfactuals, so no circuit has a faithfulness.",
     columns={"kind": "Circuit", "k": "Edges kept", "faithfulness": "Faithfulness", **_ENDS},
-    report=InReport("Circuit", 7, each=_EACH_CIRCUIT),
+    report=InReport("Circuits", 7, each=_EACH_CIRCUIT),
 )
 
 GRAPH = Figure(
@@ -77,7 +77,7 @@ GRAPH = Figure(
         "estimate": "Estimate",
         "rank": "Rank by estimate",
     },
-    report=InReport("Circuit", 8, {"n_drawn": DRAWN_EDGES}, _EACH_CIRCUIT),
+    report=InReport("Circuits", 8, {"n_drawn": DRAWN_EDGES}, _EACH_CIRCUIT),
 )
 
 

@@ -34,7 +34,9 @@ def _ranks_chart(rows: pl.DataFrame) -> Any:
         .mark_point(filled=True, size=55, opacity=0.75)
         .encode(
             color=lens_colours(labelled),
-            shape=alt.Shape("item_set:N", title=None, legend=alt.Legend(orient="bottom")),
+            shape=alt.Shape(
+                "item_set:N", title=None, legend=alt.Legend(orient="bottom", symbolFillColor=GREY)
+            ),
             tooltip=["lens", "item_set", "item", "rank", "logit_rank"],
         )
     )
@@ -53,7 +55,7 @@ REPORT_CARD = Figure(
     stages=("lens_cards",),
     empty="No single token spells the intermediate of any shipped item, so no lens can be scored on them.",
     columns={"lens": "Lens", "item_set": "Items", "item": "Item", "rank": "Rank", "logit_rank": "Logit lens"},
-    report=InReport("The lens", 59),
+    report=InReport("Lens readings", 59),
 )
 
 
@@ -97,5 +99,5 @@ AGREEMENT_OF_LENSES = Figure(
     stages=("lens_cards",),
     empty="This run has one lens. With two, such as a Jacobian and a chained lens, they are compared here.",
     columns={"pair": "Lenses", "layer": "Layer", **_AGREEMENT},
-    report=InReport("The lens", 62),
+    report=InReport("Lens readings", 62),
 )

@@ -11,9 +11,17 @@ from dashboard.components import address, controls, forms, live
 from dashboard.components.claims import show_graded
 from dashboard.components.context import current_reader, query
 from dashboard.components.controls import choose
+from dashboard.components.layout import title_row
 from dashboard.components.notices import warn
 from dashboard.components.request_page import FormValues, show_form, show_result
-from dashboard.components.widgets import conclude_figure, draw_clickable, introduce_figure, show
+from dashboard.components.table import show_table
+from dashboard.components.widgets import (
+    conclude_figure,
+    draw_clickable,
+    introduce_figure,
+    show,
+    show_without_table,
+)
 from dashboard.experiments.pairs import slots
 from dashboard.experiments.pairs.figures import (
     ATTRIBUTIONS,
@@ -29,12 +37,17 @@ from dashboard.experiments.pairs.figures import (
     marked_map,
 )
 from dashboard.figures.marks import escaped
+from store.errors import TwinLensError
 from store.experiments.pairs import sentences as words
 from store.experiments.pairs.request import Pairs, Patch, Site
 from store.findings import conflicts, sites
 from store.query.reader import Reader
 
 _NAMES = "SELECT pairs FROM patch_sets ORDER BY pairs"
+_EXPLANATION = (
+    "Each prompt has a counterfactual that changes the answer. A patch runs one with some of the other's values, and "
+    "its share is how much of the whole change in score it gives."
+)
 _TYPED = {
     "prompt": ("Prompt", "The keys near the cabinet"),
     "counterfactual": ("Counterfactual", "The key near the cabinet"),
@@ -55,13 +68,20 @@ def draw_form() -> live.FormFields:
         patch = choose("Direction", get_args(Patch), "patch")
     with right:
         metric = forms.choose_metric()
-    return lambda: {
-        "name": "your pair",
-        "tasks": forms.attached_rows(pair),
-        "sites": sites,
-        "patch": patch,
-        "metric": metric,
-    }
+
+    def fields() -> dict[str, Any]:
+        needed = ("prompt", "counterfactual") if metric == "kl" else ("prompt", "counterfactual", "target")
+        if empty := [name for name in needed if not pair[name]]:
+            raise TwinLensError(f"The {empty[0]} is empty. The grey text in its box is only an example.")
+        return {
+            "name": "your pair",
+            "tasks": forms.attached_rows(pair),
+            "sites": sites,
+            "patch": patch,
+            "metric": metric,
+        }
+
+    return fields
 
 
 def values_of(request: Pairs) -> FormValues:
@@ -81,13 +101,20 @@ def show_map(reader: Reader, name: str) -> None:
     patched_sites = query("SELECT DISTINCT site FROM patch_shares WHERE pairs = $pairs", reader, pairs=name)[
         "site"
     ]
-    site = choose(
-        "Patch",
-        [option for option in SITES if option in patched_sites],
-        "site",
-        SITES.__getitem__,
-        resets=["cell_part"],
-    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.markdown("Patch", width="content")
+        options = [option for option in SITES if option in patched_sites]
+        site = choose(
+            "Patch",
+            options,
+            "site",
+            SITES.__getitem__,
+            label_visibility="collapsed",
+            resets=["cell_part"],
+            width=220,
+        )
+        if not reader.job:
+            slots.PAIR_SET_LINKS(name)
     values = {"pairs": name, "site": site}
     if (rows := introduce_figure(MAP, reader, values)).is_empty():
         return
@@ -100,36 +127,32 @@ def show_map(reader: Reader, name: str) -> None:
             set(rows["part"]), key=lambda p: int(p) if p.isdigit() else list(TOKEN_GROUPS).index(p)
         )
         part = choose("and its head" if site == "head" else "and its tokens", parts, "cell_part")
-    assert MAP.chart is not None
     with above:
         draw_clickable(marked_map(rows, layer, part), MAP.title, CELL, clicked_cell)
-        conclude_figure(MAP, reader, values, rows, MAP.chart(rows))
-    show(CELL_PAIRS, reader, layer=layer, part=part, **values)
+        conclude_figure(MAP, reader, values, rows)
+    if len(pairs := show_without_table(CELL_PAIRS, reader, layer=layer, part=part, **values)):
+        show_table(pairs, CELL_PAIRS.headings(pairs), CELL_PAIRS.title, folded="Table")
 
 
 def show_set(reader: Reader, name: str) -> None:
     warn(words.warnings, reader=reader)
-    if not reader.job:
-        slots.PAIR_SET_LINKS(name)
-    show(BEHAVIOUR, reader, pairs=name)
     show_map(reader, name)
-    show(ATTRIBUTIONS, reader, pairs=name)
     show_graded(PAIR_CLAIMS, pairs=name, job=reader.job)
+    show(BEHAVIOUR, reader, pairs=name)
+    show(ATTRIBUTIONS, reader, pairs=name)
     curves = show(CURVE, reader, pairs=name)
     if partial := words.ceilings_say(curves, sites.of_run(current_reader())):
         st.info(escaped(partial))
     show(GRAPH, reader, pairs=name)
 
 
-def show_patches() -> None:
-    st.markdown(
-        "Each prompt has a counterfactual that changes the answer. A patch runs one with some of the other's values, "
-        "and its share is how much of the whole change in score it gives."
-    )
+def show_patches(row: Any) -> None:
     warn(conflicts.of_dictionaries)
-    form = show_form(Pairs, "Patch a pair of your own", "Patch", draw_form, values_of)
+    form = show_form(row, Pairs, "Patch a pair of your own", "Patch", draw_form, values_of)
     names = query(_NAMES)["pairs"].to_list()
-    show_result(Pairs, form, "Pair set", names, "pair_shares", show_set, resets=["cell_block", "cell_part"])
+    show_result(
+        row, Pairs, form, "Pair set", names, "pair_shares", show_set, resets=["cell_block", "cell_part"]
+    )
 
 
 def choose_view(views: list[slots.View]) -> slots.View:
@@ -148,5 +171,7 @@ def choose_view(views: list[slots.View]) -> slots.View:
     return views[labels.index(str(choose("View", labels, "view", resets=resets, **looks)))]
 
 
-st.title("Pairs")
-choose_view([slots.View("Patches", Pairs, _NAMES, show_patches), *slots.VIEWS()]).draw()
+views = [slots.View("Patches", Pairs, _NAMES, _EXPLANATION, show_patches), *slots.VIEWS()]
+with (row := title_row("Pairs", "\n\n".join(view.explanation for view in views))):
+    view = choose_view(views)
+view.draw(row)

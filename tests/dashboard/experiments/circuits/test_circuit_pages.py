@@ -32,21 +32,20 @@ def test_a_link_to_a_circuit_opens_its_view_with_the_head_that_it_names(finished
     results = twinlens.open(finished)
     head = next(name for name in results.sql("FROM circuit_edges ORDER BY rank")["writer"] if "." in name)
     app = open_page(finished, "pairs", circuit="mine", head=head, n_drawn=100)
-    assert titles(app)[:4] == [
+    assert titles(app)[:3] == [
         "How many edges",
         "What feeds what",
         "Where that head attends",
-        "The drawn edges",
     ]
     assert not app.warning and f"on the counterfactual, head {head} attends most" in app.text
     measured = results.view("circuit_edges")["effect"].drop_nulls()
     assert sorted(app.tables[0]["effect"]) == pytest.approx(sorted(measured))
-    assert titles(open_page(finished, "pairs"))[0] == "The model's behaviour"
+    assert titles(open_page(finished, "pairs"))[0] == "Where it is carried"
 
 
 def test_the_report_has_the_curve_and_the_graph(finished):
     page = report(Run(finished, "tiny"))
-    assert "<h2>Circuit: mine</h2>" in page and "Miller, Chughtai and Saunders" in page
+    assert "<h2>Circuits</h2>" in page and "Miller, Chughtai and Saunders" in page
     assert all(f'alt="{title}"' in page for title in ("How many edges", "What feeds what"))
 
 
