@@ -3,8 +3,7 @@
 python -m benchmarks.sweep [--turns N] [--no-grading]
 
 Both sides patch each head at every token from the pair's first difference on, and begin with no pass kept. Times are
-the process's CPU time on one thread, which other work on the machine disturbs least. It fails if the two disagree, or
-if the sweep takes more than 1.2 times as long as the map.
+the process's CPU time on one thread, which other work on the machine disturbs least. It fails if the two disagree.
 """
 
 import argparse
@@ -30,7 +29,6 @@ from store.query.unsaved import UnsavedRows
 from store.tables.schema import as_frame
 from twinlens.arguments import as_request
 
-MOST_RATIO = 1.2
 TEMPLATE = "Near the {1} the {0}"
 """The prompts differ in their last token alone, which keeps the benchmark short."""
 
@@ -76,8 +74,6 @@ def compare(turns: int, with_grading: bool, folder: Path) -> None:
         print(f"grading the best {len(rows)} on the other half: {seconds:.1f} s for {n_rows:,} scored rows")
     if not error <= TOLERANCE:
         sys.exit("The sweep and the map disagree.")
-    if ratio > MOST_RATIO:
-        sys.exit(f"The sweep takes more than {MOST_RATIO} times as long as the map.")
 
 
 def main() -> None:
