@@ -9,12 +9,23 @@ from dashboard.experiments.lens.figures.parts import lens_colours
 from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import BLUE, GREEN, GREY, PURPLE, coloured
 from store.findings import lens_cards
+from store.findings.words import listed
 
 _AGREEMENT = {
     "cosine": "Cosine of the matrices",
     "cosine_off_identity": "The same, without the identity",
     "same_top": "Items with the same top token",
 }
+
+
+def _card_says(rows: pl.DataFrame) -> str:
+    texts = []
+    for (lens, verdict), sets in lens_cards.scores(rows).group_by("lens", "verdict", maintain_order=True):
+        counts = (
+            f"{name} ({wins} to {losses})" for name, wins, losses in sets["item_set", "wins", "losses"].rows()
+        )
+        texts.append(f"By rank, {lens} is {verdict} the logit lens on {listed(counts)}.")
+    return " ".join(texts)
 
 
 def _ranks_chart(rows: pl.DataFrame) -> Any:
@@ -40,13 +51,13 @@ def _ranks_chart(rows: pl.DataFrame) -> Any:
             tooltip=["lens", "item_set", "item", "rank", "logit_rank"],
         )
     )
-    return alt.layer(equal.encode(x, y), items.encode(x, y)).properties(height=340)
+    return alt.layer(equal.encode(x, y), items.encode(x, y)).properties(height=440)
 
 
 REPORT_CARD = Figure(
     title="Report card: each lens beside the logit lens",
     sql=f"FROM ({lens_cards.ALL_CARDS}) ORDER BY lens, item_set, item",
-    says=lambda rows: " ".join(lens_cards.sentences(rows)),
+    says=_card_says,
     chart=_ranks_chart,
     caveat=(
         "A point is one of the items that ship with TwinLens; below the line, the lens ranks its "
@@ -86,7 +97,7 @@ def _agreement_chart(rows: pl.DataFrame) -> Any:
             color=coloured("variable", dict(zip(_AGREEMENT.values(), (BLUE, GREEN, PURPLE), strict=True))),
             strokeDash=alt.StrokeDash("pair:N", title="Lenses", legend=alt.Legend(orient="bottom")),
         )
-        .properties(height=340)
+        .properties(height=440)
     )
 
 
