@@ -147,6 +147,7 @@ def fast_fit(lm):
 
 
 def chained_fit(lm):
+    lm.hf.config._experts_implementation = "eager"  # the grouped one calls a kernel that only CUDA has
     plan = plan_fit(lm.source, [IDS, IDS[:5]], skip_first=1, method="chained")
     result = fit_chained(lm, plan, halves=True)
     return [lens.stored for lens in (result.lens, *result.halves)]

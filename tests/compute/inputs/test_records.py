@@ -104,21 +104,30 @@ def test_corpus_from_lines_or_a_table(file):
 
 
 @pytest.mark.parametrize(
-    ("folder", "n_concepts", "n_pairs", "n_tasks"), [("example", 7, 16, 12), ("starter/concepts", 3, 6, 2)]
+    ("folder", "tasks_folder", "n_concepts", "n_with_tasks", "n_pairs", "n_tasks"),
+    [
+        ("example", "example", 7, 3, 16, 12),
+        ("example", "qwen3-1.7b", 7, 7, 16, 12),
+        ("starter/concepts", "starter/concepts", 3, 3, 6, 2),
+    ],
 )
-def test_shipped_files_are_balanced(folder, n_concepts, n_pairs, n_tasks):
-    prompts, tasks = read_prompts(DATA / folder / "prompts.csv"), read_tasks(DATA / folder / "tasks.csv")
+def test_shipped_files_are_balanced(folder, tasks_folder, n_concepts, n_with_tasks, n_pairs, n_tasks):
+    prompts, tasks = (
+        read_prompts(DATA / folder / "prompts.csv"),
+        read_tasks(DATA / tasks_folder / "tasks.csv"),
+    )
     concepts = {prompt.concept for prompt in prompts}
     assert len(concepts) == n_concepts
     assert Counter((p.concept, p.wording) for p in prompts) == {
         (c, w): n_pairs for c in concepts for w in (0, 1)
     }
-    assert Counter(task.concept for task in tasks) == dict.fromkeys(concepts, n_tasks)
+    counts = Counter(task.concept for task in tasks)
+    assert counts.keys() <= concepts and list(counts.values()) == [n_tasks] * n_with_tasks
 
 
 @pytest.mark.real_model
 def test_example_targets_are_tokenised_as_in_running_text(smollm):
     encode = smollm.source.encode_target
-    for task in read_tasks(DATA / "example/tasks.csv"):
+    for task in read_tasks(DATA / "qwen3-1.7b/tasks.csv"):
         for target in (task.target, *task.alternatives):
             assert encode(task.prompt + target) == encode(task.prompt) + encode(target), task.where

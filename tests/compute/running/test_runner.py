@@ -57,7 +57,9 @@ def test_changing_controls_recomputes_only_the_stages_that_use_it(run, tiny_stud
     assert Reader(run.root).query(last).item() == 8
 
 
-def test_changing_one_task_keeps_the_other_units(run, tiny_study):
+def test_changing_one_task_keeps_the_other_units(run, tiny_study, monkeypatch):
+    monkeypatch.setattr("compute.running.by_task.TASKS_PER_UNIT", 4)
+    redone(run, tiny_study(), "causal")
     study, before = tiny_study(), {unit.name for unit in run.units() if unit.stage == "causal"}
     write_csv(
         study.with_name("tasks.csv"),
@@ -128,7 +130,7 @@ def test_another_study_under_the_same_name_says_first_what_it_sets_aside(
     for words in (
         "differs in causal.controls",
         f"Set aside in {run.cache}",
-        "concepts (3 units)",
+        "concepts (1 unit)",
         "To compute: ",
     ):
         assert words in caplog.text

@@ -145,14 +145,14 @@ def test_an_idle_worker_frees_its_model(store):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's memory")
 def test_a_worker_that_runs_out_of_memory_under_a_real_cap_says_so_and_goes_on(tmp_path):
-    """With so many tokens, the logits of one long prompt take 1 GB, and no smaller piece of the work is left."""
+    """With so many tokens, the logits of one long target take 0.8 GB, and no smaller piece of the work is left."""
     store, model = tmp_path / "store", save_model(tmp_path / "model", vocab_size=10**6, hidden_size=8)
     twinlens.load(model=model, store=store)
     queue, run = Queue(store), Run(store, "model")
 
-    def ended(prompt):
+    def ended(prompt, target=" cat"):
         job = queue.submit(
-            run.name, request("lens_edit", prompt=prompt, targets=[" cat"], layer=1, token_id=5)
+            run.name, request("lens_edit", prompt=prompt, targets=[target], layer=1, token_id=5)
         )
         until(lambda: worker.poll() is not None or not queue.get(run, job.id).is_open)
         return queue.get(run, job.id)
@@ -162,8 +162,8 @@ def test_a_worker_that_runs_out_of_memory_under_a_real_cap_says_so_and_goes_on(t
             assert ended("The cat").state == "done"
             process = psutil.Process(worker.pid)
             process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 600 * 2**20,) * 2)
-            failed = ended("The" + " cat" * 250)
+            failed = ended("The cat", " " + "z" * 199)
             assert (failed.state, failed.files) == ("failed", ()) and "memory" in failed.error.lower()
             assert ended("The dog").state == "done"
         finally:
-            worker.terminate()
+            worker.kill()  # a process at its cap may be unable to shut down in order

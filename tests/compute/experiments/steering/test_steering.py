@@ -242,7 +242,7 @@ def test_a_new_prompt_changes_the_norm_and_so_every_unit(tiny_folder, tmp_path):
         ({"token": " Zebra", "layer": 1}, r"' Zebra' is \d tokens"),
         (
             {"token": " cat", "layer": 1, "lens": "jacobian"},
-            "There is no lens 'jacobian'. Choose from 'logit'",
+            "There is no lens 'jacobian'. Choose from 'chained', 'logit'",
         ),
         ({"token": " cat", "layer": 4}, "Layer 4 is out of range"),
         ({"token": " cat", "layer": 1, "words": "cat"}, "give a list of words"),

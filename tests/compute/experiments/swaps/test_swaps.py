@@ -212,7 +212,7 @@ def test_a_word_that_is_its_own_answer_leaves_nothing_free_of_it(given):
         ({"layers": [-1, 10**12]}, "outside the lens given"),
         ({"layers": [2, 1]}, "first layer comes before its last"),
         ({"layers": [0, 1, 2]}, "give the band's first and last layer"),
-        ({"lens": "other"}, "Choose from 'given', 'logit'"),
+        ({"lens": "other"}, "Choose from 'given', 'chained', 'logit'"),
     ],
 )
 def test_a_band_or_lens_that_is_not_there_is_refused(given, asked, message):

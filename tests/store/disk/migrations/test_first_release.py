@@ -83,5 +83,7 @@ def test_a_queued_job_of_each_kind_keeps_what_was_asked(tmp_path):
     assert len(jobs) == 18
     for job in jobs:
         job.request.check()
-        assert unused | job.request.stored() == old[job.id]["request"]
+        assert unused | {"generate": None} | job.request.stored() == old[job.id]["request"] | {
+            "generate": None
+        }
         assert job.methods == job.request.methods()
