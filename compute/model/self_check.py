@@ -9,6 +9,7 @@ from compute.model import packed, plain
 from compute.model.agreement import AGREEMENT, relative_error
 from compute.model.clean_passes import CleanPasses
 from compute.model.language_model import LanguageModel
+from compute.model.out_of_memory import is_out_of_memory
 from compute.model.passes import Branch, Pass
 from compute.model.products import ReusingHead
 from compute.model.source import ModelSource
@@ -70,6 +71,8 @@ def _differs(lm: LanguageModel) -> str | None:
                 relative_error(head.of_tokens(normed, some_ids), expected[index][:, : len(some_ids)])
             )
     except _MISFITS as error:
+        if is_out_of_memory(error):  # that says nothing about the model
+            raise
         return f"the fast path failed on its layers with {type(error).__name__}"
     if (worst := float(torch.tensor(errors).max())) <= AGREEMENT[lm.dtype]:
         return None

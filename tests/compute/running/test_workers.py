@@ -161,9 +161,14 @@ def test_a_worker_that_runs_out_of_memory_under_a_real_cap_says_so_and_goes_on(t
         try:
             assert ended("The cat").state == "done"
             process = psutil.Process(worker.pid)
-            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 600 * 2**20,) * 2)
+            process.rlimit(
+                psutil.RLIMIT_DATA, (process.memory_info().data + 600 * 2**20, psutil.RLIM_INFINITY)
+            )
             failed = ended("The cat", " " + "z" * 199)
             assert (failed.state, failed.files) == ("failed", ()) and "memory" in failed.error.lower()
+            process.rlimit(
+                psutil.RLIMIT_DATA, (psutil.RLIM_INFINITY,) * 2
+            )  # checking this model takes 1 GB too
             assert ended("The dog").state == "done"
         finally:
             worker.kill()  # a process at its cap may be unable to shut down in order
