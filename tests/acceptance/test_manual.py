@@ -35,8 +35,10 @@ MODELS = {
     ),
     "EleutherAI/pythia-70m-deduped": ("gpt_neox", {"num_hidden_layers": 6}),
 }
-# These need the internet or a cluster, or never end. Other tests run them against mocks; here they are only parsed.
-ONLY_PARSED = re.compile(r"fetch|import ~|--ray|worker|lens capture(?!.*--dry-run)|Qwen|import captures")
+# These need the internet or a cluster, take an hour, or never end. Here they are only parsed.
+ONLY_PARSED = re.compile(
+    r"fetch|import ~|--ray|worker|lens capture(?!.*--dry-run)|Qwen|import captures|run smollm2"
+)
 
 
 def blocks():
