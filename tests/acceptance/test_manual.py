@@ -102,12 +102,12 @@ def test_the_documented_commands_work(cli, full, request, tmp_path, monkeypatch)
         for name, (architecture, shape) in MODELS.items():
             save_stand_in(request.getfixturevalue("hub").root / name, architecture, shape)
     write_the_readers_files()
-    commands = 0
+    commands, names = 0, {}  # a block may go on from the one before it
     for language, text in blocks():
         if language == "sh":
             commands += sum(run_line(cli, line, full) for line in text.replace("\\\n", "").splitlines())
         elif language == "python":
-            exec(text, {})
+            exec(text, names)
         elif language == "sql":
             assert len(twinlens.open().sql(text)), text
         else:  # a file, named by its first line
