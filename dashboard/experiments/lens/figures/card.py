@@ -5,9 +5,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.experiments.lens.figures.parts import lens_colours
+from dashboard.experiments.lens.figures.parts import lens_colours, lines_by_layer
 from dashboard.figures.figure import Figure, InReport, span
-from dashboard.figures.palette import BLUE, GREEN, GREY, PURPLE, coloured
+from dashboard.figures.palette import BLUE, GREEN, GREY, PURPLE
 from store.findings import lens_cards
 from store.findings.words import listed
 
@@ -74,31 +74,18 @@ def _agreement_says(rows: pl.DataFrame) -> str:
     texts = []
     for (pair,), layers in rows.group_by("pair", maintain_order=True):
         cosines, same = (layers[name].drop_nulls() for name in ("cosine_off_identity", "same_top"))
-        found = [
-            *(
-                [f"beyond the identity, their matrices have cosines of {span(cosines, '.2f')}"]
-                if len(cosines)
-                else []
-            ),
-            *([f"they read the same top token on {span(same, '.0%')} of the items"] if len(same) else []),
-        ]
+        found = []
+        if len(cosines):
+            found.append(f"beyond the identity, their matrices have cosines of {span(cosines, '.2f')}")
+        if len(same):
+            found.append(f"they read the same top token on {span(same, '.0%')} of the items")
         texts.append(f"The lenses {pair}, by layer: {'; '.join(found) or 'both are the identity'}.")
     return " ".join(texts)
 
 
 def _agreement_chart(rows: pl.DataFrame) -> Any:
-    long = rows.rename(_AGREEMENT).unpivot(list(_AGREEMENT.values()), index=["pair", "layer"]).drop_nulls()
-    return (
-        alt.Chart(long)
-        .mark_line()
-        .encode(
-            x=alt.X("layer:Q", title="Layer", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False)),
-            y=alt.Y("value:Q", title="Cosine or share", scale=alt.Scale(domainMax=1)),
-            color=coloured("variable", dict(zip(_AGREEMENT.values(), (BLUE, GREEN, PURPLE), strict=True))),
-            strokeDash=alt.StrokeDash("pair:N", title="Lenses", legend=alt.Legend(orient="bottom")),
-        )
-        .properties(height=440)
-    )
+    titles = {"x": "Layer", "y": "Cosine or share", "dash": "Lenses"}
+    return lines_by_layer(rows, _AGREEMENT, (BLUE, GREEN, PURPLE), "pair", titles).properties(height=440)
 
 
 AGREEMENT_OF_LENSES = Figure(

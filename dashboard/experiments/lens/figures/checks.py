@@ -7,8 +7,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.experiments.lens.figures.parts import lines_by_layer
 from dashboard.figures.figure import Figure, InReport, span
-from dashboard.figures.palette import BLUE, GREEN, PURPLE, coloured, row_axis
+from dashboard.figures.palette import BLUE, GREEN, PURPLE, row_axis
 from store.findings.words import counted
 
 _GREEDY, _GATED = "The greedy text gives it", "And no text leaks the intermediate"
@@ -72,23 +73,8 @@ def _blocks_says(rows: pl.DataFrame) -> str:
 
 
 def _blocks_chart(rows: pl.DataFrame) -> Any:
-    long = rows.rename(_MEASURES).unpivot(list(_MEASURES.values()), index=["lens", "layer"]).drop_nulls()
-    colours = dict(zip(_MEASURES.values(), (PURPLE, BLUE, GREEN), strict=True))
-    return (
-        alt.Chart(long)
-        .mark_line()
-        .encode(
-            x=alt.X(
-                "layer:Q", title="Source layer", axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False)
-            ),
-            y=alt.Y("value:Q", title="Share or cosine", scale=alt.Scale(domainMax=1)),
-            color=coloured(
-                "variable", {name: colours[name] for name in long["variable"].unique(maintain_order=True)}
-            ),
-            strokeDash=alt.StrokeDash("lens:N", title="Lens", legend=alt.Legend(orient="bottom")),
-        )
-        .properties(height=340)
-    )
+    titles = {"x": "Source layer", "y": "Share or cosine", "dash": "Lens"}
+    return lines_by_layer(rows, _MEASURES, (PURPLE, BLUE, GREEN), "lens", titles).properties(height=340)
 
 
 BLOCKS = Figure(

@@ -1,4 +1,7 @@
-"""Words and colours that the lens figures share."""
+"""Words, colours and a chart that the lens figures share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import altair as alt
 import polars as pl
@@ -38,3 +41,28 @@ def lens_colours(rows: pl.DataFrame) -> alt.Color:
         label: ORANGE if label == LOGIT_LABEL else free[n % len(free)] for n, label in enumerate(labels)
     }
     return coloured("label", colours)
+
+
+def lines_by_layer(
+    rows: pl.DataFrame,
+    headings: Mapping[str, str],
+    colours: Sequence[str],
+    by: str,
+    titles: Mapping[str, str],
+) -> Any:
+    """Chart cosines or shares against the layer: a colour for each column in `headings`, and a dash for each value of
+    the column `by`. `titles` has those of `x`, `y` and `dash`.
+    """
+    long = rows.rename(dict(headings)).unpivot(list(headings.values()), index=[by, "layer"]).drop_nulls()
+    colour_of = dict(zip(headings.values(), colours, strict=True))
+    shown = {name: colour_of[name] for name in long["variable"].unique(maintain_order=True)}
+    return (
+        alt.Chart(long)
+        .mark_line()
+        .encode(
+            x=alt.X("layer:Q", title=titles["x"], axis=alt.Axis(tickMinStep=1), scale=alt.Scale(nice=False)),
+            y=alt.Y("value:Q", title=titles["y"], scale=alt.Scale(domainMax=1)),
+            color=coloured("variable", shown),
+            strokeDash=alt.StrokeDash(f"{by}:N", title=titles["dash"], legend=alt.Legend(orient="bottom")),
+        )
+    )
