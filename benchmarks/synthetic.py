@@ -9,11 +9,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from benchmarks.synthetic_tests import add_tests
 from compute.experiments.concepts.summary.token_peaks import token_peaks
 from compute.published.shipped import bundle_of
 from store.disk.bundle import import_bundle
 from store.disk.writer import Writer, writing
-from store.jobs.task_request import features_in_words
 from store.query.reader import Reader
 from store.tables.schema import Rows, Table, tables
 
@@ -26,7 +26,6 @@ SIZES = {
     "activations": ("SELECT count(*) FROM activations", 2 * 10**7),
 }
 CONTROLS = 999
-TEST_CONTROLS, TEST_TASK_COPIES = 199, 10
 WIDTH, TOKENS, ACTIVE, PROMPTS_PER_UNIT = 32_768, 32, 50, 625
 NOTE = "Everything: this run is synthetic, made by a benchmark. Nothing in it is a result."
 
@@ -39,21 +38,6 @@ SELECT own.* REPLACE ('control' AS condition, kind AS null_kind, j::INTEGER AS c
                       (random() - 0.5) * abs(effect) AS effect, random() * js AS js)
 FROM own, range({CONTROLS}) numbers(j), (VALUES ('isotropic'), ('covariance')) kinds(kind)
 WHERE condition = 'edit'"""
-
-_TEST = "claim = (SELECT min(claim) FROM claim_settings WHERE source = 'test')"
-_TEST_EFFECTS = f"""
-WITH own AS (FROM claim_effects WHERE {_TEST}), with_controls AS (
-    FROM own WHERE condition <> 'control'
-    UNION ALL
-    SELECT own.* REPLACE ('control' AS condition, kind AS null_kind, j::INTEGER AS control_index,
-                          random() - 0.5 AS effect, score + random() AS score)
-    FROM own, range({TEST_CONTROLS}) numbers(j), (VALUES ('isotropic'), ('covariance')) kinds(kind)
-    WHERE condition = 'edit'
-)
-SELECT t.* REPLACE (task || '-' || copy AS task) FROM with_controls t, range({TEST_TASK_COPIES}) copies(copy)"""
-_TEST_TASKS = f"""
-SELECT t.* REPLACE (task || '-' || copy AS task, counts_as || copy AS counts_as)
-FROM claim_tasks t, range({TEST_TASK_COPIES}) copies(copy) WHERE {_TEST}"""
 
 
 def random_prompts(first: int, dictionaries: list[dict]) -> Rows:
@@ -82,14 +66,11 @@ def random_prompts(first: int, dictionaries: list[dict]) -> Rows:
 
 
 def add_copies(writer: Writer, stage: str, rows: dict[str, pl.DataFrame], n: int, each: int = 1) -> None:
-    """`n` units of `each` copies, whose claims or else tasks, edits and items get new names. The rows are checked only
-    once.
-    """
+    """`n` units of `each` copies, whose tasks, edits and items get new names. The rows are checked only once."""
     template = {name: tables()[name].conform(own.drop("run", "unit")) for name, own in rows.items()}
 
     def renamed(table: pa.Table, number: int) -> pa.Table:
-        named = {"claim"} if "claim" in table.column_names else {"task", "edit_id", "item"}
-        for name in named & set(table.column_names):
+        for name in {"task", "edit_id", "item"} & set(table.column_names):
             own = pc.binary_join_element_wise(table[name], str(number), "-")
             table = table.set_column(table.column_names.index(name), name, own)
         return table
@@ -101,37 +82,12 @@ def add_copies(writer: Writer, stage: str, rows: dict[str, pl.DataFrame], n: int
             writer.add(f"synthetic_{stage}_{unit}", stage, copies)
 
 
-def add_tests(writer: Writer, reader: Reader, n_rows: int) -> None:
-    """Copies of the example's test, each with ten times its tasks and a study's default controls. The first keeps its
-    feature, and each other edits one of its own.
-    """
-    rows = {"claim_effects": reader.query(_TEST_EFFECTS), "claim_tasks": reader.query(_TEST_TASKS)}
-    n_tests = -(-n_rows // len(rows["claim_effects"]))
-    add_copies(writer, "tests", rows, n_tests)
-    settings, grade = (
-        reader.query(f"SELECT * EXCLUDE (run, unit) FROM {table} WHERE {_TEST}").row(0, named=True)
-        for table in ("claim_settings", "claim_grades")
-    )
-    ids, (layer,) = [{"claim": f"{settings['claim']}-{n}"} for n in range(n_tests)], settings["layers"]
-    features = [settings["features"][0], *range(1, n_tests)]
-    each = [
-        settings
-        | own
-        | {"name": own["claim"], "features": [feature], "subject": features_in_words([(layer, feature)])}
-        for own, feature in zip(ids, features, strict=True)
-    ]
-    writer.add(
-        "synthetic_grades",
-        "test_grades",
-        {"claim_settings": each, "claim_grades": [grade | own for own in ids]},
-    )
-
-
-def build(root: Path) -> None:
+def build(root: Path, share: float = 1) -> None:
+    """Make the run, with at least this share of each of `SIZES`."""
     run = import_bundle(bundle_of(), root, NAME)
     reader = Reader(root, NAME)
     held = {name: reader.query(sql).item() for name, (sql, _) in SIZES.items()}
-    wanted = {name: size for name, (_, size) in SIZES.items()}
+    wanted = {name: round(size * share) for name, (_, size) in SIZES.items()}
     effects = {"effects": reader.query(_EFFECTS), "tasks": reader.query("FROM tasks")}
     lens = {f"lens_{part}": reader.query(f"FROM lens_{part}") for part in _LENS}
     patches = {name: reader.query(f"FROM {name}") for name in ("patch_pairs", "patch_map")}
