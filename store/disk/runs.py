@@ -1,8 +1,10 @@
 """A run on disk: where its files lie, its manifest, and its ledger of finished units."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,6 +51,13 @@ class Unit(BaseModel, frozen=True):
 def files_of(units: Iterable[Unit]) -> list[StoredFile]:
     """The files that these units list, each once, even if it is a merged file that several share."""
     return list(dict.fromkeys(file for unit in units for file in unit.files))
+
+
+@lru_cache(maxsize=4)
+def _parse_ledger(content: bytes) -> tuple[Unit, ...]:
+    """The units on a ledger's whole lines. They are cached, since one page asks for them many times."""
+    *lines, _ = content.split(b"\n")
+    return tuple(map(Unit.model_validate_json, lines))
 
 
 class Manifest(BaseModel, frozen=True):
@@ -198,22 +207,20 @@ class Run:
     def units(self) -> list[Unit]:
         """The finished units in the ledger. A last line without its newline was cut short by a kill, and is ignored."""
         try:
-            *lines, _ = self.ledger_file.read_bytes().split(b"\n")
-            return [Unit.model_validate_json(line) for line in lines]
+            return list(_parse_ledger(self.ledger_file.read_bytes()))
         except FileNotFoundError:
             return []
         except ValidationError as error:
             raise self._damaged(self.ledger_file) from error
 
     def status(self) -> list[StageStatus]:
-        units = self.units()
-        statuses = []
-        for stage, planned in self.manifest().stages.items():
-            seconds = [unit.seconds for unit in units if unit.stage == stage]
-            statuses.append(
-                StageStatus(stage=stage, done=len(seconds), planned=planned, seconds=sum(seconds))
-            )
-        return statuses
+        seconds = defaultdict(list)
+        for unit in self.units():
+            seconds[unit.stage].append(unit.seconds)
+        return [
+            StageStatus(stage=stage, done=len(seconds[stage]), planned=planned, seconds=sum(seconds[stage]))
+            for stage, planned in self.manifest().stages.items()
+        ]
 
     def unfinished(self) -> list[str]:
         """The names of the stages that have fewer finished units than are planned."""
