@@ -5,7 +5,7 @@ from html import escape
 import streamlit as st
 
 from dashboard.components import controls
-from dashboard.components.claims import claim_warnings, explain_grades, show_claims
+from dashboard.components.claims import claim_warnings, explain_grades, show_claims, show_headline
 from dashboard.components.context import current_run, go_to, query
 from dashboard.components.layout import title_row
 from dashboard.components.markup import show_markup
@@ -42,7 +42,8 @@ def show_other_warnings(rows: list[Row]) -> None:
     if notes := [
         f'<p class="note"><span class="warned">!</span> {escape(t)}</p>' for t in texts if t not in placed
     ]:
-        show_markup(f"<b>About the readings and the ungraded edits</b>{''.join(notes)}", "warnings")
+        summary = f'<span class="warned">!</span> {counted(len(notes), "warning")} on ungraded results'
+        show_markup(f"<details><summary>{summary}</summary>{''.join(notes)}</details>", "warnings")
 
 
 rows, waiting = query(ALL_CLAIMS.sql).to_dicts(), current_run().unfinished()
@@ -61,10 +62,8 @@ if waiting:
 elif not rows:
     st.info("This run has no claim, so nothing in it is graded as driving behaviour.")
 if rows:
-    show_markup(
-        "".join(f'<p class="lead">{escape(text)}</p>' for text in conclusions.headline(rows)), "headline"
-    )
-left, right = st.columns([2, 1], gap="medium") if rows and readings else (st.container(), st.container())
+    show_headline(rows, with_example=True)
+left, right = st.columns([9, 4], gap="small") if rows and readings else (st.container(), st.container())
 if rows:
     with left.container(gap="xsmall"):
         show_chart([row for row in rows if kind in (_ALL_KINDS, kind_of(row).label)], bool(readings))

@@ -12,12 +12,13 @@ from dashboard.components.markup import show_markup
 from dashboard.components.notices import cached_finding
 from dashboard.components.table import feature_link, one_page, show_table
 from dashboard.components.widgets import conclude_figure, introduce_figure, show_panel
-from dashboard.figures.claims import BY_TASK, MOST_TASKS_DRAWN
+from dashboard.figures.claims import ALL_CLAIMS, BY_TASK, MOST_TASKS_DRAWN
 from dashboard.figures.figure import Figure
 from dashboard.figures.forest import ALL_COLUMNS, forest
 from dashboard.figures.marks import escaped
 from dashboard.figures.palette import GRADE_COLOURS
 from store.findings import claims as words
+from store.findings import conclusions
 from store.findings.claim_kinds import Row
 from store.findings.summary import warnings_by_claim
 from store.grading.rules import FEWEST_TASKS
@@ -34,6 +35,23 @@ def claim_link(row: Row) -> str:
 def claim_warnings(rows: Sequence[Row], reader: Reader | None = None) -> dict[str, list[str]]:
     """Return the warnings about each of these claims that has any, by its id."""
     return warnings_by_claim(rows, lambda check: cached_finding(check.warnings, reader))
+
+
+def show_headline(rows: Sequence[Row], with_example: bool = False) -> None:
+    """Draw what some claims show and do not show. `with_example` adds a task of the first, if that one is robust."""
+    lines = [
+        f'<p class="lead"><b>{escape(opening)}</b>{escape(rest)}</p>'
+        for opening, rest in map(conclusions.split_opening, conclusions.headline(rows))
+    ]
+    if with_example and (example := cached_finding(_example_of_best_claim)):
+        lines.insert(1, f'<p class="lead example">{escape(example)}</p>')
+    show_markup("".join(lines), "headline")
+
+
+def _example_of_best_claim(reader: Reader) -> str | None:
+    best = query(ALL_CLAIMS.sql, reader).row(0, named=True)
+    is_used = best["grade"] == "robust" and best["verdict"] == "supports" and not best["stale"]
+    return conclusions.example(reader, best) if is_used else None
 
 
 def show_claims(

@@ -19,6 +19,20 @@ from store.findings.glossary import terms_in
 from store.query.catalog import names_in
 from store.query.reader import Reader
 
+_COMPACT = {
+    "axis": {"labelPadding": 5, "titlePadding": 6, "titleFontSize": 13},
+    "axisBand": {"labelPadding": 8},
+    "legend": {
+        "padding": 0,
+        "offset": 8,
+        "rowPadding": 1,
+        "labelFontSize": 13,
+        "titleFontSize": 13,
+        "symbolSize": 80,
+    },
+}
+"""Vega-Lite settings that replace the wide gaps of Streamlit's theme, which take a third of a small chart's height."""
+
 
 def show(figure: Figure, reader: Reader | None = None, /, **parameters: Any) -> pl.DataFrame:
     """Draw a figure for the chosen run, or for `reader`, and return its rows. Below a chart, the table is folded."""
@@ -143,7 +157,9 @@ def draw(chart: Any, alt: str, **options: Any) -> None:
     # As SVG, its labels can be selected, searched and read aloud.
     embedding = {"embedOptions": {"renderer": "svg", "actions": False, "loader": {"target": "_self"}}}
     margins = {"left": 6, "right": 12}  # a label at an axis's end can be wider than the layout allowed for
-    st.altair_chart(chart.properties(usermeta=embedding, padding=margins), alt=alt, **options)
+    st.altair_chart(
+        chart.properties(usermeta=embedding, padding=margins, config=_COMPACT), alt=alt, **options
+    )
 
 
 def draw_clickable(

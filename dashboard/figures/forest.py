@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dashboard.figures.palette import GRADE_COLOURS
 from store.findings import claims as words
-from store.findings.claim_kinds import Row, by_kind, kind_of
+from store.findings.claim_kinds import ClaimKind, Row, by_kind, kind_of
 from store.findings.metrics import unit_name
 
 STYLE = Path(__file__).with_name("forest.css")
@@ -24,8 +24,11 @@ FEW_COLUMNS = ("title", "subject", "plot", "effect", "grade")
 
 _HEADINGS = words.COLUMNS | {"tasks": "Active"}
 _ENDS = ("mean_effect", "ci_low", "ci_high", "control_low", "control_high")
-_LONG_SUBJECT = 30
-"""Under its kind's heading and beside its name, a longer subject is cut to its place, which tells it from others."""
+_KEY = (
+    '<p class="key"><span class="marks"><span class="span"></span><span class="point"></span></span>'
+    "The edit's mean effect on the behaviour's score, with its 95% interval"
+    '<span class="marks"><span class="controls"></span></span>Random edits of the same size</p>'
+)
 _MARGIN, _TICKS_APART = 5, 15
 """The space at each end of the axis, and the least between two of its labels, in percent of its width."""
 
@@ -73,21 +76,24 @@ def forest(
     columns: Sequence[str] = ALL_COLUMNS,
     more: Mapping[str, str] | None = None,
     by_kinds: bool = False,
+    beside: Sequence[Row] = (),
 ) -> str:
     """Return escaped HTML that draws rows of `charted_claims` in the order given. Each metric has an axis of its own.
 
     `warnings` has the texts about each claim by its id: they are marked on its line, and listed below. `more` maps
     further columns of numbers to their headings. With `by_kinds`, each kind of claim stands under its own heading.
+    The axes also cover the claims `beside`, so that two plots on one page can be compared.
     """
     headings = {column: _HEADINGS.get(column, "") for column in columns} | dict(more or {})
     axes = {
-        metric: _Axis.over(row for row in rows if row["metric"] == metric)
+        metric: _Axis.over(row for row in (*rows, *beside) if row["metric"] == metric)
         for metric in {r["metric"] for r in rows}
     }
     notes = list(dict.fromkeys(text for row in rows for text in warnings.get(row["claim"], ())))
+    kind_headings = {kind.source: _kind_heading(kind, claims) for kind, claims in by_kind(rows) if by_kinds}
     lines, group = [], None
     for row in rows:
-        axis, heading = axes[row["metric"]], kind_of(row).plural if by_kinds else None
+        axis, heading = axes[row["metric"]], kind_headings.get(row["source"])
         if group != (heading, row["metric"]):
             group = heading, row["metric"]
             lines.append(_heading_line(headings, heading, axis, unit_name(row["metric"])))
@@ -98,7 +104,13 @@ def forest(
         f'<p class="note">{_mark(n, text)} {escape(text)}</p>' for n, text in enumerate(notes, 1)
     )
     table = f'<table class="forest"><colgroup>{widths}</colgroup>{"".join(lines)}</table>'
-    return f'<div class="scrolls">{table}</div>{listed}'
+    return f'{_KEY if by_kinds else ""}<div class="scrolls">{table}</div>{listed}'
+
+
+def _kind_heading(kind: ClaimKind, claims: Sequence[Row]) -> str:
+    """Return the HTML of a kind's name, with what was done to its subjects if that is the same for all."""
+    done, *others = {kind.edit_as_done(claim) for claim in claims}
+    return escape(kind.plural) + (f"<span>, {escape(done)}</span>" if done and not others else "")
 
 
 def _mark(number: int, warning: str) -> str:
@@ -106,14 +118,14 @@ def _mark(number: int, warning: str) -> str:
 
 
 def _heading_line(headings: Mapping[str, str], kind: str | None, axis: _Axis, unit: str) -> str:
-    """Return the line above some claims, with the axis. A kind's name takes the place of all headings before it."""
+    """Return the line above some claims, with the axis. `kind` is HTML, and replaces all headings before the axis."""
     labels = "".join(f'<span style="left:{axis.place(tick):.1f}%">{tick:g}</span>' for tick in axis.ticks())
     texts = {column: escape(text) for column, text in headings.items()}
     texts |= {"plot": f'<div class="axis">{labels}</div>', "effect": escape(unit.capitalize())}
     cells = [f'<th class="{escape(column)}">{text}</th>' for column, text in texts.items()]
     if kind:
         n_before = list(headings).index("plot")
-        cells[:n_before] = [f'<th class="kind" colspan="{n_before}">{escape(kind)}</th>']
+        cells[:n_before] = [f'<th class="kind" colspan="{n_before}">{kind}</th>']
     return f"<tr>{''.join(cells)}</tr>"
 
 
@@ -123,8 +135,8 @@ def _line(row: Row, columns: Sequence[str], axis: _Axis, links: Links, marks: st
     if by_kinds:  # a test with no name of its own is told from others by its edit
         name = whole["edit"] if row["name"] == row["subject"] else row["name"]
         texts["title"] = words.marked_if_live(name, row)
-        if row["name"] != row["subject"] and len(row["subject"]) > _LONG_SUBJECT and " at " in row["subject"]:
-            texts["subject"] = f"… at {row['subject'].rpartition(' at ')[2]}"
+        if row["name"] != row["subject"]:
+            texts["subject"] = kind_of(row).subject_in_brief(row)
     if "interval" not in columns and row["verdict"] == "supports":
         texts["grade"] = row["grade"]
     summary = f"{whole['effect']}; 95% interval {whole['interval']}; active on {whole['tasks']}"
@@ -140,7 +152,7 @@ def _line(row: Row, columns: Sequence[str], axis: _Axis, links: Links, marks: st
         if link := column in links and links[column](row):
             shown = f'<a href="{escape(link)}">{shown}</a>'
         if column == "grade":
-            shown = f'<i style="background:{GRADE_COLOURS[row["grade"]]}"></i>{shown}'
+            shown = f'<i style="--grade:{GRADE_COLOURS[row["grade"]]}"></i>{shown}'
         before = marks if column == columns[0] else ""
         cells.append(
             f'<td class="text {escape(column)}" title="{escape(hints.get(column, ""))}">{before}{shown}</td>'
@@ -161,4 +173,4 @@ def _plot(row: Row, axis: _Axis) -> str:
         mark("span", row["ci_low"], row["ci_high"]),
         mark("point", row["mean_effect"], row["mean_effect"]),
     )
-    return f'<div class="marks" style="color:{GRADE_COLOURS[row["grade"]]}">{"".join(marks)}</div>'
+    return f'<div class="marks" style="--grade:{GRADE_COLOURS[row["grade"]]}">{"".join(marks)}</div>'

@@ -10,6 +10,8 @@ import altair as alt
 BLUE, ORANGE, GREEN, VERMILION, SKY, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7"
 GREY = "#8C8C8C"
 """The colour of random controls, baselines and guide lines. It shows on both a light and a dark page."""
+INK = "currentColor"
+"""The colour of the page's text, for a mark that must not be taken for a grade. In a file it is black."""
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION)
 GRADE_COLOURS = {
     "robust": BLUE,

@@ -23,6 +23,16 @@ _EDITS = {
     CUT: "Cutting {subject}",
 }
 
+_DONE = {
+    "ablate": "ablated",
+    "mean": "set to the mean",
+    "scale": "scaled",
+    "inject": "added",
+    "interchange": "patched",
+    CUT: "cut",
+}
+_LONG_SUBJECT = 30
+
 _WHERE = {
     "all": "at every token",
     "content": "at every token that the user wrote",
@@ -60,8 +70,8 @@ class ClaimKind:
     """Whether that count also lists the names of the claims that have each grade."""
     subject_in_general: str | None = None
     """What a summary calls the subject of any such claim, such as "the difference of means". None names each."""
-    name_noun: str = "test"
-    """What a summary calls the thing that a claim's name is of, such as "concept"."""
+    behaviour: str = "“{name}”"
+    """What a summary calls the behaviour that a claim is tested on, with `{name}` for the claim's name."""
     how_chosen: str | None = None
     """For a methods section, a sentence on how the subject or the tasks were chosen."""
 
@@ -93,6 +103,26 @@ class ClaimKind:
     """What the verdict says that the claim supports or opposes."""
     damage: str = "it breaks the model"
     """The reason that is given for the grade `damaging`."""
+
+    def subject_in_summary(self, claim: Row) -> str:
+        """Return what a sentence on many claims calls this one's subject. Features are always named."""
+        general = None if claim["features"] else self.subject_in_general
+        return general or str(claim["subject"]).removesuffix(KEPT_ALONE)
+
+    def subject_in_brief(self, claim: Row) -> str:
+        """Return a subject in a few words, for a line that already has the claim's kind and name."""
+        subject: str = claim["subject"].removesuffix(KEPT_ALONE)
+        what, at, place = subject.rpartition(" at ")
+        if not at or len(subject) <= _LONG_SUBJECT:
+            return subject
+        if " under the lens " in what:
+            return f"{what.rpartition(' under the lens ')[2]} lens, {place}"
+        noun = what.partition(" of ")[0].removeprefix("the ")
+        return f"{'direction' if noun == 'difference' else noun} at {place}"
+
+    def edit_as_done(self, claim: Row) -> str | None:
+        """Return what was done to a claim's subject, such as "ablated", or None if the kind's name says it."""
+        return "kept alone" if claim["subject"].endswith(KEPT_ALONE) else _DONE.get(claim["mode"])
 
     def edit_in_brief(self, claim: Row) -> str:
         """Return a claim's edit in a few words for a table's cell, such as "ablate, all tokens"."""

@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
-from store.findings.claim_kinds import Row, by_kind, kind_of
+from store.findings.claim_kinds import ClaimKind, Row, by_kind, kind_of
 from store.findings.claims import GRADES
 from store.findings.words import bracketed, counted, joined, listed
+from store.grading.metrics import scores_answers
+from store.jobs.task_request import KEPT_ALONE
+from store.query.reader import Reader
 
 _MOST_CLAUSES = 6
 _MOST_NULLS_NAMED = 3
+_LONGEST_EXAMPLE = 100
 
 
 def conclusions(rows: Sequence[Row]) -> list[str]:
@@ -48,15 +53,23 @@ def headline(rows: Sequence[Row]) -> list[str]:
         if row["grade"] == "robust":
             robust[_wording(row)].append(row)
     texts = [
-        f"{opening} {_subjects_and_behaviours(robust[opening, link], link)}."
-        for opening, link in (_USED, _MOVES, _PUSHES, _OPPOSES)
-        if robust[opening, link]
+        _shown(robust[wording], *wording, current)
+        for wording in (_USED, _MOVES, _PUSHES, _OPPOSES)
+        if robust[wording]
     ]
-    return [*(texts or ["No claim is robust."]), *_not_shown(current)]
+    return [*(texts or [_NONE_ROBUST]), *_not_shown(current)]
+
+
+def split_opening(text: str) -> tuple[str, str]:
+    """Split a text of `headline` into its opening words, which a page sets in bold, and the rest."""
+    openings = (_USED[0], _MOVES[0], _PUSHES[0], _OPPOSES[0], _NONE_ROBUST, _NOT_SHOWN)
+    opening = next(each for each in openings if text.startswith(each))
+    return opening, text.removeprefix(opening)
 
 
 _USED, _MOVES = ("The model uses", "for"), ("Its predictions move with", "on")
 _PUSHES, _OPPOSES = ("It can be steered with", "towards"), ("The opposite of the hypothesis holds for", "on")
+_NONE_ROBUST, _NOT_SHOWN = "No claim is robust.", "No robust effect was shown"
 
 
 def _wording(row: Row) -> tuple[str, str]:
@@ -71,38 +84,101 @@ def _wording(row: Row) -> tuple[str, str]:
 
 
 def _behaviour(row: Row) -> str:
-    return "its own tasks" if row["subject"] in row["name"] else f"“{row['name']}”"
+    return "its own tasks" if row["subject"] in row["name"] else kind_of(row).behaviour.format(**row)
+
+
+def _shown(rows: Sequence[Row], opening: str, link: str, all_rows: Sequence[Row]) -> str:
+    """Word some robust claims. Those about features come first, in a sentence of their own."""
+    of_features = [row for row in rows if row["features"]]
+    others = [row for row in rows if not row["features"]]
+    text = f"{opening} {_subjects_and_behaviours(of_features or others, link)}."
+    if of_features and others:
+        also = "It also uses" if (opening, link) == _USED else "The same holds for"
+        text += f" {also} {_subjects_and_behaviours(others, link)}."
+    if (opening, link) != _PUSHES:
+        return text
+    # Steering with a feature is easily taken to show that the model uses it.
+    removals = [row for row in all_rows if row["mode"] == "ablate" and row["grade"] != "untested"]
+    unused = {row["subject"] for row in removals} - {
+        row["subject"] for row in removals if row["grade"] == "robust"
+    }
+    steering = dict.fromkeys(row["subject"] for row in of_features)
+    if not (named := [subject for subject in steering if subject in unused]):
+        return text
+    return f"{text} Ablating {'that feature' if len(steering) == 1 else joined(named)} has shown no robust effect."
 
 
 def _subjects_and_behaviours(rows: Sequence[Row], link: str) -> str:
-    """Name each behaviour's strongest subject, and count its others. A subject is named once for all its behaviours."""
-    subjects_of: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    """Name the strongest subject of each kind for each behaviour, and count the others. A subject is named once for
+    all its behaviours.
+    """
+    subjects_of: dict[tuple[str, str, str | None], dict[str, None]] = defaultdict(dict)
     for row in rows:
-        general = None if row["features"] else kind_of(row).subject_in_general
-        subjects_of[row["name"], _behaviour(row)][general or row["subject"]] = None
+        source = None if row["features"] else row["source"]
+        subjects_of[row["name"], _behaviour(row), source][kind_of(row).subject_in_summary(row)] = None
     behaviours_of = defaultdict(list)
-    for (_, behaviour), (strongest, *others) in subjects_of.items():
-        behaviours_of[strongest].append(behaviour + bracketed(f"with {len(others)} more" if others else None))
+    for (_, behaviour, _), (strongest, *others) in subjects_of.items():
+        among = f"the strongest of {len(others) + 1} robust subjects" if others else None
+        behaviours_of[strongest].append(behaviour + bracketed(among))
     clauses = [f"{subject} {link} {joined(behaviours)}" for subject, behaviours in behaviours_of.items()]
     return _clauses(clauses)
 
 
 def _not_shown(rows: Sequence[Row]) -> list[str]:
-    """Name the tested behaviours for which a kind of experiment has no robust claim."""
-    clauses = []
+    """Name the tested behaviours for which a kind of experiment has no robust claim. Features come first, in a
+    sentence of their own.
+    """
+    of_features: list[str] = []
+    others: list[str] = []
     for kind, claims in by_kind(row for row in rows if row["grade"] != "untested"):
         shown = {row["name"] for row in claims if row["grade"] == "robust"}
-        unshown = {row["name"]: row for row in claims if row["name"] not in shown}
-        if len(unshown) > _MOST_NULLS_NAMED:
-            share = f"{len(unshown)} of {counted(len(unshown) + len(shown), kind.name_noun)}"
-            clauses.append(f"{kind.subject_in_general or 'the subject'} in {share}")
-        elif unshown and kind.subject_in_general:
-            clauses.append(
-                f"{kind.subject_in_general} on {joined(sorted(map(_behaviour, unshown.values())))}"
-            )
-        else:
-            clauses += [f"{row['subject']} on {_behaviour(row)}" for row in unshown.values()]
-    return [f"No robust effect was shown for {_clauses(clauses)}."] if clauses else []
+        if unshown := [row for row in claims if row["name"] not in shown]:
+            clauses = of_features if all(row["features"] for row in unshown) else others
+            clauses += _null_clauses(kind, unshown, len(claims))
+    if not (of_features or others):
+        return []
+    more = f" Nor for {_clauses(others)}." if of_features and others else ""
+    return [f"{_NOT_SHOWN} for {_clauses(of_features or others)}.{more}"]
+
+
+def _null_clauses(kind: ClaimKind, rows: Sequence[Row], n_of_kind: int) -> list[str]:
+    """Name a few claims of one kind by subject and behaviour, or count many."""
+    if len(rows) > _MOST_NULLS_NAMED:
+        share = "any of the" if len(rows) == n_of_kind else f"{len(rows)} of the"
+        noun = f"{kind.label} claims" if kind.plural == kind.label else kind.plural
+        return [f"{share} {n_of_kind} {noun[0].lower()}{noun[1:]}"]
+    rows = sorted(rows, key=_behaviour)
+    each = dict.fromkeys(f"{kind.subject_in_summary(row)} on {_behaviour(row)}" for row in rows)
+    if kind.subject_in_general is None:
+        return list(each)
+    if all(row["features"] for row in rows):
+        return [f"{joined(each)} ({'each ' if len(each) > 1 else ''}{kind.subject_in_general})"]
+    return [f"{kind.subject_in_general} on {joined(dict.fromkeys(map(_behaviour, rows)))}"]
+
+
+def example(reader: Reader, row: Row) -> str | None:
+    """Show what a claim's behaviour is by one of its tasks, and what the edit does to the model's answers.
+
+    Return None unless its tasks have a target and a foil, so that an answer is right or wrong.
+    """
+    if row["foiled"] != 1 or row["n_ahead_before"] is None or not scores_answers(row["metric"]):
+        return None
+    if row["mode"] not in ("ablate", "mean", "interchange") or row["subject"].endswith(KEPT_ALONE):
+        return None
+    sql = """SELECT prompt, target, foil FROM claim_tasks WHERE claim = ? AND left_out IS NULL
+             ORDER BY length(prompt), task LIMIT 1"""
+    tasks = replace(reader, job=row["job"]).records(sql, [row["claim"]])
+    if not tasks or len(f"{tasks[0]['prompt']}{tasks[0]['target']}{tasks[0]['foil']}") > _LONGEST_EXAMPLE:
+        return None
+    return (
+        "In {behaviour}, “{prompt}” should go on with “{target}” and not “{foil}”. The model prefers the target on "
+        "{n_ahead_before} of {n_active} such tasks, and on {n_ahead_after} with the {edited} {done}."
+    ).format(
+        **row | tasks[0],
+        behaviour=_behaviour(row),
+        edited="feature" if row["feature"] is not None else "subject",
+        done=kind_of(row).edit_as_done(row),
+    )
 
 
 def _clauses(clauses: Sequence[str]) -> str:

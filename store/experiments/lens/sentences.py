@@ -173,19 +173,21 @@ def near_answers(reader: Reader) -> list[str]:
     """
     sql = """
     WITH edits AS (
-        SELECT edit_id, label, layer, NULL AS name FROM edit_stats
-        UNION SELECT claim, label, layers[1], name FROM claim_settings
+        SELECT edit_id, label, layer, NULL AS claim FROM edit_stats
+        UNION SELECT claim, label, layers[1], claim FROM claim_settings
     )
-    SELECT DISTINCT label, layer, cosine, name FROM lens_overlaps JOIN edits USING (edit_id)
+    SELECT DISTINCT label, layer, cosine, claim FROM lens_overlaps JOIN edits USING (edit_id)
     WHERE abs(cosine) >= ? ORDER BY abs(cosine) DESC, label, layer"""
     if (near := reader.query(sql, [NEAR])).is_empty():
         return []
-    named = ", ".join(f"{label!r} at layer {layer} ({cosine:.2f})" for label, layer, cosine, _ in near.rows())
+    label, layer, cosine, _ = near.row(0)
+    nearest = f"{cosine:.2f} for {label.partition(':')[2]!r} at layer {layer}"
+    subject = "An edited lens direction is" if len(near) == 1 else f"{len(near)} edited lens directions are"
     text = (
-        f"The cosine between an edited lens direction and its answer's is {NEAR} or more in size for {named}. Such an "
+        f"{subject} close to the answer's own, with a cosine of {'' if len(near) == 1 else 'up to '}{nearest}. Such an "
         "edit can move the answer directly, so its effect does not show that the model uses the intermediate."
     )
-    return [about(text, *near["name"].drop_nulls())]
+    return [about(text, *near["claim"].drop_nulls())]
 
 
 AGREEMENT = "FROM lens_agreement_summary ORDER BY lens, layer"
@@ -212,7 +214,6 @@ CLAIMS = ClaimKind(
     label="Lens",
     plural="Lens directions",
     subject_in_general="a lens direction",
-    name_noun="word",
     page="lens_results",
     page_view="Is it used?",
 )

@@ -215,7 +215,6 @@ CLAIMS = SteeringClaimKind(
     label="Steering",
     plural="Steering",
     names_in_count=True,
-    name_noun="steering",
     how_chosen="An addition's strength was chosen on half of the prompts, and graded on the other half.",
     page="steering",
     page_key="steer",

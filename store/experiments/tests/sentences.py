@@ -103,7 +103,6 @@ SWEEP_CLAIMS = _TestKind(
     order=11,
     label="Sweep",
     plural="Graded members of sweeps",
-    name_noun="sweep",
     how_chosen="Of a sweep with more than ten members, the best ten on one half of the tasks are graded on the other.",
     page="tests",
     page_key="test",

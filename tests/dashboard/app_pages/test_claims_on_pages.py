@@ -33,8 +33,8 @@ def test_the_overview_names_each_robust_feature_once_and_the_null_results_too(op
         "6 claims: 3 robust, 2 anecdotal, 1 chance.",
         "The model uses feature 7 of layer 1 for “plural” and “agreement”.",
         "The opposite of the hypothesis holds for feature 8 of layer 1 on “code”.",
-        "No robust effect was shown for feature 11 of layer 1 on “repeated”; the best-predicting feature on “few” and "
-        "“none”.",
+        "No robust effect was shown for feature 11 of layer 1 on “repeated”; feature 9 of layer 1 on “few” and "
+        "feature 10 of layer 1 on “none” (each its concept's best predictor).",
     ):
         assert sentence in app.text
     lines = app.tables[0]

@@ -19,7 +19,10 @@ def test_the_findings_lead_with_every_kind_of_grade(tmp_path):
     overall, robust, not_shown, by_kind, *each = findings(reader)
     assert overall == "4 claims: 1 robust, 1 anecdotal, 1 chance, 1 untested."
     assert robust == "The model uses feature 0 of layer 1 for “a”."
-    assert not_shown == "No robust effect was shown for the best-predicting feature on “b” and “c”."
+    assert not_shown == (
+        "No robust effect was shown for feature 1 of layer 1 on “b” and feature 2 of layer 1 on “c” (each its "
+        "concept's best predictor)."
+    )
     assert by_kind.endswith("1 robust (a), 1 anecdotal (b), 1 chance (c), 1 untested (d).")
     expected = (
         "It supports the targets",
@@ -41,6 +44,29 @@ def test_an_addition_is_never_said_to_show_use(tmp_path):
         "Its predictions move with feature 8 of layer 1 on “b”.",
         "It can be steered with feature 7 of layer 1 towards “a”.",
     ]
+
+
+def test_the_summary_names_features_apart_from_other_subjects_and_counts_many_null_results(tmp_path):
+    direction = {"features": [], "source": "baseline", "subject": "the difference of means for a at layer 1"}
+    reader = run_with(
+        tmp_path,
+        feature_claim("a", [2 * effect for effect in STRONG], **direction),
+        feature_claim("b", STRONG),
+        feature_claim("c", STRONG, reached=(9, 9), **direction),
+        *(feature_claim(f"s{n}", STRONG, n, "screen", reached=(9, 9)) for n in range(4)),
+    )
+    assert findings(reader)[1:3] == [
+        "The model uses feature 7 of layer 1 for “b”. It also uses the difference-of-means direction for “a”.",
+        "No robust effect was shown for any of the 4 winners of whole-dictionary screens. Nor for the "
+        "difference-of-means direction on “c”.",
+    ]
+
+
+@pytest.mark.parametrize(("reached", "is_said"), [((9, 9), True), ((0, 0), False)])
+def test_a_feature_that_steers_is_said_to_be_unused_only_if_no_ablation_is_robust(tmp_path, reached, is_said):
+    adding = feature_claim("a", [-each for each in STRONG], mode="inject", coefficient=2.0, takes_away=False)
+    said = " ".join(findings(run_with(tmp_path, adding, feature_claim("b", STRONG, reached=reached))))
+    assert ("towards “a”. Ablating that feature has shown no robust effect." in said) == is_said
 
 
 def test_too_few_controls_are_answered_with_how_many_would_do(tmp_path):

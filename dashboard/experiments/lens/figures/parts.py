@@ -29,6 +29,11 @@ ROLE_WORDS = {
 }
 
 
+def lens_in_words(label: str) -> str:
+    """Return what a sentence calls the lens with this label, such as "the lens “chained”"."""
+    return "the logit lens" if label == LOGIT_LABEL else f"the lens “{label}”"
+
+
 def lens_colours(rows: pl.DataFrame) -> alt.Color:
     """Return a colour encoding with one colour for each lens in the column `label`. The logit lens is orange in every
     chart.

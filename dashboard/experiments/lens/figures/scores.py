@@ -6,11 +6,17 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.experiments.lens.figures.parts import LENS_LABEL, LENS_ORDER, VARIANT_WORDS, lens_colours
+from dashboard.experiments.lens.figures.parts import (
+    LENS_LABEL,
+    LENS_ORDER,
+    VARIANT_WORDS,
+    lens_colours,
+    lens_in_words,
+)
 from dashboard.figures.figure import Figure, InReport, OnOverview, in_words, span
 from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, row_axis
 from store.experiments.lens.sentences import RIVAL_WORDS, sign_test_says
-from store.findings.words import p_text
+from store.findings.words import joined, p_text
 
 SCOPE_WORDS = {
     "all": "All spellings",
@@ -43,11 +49,11 @@ def _intervals(rows: pl.DataFrame, title: str, is_narrow: bool = False) -> Any:
     base = alt.Chart(rows).encode(y=row_axis("heading"), yOffset=alt.YOffset("label:N", sort=labels))
     colours = lens_colours(rows)
     if is_narrow:
-        colours = colours.legend(orient="top", title=None, columns=1)
+        colours = colours.legend(orient="top", title=None, columns=3, columnPadding=4)
     axis: dict[str, Any] = {
         "title": title,
         "scale": alt.Scale(domain=[0, 1], padding=8),
-        "axis": alt.Axis(format="%"),
+        "axis": alt.Axis(format="%", tickCount=2 if is_narrow else 10),
     }
     tooltip = [alt.Tooltip("label:N", title="Lens"), alt.Tooltip("share:Q", title="Share", format=".3f")]
     return alt.layer(
@@ -56,7 +62,7 @@ def _intervals(rows: pl.DataFrame, title: str, is_narrow: bool = False) -> Any:
         base.mark_point(filled=True, size=70, opacity=1).encode(
             x=alt.X("share:Q", **axis), color=colours, tooltip=tooltip
         ),
-    ).properties(height=110 + rows["heading"].n_unique() * (14 + 16 * len(labels)))
+    ).properties(height=75 + rows["heading"].n_unique() * (12 + (8 if is_narrow else 16) * len(labels)))
 
 
 def _shares(rows: pl.DataFrame) -> str:
@@ -65,9 +71,12 @@ def _shares(rows: pl.DataFrame) -> str:
 
 def _by_set_says(rows: pl.DataFrame) -> str:
     parts = [
-        f"{name}: {_shares(set_rows)}" for (name,), set_rows in rows.group_by("item_set", maintain_order=True)
+        f"{span(lens_rows['share'], '.0%')} under {lens_in_words(str(label))}"
+        for (label,), lens_rows in rows.group_by("label", maintain_order=True)
     ]
-    return f"The intermediate is the top token at some layer in these shares of items. {'; '.join(parts)}."
+    return (
+        f"Share of each set's items whose intermediate word is the top token at some layer: {joined(parts)}."
+    )
 
 
 BY_SET = Figure(
@@ -80,7 +89,9 @@ WHERE role = 'intermediate' AND k = 1 AND subset = 'all' AND scope = 'all' AND d
 QUALIFY rank_kind = min(rank_kind) OVER (PARTITION BY lens, source, item_set)
 ORDER BY item_set, {LENS_ORDER}""",
     says=_by_set_says,
-    chart=lambda rows: _intervals(rows, "pass@1 with its 95% interval; grey ticks are chance"),
+    chart=lambda rows: _intervals(
+        rows, "Share of items read (pass@1), with its 95% interval; grey ticks are chance"
+    ),
     caveat=f"{_BEST_OF_MANY} Chance is other items' intermediates, read on the same prompts.",
     stages=("lens_scores",),
     columns={
@@ -98,7 +109,7 @@ READINGS = replace(
     title="What the lens reads",
     says=lambda rows: f"{_by_set_says(rows)} A reading does not show that the model uses it.",
     chart=lambda rows: _intervals(
-        rows.with_columns(heading="item_set"), "pass@1 (grey: chance)", is_narrow=True
+        rows.with_columns(heading="item_set"), "Items read (grey: chance)", is_narrow=True
     ),
     report=None,
     overview=OnOverview(20, "lens_results"),

@@ -7,14 +7,14 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.figure import Figure, InReport, OnOverview
-from dashboard.figures.palette import BLUE, GREY, VERMILION, coloured, guide, row_axis
+from dashboard.figures.palette import BLUE, GREY, INK, ORANGE, VERMILION, coloured, guide, row_axis
 from store.experiments.screens import sentences as words
 from store.findings.words import counted
 
 _SECTION = "The whole dictionary"
 _ALL = "All concepts"
-_SELECTED, _WINNER, _OTHER = "Selected feature", "Top of a screen", "Other features"
-_ROLES = {_SELECTED: VERMILION, _WINNER: BLUE, _OTHER: GREY}
+_SELECTED, _WINNER, _OTHER = "Best predictor", "Winner of a screen", "Other features"
+_ROLES = {_SELECTED: ORANGE, _WINNER: INK, _OTHER: GREY}
 _CELLS = 60
 """Each scatter plot is cut into this many cells each way. Of the grey points that fall in one cell, only
 one is drawn.
@@ -99,13 +99,13 @@ def _points(y: alt.Y, legend_columns: int = 0) -> alt.Chart:
         .encode(
             x=alt.X(
                 "test_auroc:Q",
-                title="Held-out AUROC",
+                title="Predicts the concept (held-out AUROC)",
                 scale=alt.Scale(domain=[0, 1]),
                 axis=alt.Axis(tickCount=3),
             ),
             y=y,
             color=coloured("role", _ROLES, legend_columns),
-            size=alt.condition("datum.marked", alt.value(70), alt.value(18)),
+            size=alt.condition("datum.marked", alt.value(50), alt.value(18)),
             opacity=alt.condition("datum.marked", alt.value(0.9), alt.value(0.5)),
             href="link:N",
             tooltip=[
@@ -171,13 +171,13 @@ def _pooled_scatter(rows: pl.DataFrame) -> Any:
     drawn = _thinned(rows.with_columns(pl.col("mean_effect").abs().sqrt()), pl.lit(0))
     y = alt.Y(
         "mean_effect:Q",
-        title="Size of the effect (nats)",
+        title="Ablation effect (size, nats)",
         scale=alt.Scale(type="sqrt"),
-        axis=alt.Axis(tickCount=4),
+        axis=alt.Axis(tickCount=4, labelOverlap="greedy"),
     )
     return alt.layer(
-        guide(x=0.5), _points(y, 1), data=drawn.with_columns(pl.col("mean_effect") ** 2)
-    ).properties(height=330)
+        guide(x=0.5), _points(y, 2), data=drawn.with_columns(pl.col("mean_effect") ** 2)
+    ).properties(height=235)
 
 
 WHOLE_DICTIONARY = replace(

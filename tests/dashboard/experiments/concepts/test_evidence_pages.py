@@ -44,7 +44,7 @@ def test_a_point_of_the_dictionary_opens_its_feature(browser, tiny_store):
     with serving(tiny_store) as url:
         page = browser.new_page()
         page.goto(f"{url}/concepts?view=Reading against cause")
-        point = page.locator('svg.marks path[aria-label*="Selected feature"][aria-label*="features?"]').first
+        point = page.locator('svg.marks path[aria-label*="Best predictor"][aria-label*="features?"]').first
         expect(point).to_be_attached()
         settle(page)
         point.click(force=True)
