@@ -15,9 +15,14 @@ from tests.pages import page_source
 from tools.references import pages
 
 ROOT = Path(__file__).parents[1]
-MEASURES = re.findall(
-    r"(?m)^\| ([^|]+) \| .+ \| (`.+`) \| ([^|]+) \|$", (ROOT / "docs/measures.md").read_text(encoding="utf-8")
-)
+MEASURE_ROWS = [
+    row
+    for table in re.findall(
+        r"(?m)^\| Measure \|.*\n.*\n((?:\|.*\n)+)", (ROOT / "docs/reference/measures.md").read_text("utf-8")
+    )
+    for row in table.splitlines()
+]
+MEASURES = re.findall(r"(?m)^\| ([^|]+) \| .+ \| (`.+`) \| ([^|]+) \|$", "\n".join(MEASURE_ROWS))
 PAGE_FILES = {page.title: name for name, page in all_pages().items()}
 
 
@@ -50,12 +55,7 @@ def test_the_references_are_those_of_the_code():
 
 
 def test_every_row_of_measures_is_checked():
-    lines = (ROOT / "docs/measures.md").read_text(encoding="utf-8").splitlines()
-    assert (
-        len(MEASURES)
-        == sum(line.startswith("| ") and not line.startswith("| Measure") for line in lines)
-        > 30
-    )
+    assert len(MEASURES) == len(MEASURE_ROWS) > 30
 
 
 @pytest.mark.parametrize(("measure", "named", "page"), MEASURES, ids=[row[0] for row in MEASURES])

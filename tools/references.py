@@ -38,6 +38,8 @@ _TYPES = {
     "array": "list",
     "object": "table",
 }
+# Members of a result that only TwinLens itself uses.
+_FOR_THE_MACHINERY = ("request", "fitted")
 _MOST_NEEDED = {
     "claims": "What did each test, concept, pair set, steering and swap find, and what is its grade?",
     "feature_effects": "What has every experiment measured of one feature?",
@@ -172,14 +174,14 @@ def _listed(names: Iterable[str]) -> str:
 
 def python_api() -> Iterator[str]:
     yield "# The Python API"
-    yield "[From Python](../notebooks.md) introduces it. Bad input raises `twinlens.TwinLensError`."
+    yield "[Test a hypothesis](../hypotheses.md) introduces it. Bad input raises `twinlens.TwinLensError`."
     for name in ("load", "run", "open", "probe"):
         yield from _described(f"## `twinlens.{name}`", name, getattr(twinlens, name))
     classes: list[type] = [Session, *answer_classes(), Results]
     for kind in classes:
         yield from (f"## {kind.__name__}", str(inspect.getdoc(kind)))
         for name in dict.fromkeys([*vars(kind), *dir(kind)]):
-            if not name.startswith("_"):
+            if not name.startswith("_") and name not in _FOR_THE_MACHINERY:
                 yield from _described(f"### `{kind.__name__}.{name}`", name, getattr(kind, name))
 
 
@@ -214,7 +216,7 @@ def pages() -> dict[Path, str]:
         FOLDER / "commands.md": commands,
         FOLDER / "views.md": tables_and_views,
         FOLDER / "python.md": python_api,
-        FOLDER.parent / "glossary.md": glossary,
+        FOLDER / "glossary.md": glossary,
     }
     return {file: "\n\n".join([_NOTICE, *write()]) + "\n" for file, write in writers.items()} | notebooks()
 

@@ -18,8 +18,9 @@ from tests.tiny import save_model, tokenizer
 from tools.notebooks import TUTORIALS
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "docs/your-study.md", ROOT / "docs/lens-fitting.md"]
-PAGES += sorted(set(ROOT.glob("docs/*.md")) - set(PAGES))
+README = ROOT / "README.md"
+CONTENTS = README.read_text(encoding="utf-8").partition("## The manual")[2]
+PAGES = [README, *(ROOT / page for page in re.findall(r"\]\((docs/[^)]+)\)", CONTENTS))]
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M": (
         "llama",
@@ -112,14 +113,19 @@ def test_the_documented_commands_work(cli, full, request, tmp_path, monkeypatch)
             assert len(twinlens.open().sql(text)), text
         else:  # a file, named by its first line
             Path(text.partition("\n")[0].removeprefix("# ")).write_text(text, encoding="utf-8")
-    assert commands > 20 and {"demo", "my-study", "my-test", "my-pairs", "gpt2-study"} <= set(
+    assert commands > 20 and {"demo", "my-study", "mine", "my-concepts", "gpt2-features"} <= set(
         twinlens.open().runs()
     )
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("docs/reference/*.md")], ids=lambda page: page.name)
+def test_the_readme_lists_each_page_once():
+    assert sorted(PAGES[1:]) == sorted(ROOT.glob("docs/**/*.md"))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', text):
         file = page.parent / target if target else page
         assert file.exists(), target
         if anchor:

@@ -1,4 +1,4 @@
-"""The README's `make` commands, run for real, and its numbers, against the shipped results."""
+"""The README's `make` commands, run for real, and the findings' numbers, against the shipped results."""
 
 import os
 import signal
@@ -15,25 +15,27 @@ import twinlens
 from compute.published.shipped import install_demo
 
 ROOT = Path(__file__).parents[2]
-README = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+README, FINDINGS = (" ".join((ROOT / page).read_text("utf-8").split()) for page in ("README.md", "docs/findings.md"))
 
 _COUNTED = "count(*) FILTER (grade = '{}')".format
 _SHARE = "SELECT share FROM patch_curve WHERE pairs = 'agreement' AND layer = 4 AND k = 1 AND basis = "
-QUOTED = {
-    """feature {} of layer {} lowers " are" against " is" by {:.1f} nats, and does so on {} of {} sentences. \
-Random edits of the same size do far less, so the grade is `{}`""": (
-        """SELECT features[1], layers[1], -mean_effect, n_agree, n_tasks, grade
+HEADLINES = {
+    """feature {} of layer {} lowers " are" against " is" by {:.1f} nats, and does so on {} of {} sentences""": (
+        """SELECT features[1], layers[1], -mean_effect, n_agree, n_tasks
            FROM test_verdicts JOIN test_settings USING (test)"""
     ),
-    "Patching it gives {:.2f} of": f"{_SHARE} 'feature' AND members = [1498]",
-    "without a dictionary gives {:.2f}.": f"{_SHARE} 'principal'",
-    "It has {} [claims](docs/claims.md), of which {} are `robust` and {} are `chance`": (
+    "It has {} claims, of which {} are `robust` and {} are `chance`": (
         f"SELECT count(*), {_COUNTED('robust')}, {_COUNTED('chance')} FROM claims"
     ),
     "Over {:,} measured effects,": "SELECT n_features FROM dictionary_correlations WHERE concept IS NULL",
     "tasks is {:.2f} (95% interval {:.2f} to {:.2f})": (
         "SELECT spearman_size, size_low, size_high FROM dictionary_correlations WHERE concept IS NULL"
     ),
+    }
+QUOTED = HEADLINES | {
+    "sentences. The grade is `{}`": "SELECT grade FROM test_verdicts",
+    "Patching it gives {:.2f} of": f"{_SHARE} 'feature' AND members = [1498]",
+    "without a dictionary gives {:.2f}.": f"{_SHARE} 'principal'",
     "Of {}, the grade is `robust` for {}, `inconsistent` for {} and `chance` for {}.": (
         f"""SELECT count(*), {", ".join(map(_COUNTED, ("robust", "inconsistent", "chance")))}
             FROM claims WHERE source = 'concept'"""
@@ -67,7 +69,9 @@ def shipped(tmp_path_factory):
 
 @pytest.mark.parametrize(("words", "sql"), QUOTED.items(), ids=range(len(QUOTED)))
 def test_a_quoted_number_is_the_shipped_one(shipped, words, sql):
-    assert words.format(*(value for row in shipped.sql(sql).rows() for value in row)) in README
+    quoted = words.format(*(value for row in shipped.sql(sql).rows() for value in row))
+    assert quoted in FINDINGS
+    assert quoted in README or words not in HEADLINES
 
 
 @pytest.mark.real_model
