@@ -15,7 +15,9 @@ import twinlens
 from compute.published.shipped import install_demo
 
 ROOT = Path(__file__).parents[2]
-README, FINDINGS = (" ".join((ROOT / page).read_text("utf-8").split()) for page in ("README.md", "docs/findings.md"))
+README, FINDINGS = (
+    " ".join((ROOT / page).read_text("utf-8").split()) for page in ("README.md", "docs/findings.md")
+)
 
 _COUNTED = "count(*) FILTER (grade = '{}')".format
 _SHARE = "SELECT share FROM patch_curve WHERE pairs = 'agreement' AND layer = 4 AND k = 1 AND basis = "
@@ -31,7 +33,7 @@ HEADLINES = {
     "tasks is {:.2f} (95% interval {:.2f} to {:.2f})": (
         "SELECT spearman_size, size_low, size_high FROM dictionary_correlations WHERE concept IS NULL"
     ),
-    }
+}
 QUOTED = HEADLINES | {
     "sentences. The grade is `{}`": "SELECT grade FROM test_verdicts",
     "Patching it gives {:.2f} of": f"{_SHARE} 'feature' AND members = [1498]",
