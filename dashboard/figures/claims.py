@@ -29,7 +29,6 @@ from store.findings.conclusions import overall, tally
 from store.findings.metrics import unit_of_rows
 from store.findings.words import counted
 from store.grading.metrics import BuiltInMetric, is_function
-from store.grading.stopping import FIXED
 
 MOST_DRAWN, MOST_TASKS_DRAWN = 200, 20
 
@@ -45,17 +44,7 @@ _BANDS = {
 """For each kind of control: the legend, the colour and the vertical offset of the bar that shows its range."""
 _ON_STUDY_TASKS = [kind.source for kind in claim_kinds() if kind.uses_study_tasks]
 _BAND_ENDS = [f"{null}_{end}" for null in _BANDS for end in ("low", "high")]
-_ENDS = ", ".join(
-    f"quantile_cont(effect, {share}) FILTER (null_kind = '{null}') AS {null}_{end}"
-    for null in _BANDS
-    for end, share in (("low", 0.025), ("high", 0.975))
-)
-_FIXED = f"(coalesce(control_index, 0) < {FIXED} OR NOT stop_early)"
-"""A SQL condition for the controls whose range is drawn. With early stopping, only the first few are always drawn, so
-only those are an unbiased sample.
-"""
-
-
+_ENDS = ", ".join(f"{end}s['{null}'] AS {null}_{end}" for null in _BANDS for end in ("low", "high"))
 _MEAN_ENDS = ", ".join(
     f"any_value({end}) FILTER (null_kind = '{null}') AS mean_{null}_{end}"
     for null in _BANDS
@@ -211,9 +200,7 @@ BY_TASK = Figure(
 WITH graded AS (
     FROM described_claims WHERE claim = $claim
 ), by_task AS (
-    SELECT claim, task, any_value(score) FILTER (condition = 'reference') AS score,
-           any_value(effect) FILTER (condition = 'edit' AND norm IS DISTINCT FROM 0) AS effect, {_ENDS}
-    FROM (FROM claim_effects WHERE claim = $claim) JOIN (SELECT stop_early FROM graded) ON {_FIXED} GROUP BY claim, task
+    SELECT claim, task, score, effect, {_ENDS} FROM task_outcomes WHERE claim = $claim
 ), means AS (
     SELECT claim, {_MEAN_ENDS} FROM control_ranges WHERE claim = $claim GROUP BY claim
 )

@@ -6,7 +6,7 @@ from itertools import accumulate
 FIXED = 20
 """This many controls of each kind are always drawn. Charts show only their range, so stopping early biases no chart.
 
-The view `control_ranges` relies on this number.
+The views `control_ranges` and `task_outcomes` rely on this number.
 """
 
 

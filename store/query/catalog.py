@@ -42,16 +42,20 @@ def names_in(sql: str) -> list[str]:
     return all_names if names is None else [name for name in names if name in all_names]
 
 
-def with_sources(names: Iterable[str]) -> list[str]:
-    """These tables and views and all that they read, ordered so that each comes after those that it reads."""
+def with_sources(names: Iterable[str], private: bool = False) -> list[str]:
+    """These tables and views and all that they read, ordered so that each comes after those that it reads.
+
+    The private views that they read are listed only with `private`.
+    """
     ordered: dict[str, None] = {}
     seen: set[str] = set()
 
     def visit(name: str) -> None:
         if name not in seen:
             seen.add(name)
-            for source in view.sources if (view := find_view(name)) else ():
-                visit(source)
+            if view := find_view(name):
+                for source in view.named_sources if private else view.sources:
+                    visit(source)
             ordered[name] = None
 
     for name in names:

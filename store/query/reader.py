@@ -93,15 +93,15 @@ class Reader:
         """
         if self.only_views is not None:
             require_declared(sql, self.only_views)
-        sql_to_run, kept_private_views = sql, []
+        sql_to_run, names = sql, names_in(sql)
         if shared:
-            kept_private_views = [view.name for view in private_views_in(sql) if view.kept]
-            sql_to_run, sql = without_private_views(sql, but=kept_private_views), without_private_views(sql)
+            names += [view.name for view in private_views_in(sql)]
+            sql = without_private_views(sql)
         while True:
             version = self.version(sql)
             snapshot = _shared(self, version) if shared else self.snapshot()
             try:
-                with snapshot.cursor([*names_in(sql_to_run), *kept_private_views]) as connection:
+                with snapshot.cursor(names) as connection:
                     return connection.sql(sql_to_run, params=parameters).pl()
             except duckdb.Error as error:
                 if snapshot.has_lost_live_rows():
@@ -153,10 +153,10 @@ def save_views(run: Run) -> None:
         if not file.exists():
             view = all_views()[name]
             with (
-                Snapshot([run], keep_rows=True).cursor(view.sources) as connection,
+                Snapshot([run], keep_rows=True).cursor(view.named_sources) as connection,
                 replacing(file) as scratch,
             ):
-                connection.execute(f"COPY ({view.sql}) TO ? (FORMAT parquet)", [str(scratch)])
+                connection.execute(f"COPY ({view.source_sql}) TO ? (FORMAT parquet)", [str(scratch)])
 
 
 def columns_of(connection: duckdb.DuckDBPyConnection, name: str) -> list[Column]:

@@ -47,6 +47,8 @@ class Snapshot:
     With `job`, the tables hold that live job's rows, and of the batch only the stages that are shown beside a job.
     With `keep_rows`, the views marked `@kept` are computed once and held in memory, or read from the run's saved
     views. With `shared_engine`, the views form a catalog within that database, and not a database of their own.
+    Either is only for our own SQL, and so the private views then exist too. Otherwise their SQL is written into the
+    views that read them.
     """
 
     def __init__(
@@ -57,6 +59,7 @@ class Snapshot:
         shared_engine: duckdb.DuckDBPyConnection | None = None,
     ) -> None:
         self._runs, self._job, self._keep_rows = runs, job, keep_rows
+        self._has_private_views = keep_rows or shared_engine is not None
         self._files: FilesByTable = defaultdict(list)
         self._live_files_in_views: list[ListedFile] = []
         self._rows_of_job: dict[Run, LiveRows[Job]] = {}
@@ -112,7 +115,7 @@ class Snapshot:
             files[listed.file.table].append(TableFile(run.name, listed.file.layer, listed.path, only_units))
 
     def _create(self, names: Iterable[str]) -> None:
-        for name in with_sources(names):
+        for name in with_sources(names, self._has_private_views):
             if name not in self._created:
                 self._connection.execute(self._definition(name))
                 self._created.add(name)
@@ -123,6 +126,8 @@ class Snapshot:
         if name in self._saved and self._saved[name].exists():
             return f"CREATE VIEW {name} AS FROM {read_parquet([self._saved[name]])}"
         kind = "TABLE" if self._keep_rows and name in saved.kept_views() else "VIEW"
+        if self._has_private_views and name in all_views():
+            return f"CREATE {kind} {name} AS {all_views()[name].source_sql}"
         return f"CREATE {kind} {name} AS {_query_for(name, self._files)}"
 
     @cached_property

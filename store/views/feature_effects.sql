@@ -12,31 +12,30 @@
 -- effect: The change in score, in the metric's unit.
 -- live: Whether a page or a notebook asked for it, and not the study.
 -- job: The live job that asked for it.
-WITH claim_rows AS (
-    FROM (FROM claim_edits UNION ALL BY NAME FROM live_claim_edits) WHERE norm > 0
-), claim_positions AS (
-    SELECT run, claim, task, positions FROM claim_tasks
-    UNION
-    SELECT run, claim, task, positions FROM live_claim_tasks
-), measured AS (
-    SELECT run, layers, features, source, name, claim, grade, task, mode, coefficient, position_rule, positions, metric,
-           effect, unit, e.job, e.stale
-    FROM claim_rows e JOIN claim_details USING (run, claim) JOIN claim_positions USING (run, claim, task)
-    UNION ALL BY NAME
+WITH claim_features AS (
+    -- A claim's features are unnested before its tasks are joined, so that a filter on the feature leaves few claims.
+    SELECT run, claim, unnest(layers) AS layer, unnest(features) AS feature, len(features) AS n_features, source, name,
+           grade, mode, coefficient, position_rule, metric
+    FROM claim_details
+), exploratory AS (
     SELECT run, [layer FOR _ IN features] AS layers, features, concept AS name, task, mode,
            if(experiment = 'screen', 'controlled_screen', experiment) AS source,
            if(mode = 'ablate', NULL, coefficient) AS coefficient, coalesce(policy, 'token') AS position_rule,
            [position] AS positions, effect, unit, job, stale
-    FROM (FROM effects UNION ALL BY NAME FROM live_effects)
+    FROM (FROM edit_rows UNION ALL BY NAME FROM live_effects)
     WHERE condition = 'edit' AND own_target AND coalesce(norm > 0, active)
     -- @rows_from_experiments
-), each_feature AS (
-    SELECT *, unnest(layers) AS layer, unnest(features) AS feature FROM measured
-    -- The tables of a reader of one job hold that job's rows.
-    WHERE job IS NOT NULL OR unit NOT IN (SELECT job FROM live_effects UNION SELECT job FROM live_claim_settings)
+), measured AS (
+    SELECT c.*, task, positions, effect, unit, job, stale
+    FROM (FROM claim_edits UNION ALL BY NAME FROM live_claim_edits) JOIN claim_features c USING (run, claim)
+    WHERE norm > 0
+    UNION ALL BY NAME
+    SELECT *, unnest(layers) AS layer, unnest(features) AS feature, len(features) AS n_features FROM exploratory
 )
-SELECT run, layer, feature, len(features)::INTEGER AS n_features, source, name, claim, grade, task, mode, coefficient,
+SELECT run, layer, feature, n_features::INTEGER AS n_features, source, name, claim, grade, task, mode, coefficient,
        position_rule, positions, coalesce(metric, 'logprob') AS metric, effect, job IS NOT NULL AS live, job,
        coalesce(stale, false) AS stale
-FROM each_feature
+FROM measured
 WHERE feature IS NOT NULL
+  -- The tables of a reader of one job hold that job's rows.
+  AND (job IS NOT NULL OR unit NOT IN (SELECT job FROM live_effects UNION SELECT job FROM live_claim_settings))

@@ -34,7 +34,8 @@ class View:
     """The SQL in the view's file, with the experiments' queries added and without comments."""
     kept: bool
     """Whether a reader of one run computes the view's rows once and keeps them. That suits a view that many queries
-    read, with about one row for each feature or edit: they would spend longer planning it than running it."""
+    read, with about one row for each feature or edit: they would spend longer planning it than running it. One that
+    reads live jobs' rows is kept until the next job ends."""
     live_twin: bool
     """Whether the view `live_<name>` exists, which runs the same SQL on the rows of each live job."""
 
@@ -47,6 +48,11 @@ class View:
     def sources(self) -> tuple[str, ...]:
         """The tables and public views that this view reads, itself or through a private view."""
         return read_by(self.sql) or ()
+
+    @property
+    def named_sources(self) -> tuple[str, ...]:
+        """The tables and views, private ones too, that the SQL in the view's file names."""
+        return read_by(self.source_sql) or ()
 
     @cached_property
     def digest(self) -> str:
@@ -91,13 +97,12 @@ def private_views_in(sql: str) -> list[View]:
     return [private_views()[name] for name in read_by(sql) or () if name in private_views()]
 
 
-def without_private_views(sql: str, but: Collection[str] = ()) -> str:
-    """The same query, with a WITH clause that defines each private view that it names, except those in `but`.
+def without_private_views(sql: str) -> str:
+    """The same query, with a WITH clause that defines each private view that it names.
 
     So a private view never has to exist in a database that a user can query.
     """
-    to_define = [view for view in private_views_in(sql) if view.name not in but]
-    if not to_define:
+    if not (to_define := private_views_in(sql)):
         return sql
     definitions = ", ".join(f"{view.name} AS (\n{view.sql}\n)" for view in to_define)
     return f"WITH {definitions}\nFROM (\n{sql.strip()}\n)"

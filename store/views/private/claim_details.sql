@@ -1,4 +1,5 @@
 -- All that is known of each claim, live ones too: its settings and its grade.
+-- @kept
 WITH graded AS (
     SELECT s.* EXCLUDE (damage, unit), g.* EXCLUDE (run, claim, unit), NULL::VARCHAR AS job, false AS stale
     FROM claim_settings s JOIN claim_grades g USING (run, claim)
