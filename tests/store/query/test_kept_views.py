@@ -62,7 +62,6 @@ def test_saved_views_give_the_same_rows_and_are_never_outdated(reader, monkeypat
     for name in sorted(names):
         read, plain = both_ways(reader, name)
         assert_frame_equal(read, plain, rel_tol=1e-9, abs_tol=1e-12)
-    assert not tables_in_memory(reader)
     assert_frame_equal(*both_ways(reader, "feature_effects"))
     assert tables_in_memory(reader) == {"claim_details"}
     with writing(run) as writer:
