@@ -8,7 +8,7 @@ The slots of a claim's page and of the forms are here. The Workbench's are in `w
 experiment's in its own `slots.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
@@ -16,6 +16,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 from store.declared import declared_by_experiments
 from store.findings.claim_kinds import Row
 from store.jobs.files import Attached
+from store.jobs.task_request import TaskRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -60,16 +61,22 @@ class Section(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    """How a claim is asked again."""
+    """The request that asks a claim again. A claim's Python and its filled form are both made from it."""
 
-    python: Callable[[], str]
-    """Writes a program that does so."""
-    form: str | None = None
-    """The page whose form takes the claim's inputs, if the URL has its id as `like`."""
+    kind: type[TaskRequest]
+    records: Sequence[Mapping[str, Any]]
+    """The rows of the request's main file, such as its tasks."""
+    keywords: Mapping[str, Any]
+    """Its other fields, where they differ from the defaults."""
+    notes: Sequence[str] = ()
+    """Sentences on how its result will differ from the claim."""
+    view: str | None = None
+    """The view of the request's page that has its form, if it is not the first."""
 
 
 WAYS_TO_REPEAT: Slot[[Row], Repeat | None] = Slot()
-"""On a claim's page. An addition returns None for a claim that its experiment cannot ask again."""
+"""On a claim's page. An addition returns None for a claim that is not its own. If the claim is its own and no request
+can ask it, it raises a `TwinLensError` that says why."""
 STORED_DIRECTIONS: Slot[[str], Attached | None] = Slot()
 """For a form that takes a direction. An addition returns the stored direction that has this key as a NumPy file, or
 None if the key is not one of its own."""

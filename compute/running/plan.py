@@ -52,7 +52,8 @@ def switched_on(
             planned[step.name] = PlannedStep(step, [_summarising(step, prepared.study.seed)])
         elif units := (units_of(step) if units_of else step.plan(prepared)):
             planned[step.name] = PlannedStep(step, units)
-    return list(planned.values())
+    needs = {name: entry.needs for name, entry in planned.items()}
+    return [planned[step.name] for step in in_order((entry.step for entry in planned.values()), needs)]
 
 
 def _summarising(analysis: Analysis, seed: int) -> PlannedUnit:

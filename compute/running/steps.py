@@ -30,7 +30,7 @@ class Step:
     needs: tuple[str, ...] = ()
     """The names of the stages whose rows this step reads. It runs only if the study has all of them."""
     may_need: tuple[str, ...] = ()
-    """The names of stages that only some of this step's units read. It runs after them, but also runs without them."""
+    """The names of stages that only some of this step's units read. It waits for those that its units name."""
     goes_with: tuple[str, ...] = ()
     """The names of stages that `--only` runs with this one. They do not affect its rows, but views join their rows."""
     reads: tuple[str, ...] = ()
@@ -78,14 +78,14 @@ def checked(steps: Iterable[S]) -> list[S]:
     return steps
 
 
-def in_order(steps: Iterable[S]) -> list[S]:
-    """Sort steps so that each comes after those that it needs. Ready analyses go before stages, so
-    results show early.
+def in_order(steps: Iterable[S], needs: Mapping[str, Iterable[str]] | None = None) -> list[S]:
+    """Sort steps so that each comes after those that it needs. Ready analyses go before stages, so results show early.
+
+    `needs` has the stages that each step reads, once its units are known. Without it, all that it may read count.
     """
     by_name = {step.name: step for step in steps}
-    graph = TopologicalSorter(
-        {name: by_name.keys() & {*step.needs, *step.may_need} for name, step in by_name.items()}
-    )
+    needs = needs or {name: (*step.needs, *step.may_need) for name, step in by_name.items()}
+    graph = TopologicalSorter({name: by_name.keys() & needs[name] for name in by_name})
     graph.prepare()
     ready: list[str] = []
     ordered = []

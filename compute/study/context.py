@@ -1,5 +1,6 @@
 """What a unit of work is given: the loaded model, the engine, the dictionaries, and the run's finished rows."""
 
+import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from compute.chunks import chunks
 from compute.lens.files import load_lens
 from compute.lens.fitting.jacobian import Jacobians
 from compute.lens.lens import Lens
-from compute.lens.stored import stored_lens
+from compute.lens.stored import refit, stored_lens
 from compute.model.capture import BATCH_TOKENS, Values, capture_at, sink_mask
 from compute.model.chat import template_positions
 from compute.model.engine import Engine
@@ -33,10 +34,12 @@ from compute.study.first_use import Fitting, LensesMadeOnUse
 from compute.study.lenses import GivenLens
 from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
-from store.disk.weights import weights_file
+from store.disk.weights import can_be_fitted_again, weights_file
 from store.errors import TwinLensError
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -199,13 +202,19 @@ class UnitContext:
         }
 
     def lens_named(self, name: str) -> Lens | None:
-        """Return the lens of this name: from the study's own file, from the run's store, or fitted now if it is a
-        chained lens that the store lacks. For the logit lens, return None.
+        """Return the lens of this name: from the study's own file, from the run's store, or fitted now if the
+        store lacks it. For the logit lens, return None.
         """
         if name == LOGIT_LENS:
             return None
         if isinstance(declared := self.prepared.lenses.get(name), GivenLens):
             return declared.lens
+        if can_be_fitted_again(self.run, name):
+            log.warning(
+                "The lens %s is not in this store, so it is fitted again, once, from its stored text.", name
+            )
+            with self.fitting() as progress, saving_passes(None):
+                return refit(self.lm, self.run, name, progress)
         return self.made_on_use.get(name, self.lm, self.fitting) or stored_lens(self.run, name)
 
     @cached_property

@@ -1,6 +1,4 @@
-"""Checking the lens, the layers and the tokens that a steering or a swap names, before the model's
-weights are loaded.
-"""
+"""Checking the lens, the layers and the tokens that a request names, before the model's weights are loaded."""
 
 from compute.inputs.files import listed, shown
 from compute.model.source import ModelSource
@@ -20,15 +18,24 @@ def known_lens(prepared: PreparedStudy, name: str) -> str:
     return name
 
 
+def lens_or_default(prepared: PreparedStudy, name: str | None) -> str:
+    """Return a known lens's name or, for None, that of the study's first lens, or else of the logit lens."""
+    return known_lens(prepared, name or [*prepared.lens_names, LOGIT_LENS][0])
+
+
+def layers_of_lens(prepared: PreparedStudy, name: str) -> list[int]:
+    """Return the layers at which a lens gives a token a direction of its own. The logit lens has all."""
+    return list(range(prepared.source.n_layers)) if name == LOGIT_LENS else prepared.lens_blocks(name)
+
+
 def choose_lens(prepared: PreparedStudy, name: str | None, band: tuple[int, int]) -> str:
     """Return the name of the lens to use, by default the study's first, and check that it covers
     every layer of the band.
 
     At a layer that it does not cover, a lens acts as the logit lens, whose results would then pass for its own.
     """
-    name = known_lens(prepared, name or [*prepared.lens_names, LOGIT_LENS][0])
-    blocks = list(range(prepared.source.n_layers)) if name == LOGIT_LENS else prepared.lens_blocks(name)
-    first, last = band
+    name = lens_or_default(prepared, name)
+    blocks, (first, last) = layers_of_lens(prepared, name), band
     if sum(first <= block <= last for block in blocks) <= last - first:
         requested = f"Layer {first} is" if first == last else f"The band {first} to {last} reaches"
         has_no_gaps = len(blocks) == blocks[-1] - blocks[0] + 1

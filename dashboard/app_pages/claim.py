@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import streamlit as st
 
-from dashboard import slots
 from dashboard.components import address
 from dashboard.components.claims import claim_warnings, explain_grades, show_claim
 from dashboard.components.context import current_reader, current_run, go_to, query
 from dashboard.components.layout import choose_section, title_row
 from dashboard.components.notices import warn
+from dashboard.components.repeating import form_request, python_of, repeat_of
 from dashboard.figures.marks import escaped
 from dashboard.navigation import all_pages
-from dashboard.slots import Repeat, Section
+from dashboard.slots import Section
+from store.errors import TwinLensError
 from store.findings import claims
 from store.findings.claim_kinds import Row, kind_of
 from store.findings.methods import methods_paragraph
@@ -26,9 +27,18 @@ def chosen_claim() -> Row | None:
     return next(iter(query(sql, claim=given).to_dicts()), None)
 
 
-def show_links(claim: Row, repeat: Repeat | None) -> None:
-    if repeat and repeat.form:
-        go_to(repeat.form, "Change it and ask again", "edit", like=claim["claim"])
+def link_to_form(claim: Row) -> str | None:
+    """Draw the link to the form that is filled with a claim or, if no form can ask it, return the reason."""
+    try:
+        form_request(repeat := repeat_of(claim))
+    except TwinLensError as error:
+        return str(error)
+    view = {"view": repeat.view} if repeat.view else {}
+    go_to(repeat.kind.page, "Change it and ask again", "edit", like=claim["claim"], **view)
+    return None
+
+
+def show_links(claim: Row) -> None:
     page, values = kind_of(claim).page_and_values(current_reader(), claim)
     if page:
         go_to(page, f"On {all_pages()[page].title}", "arrow_forward", **values)
@@ -44,23 +54,21 @@ def show_result(claim: Row) -> None:
     show_claim(reader, claim)
 
 
-def show_python(claim: Row, repeat: Repeat | None) -> None:
-    if repeat:
-        st.markdown(
+def show_python(claim: Row) -> None:
+    try:
+        program = python_of(repeat_of(claim))
+        purpose = (
             "This asks it again, on the same tasks. Its p is then not corrected for the others of its family."
         )
-        st.code(repeat.python(), language="python", wrap_lines=True)
-        return
-    run = current_run()
-    sql = f"FROM claim_effects WHERE run = '{run.name}' AND claim = '{claim['claim']}'"
-    st.markdown(
-        "Only its study makes this claim, so `twinlens run` repeats it. This reads all that it rests on."
-    )
-    st.code(
-        f"import twinlens\n\nrows = twinlens.open({str(run.root)!r}).sql({sql!r})",
-        language="python",
-        wrap_lines=True,
-    )
+    except TwinLensError:
+        run = current_run()
+        sql = f"FROM claim_effects WHERE run = '{run.name}' AND claim = '{claim['claim']}'"
+        program = f"import twinlens\n\nrows = twinlens.open({str(run.root)!r}).sql({sql!r})"
+        purpose = (
+            "Only its study makes this claim, so `twinlens run` repeats it. This reads all that it rests on."
+        )
+    st.markdown(purpose)
+    st.code(program, language="python", wrap_lines=True)
 
 
 def show_methods(claim: Row) -> None:
@@ -69,17 +77,19 @@ def show_methods(claim: Row) -> None:
 
 
 def show_page(claim: Row) -> None:
-    repeat = next(filter(None, slots.WAYS_TO_REPEAT(claim)), None)
     with title_row(escaped(claims.title(claim))):
         explain_grades()
     sections = (
         Section("Result", lambda: show_result(claim)),
-        Section("Python", lambda: show_python(claim, repeat)),
+        Section("Python", lambda: show_python(claim)),
         Section("Methods", lambda: show_methods(claim)),
     )
     with st.container(horizontal=True, vertical_alignment="center"):
         section = choose_section(sections)
-        show_links(claim, repeat)
+        why_no_form = link_to_form(claim)
+        show_links(claim)
+    if why_no_form:
+        st.caption(escaped(f"No form can ask this claim again. {why_no_form}"))
     section.draw()
 
 

@@ -1,16 +1,17 @@
 """The layout of a page whose experiment takes the user's own tasks: a form, and one result."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import streamlit as st
 
 from dashboard.components import address, controls, live
 from dashboard.components.context import current_reader, current_run, go_to, query
+from dashboard.components.repeating import DIRECTION_OF_CLAIM, StoredDirection, form_request, repeat_of
 from dashboard.components.widgets import say_why_empty
 from dashboard.figures.marks import escaped
 from store.errors import TwinLensError
-from store.findings.claim_kinds import Row
 from store.jobs.files import Attached
 from store.jobs.request import Request, validated
 from store.jobs.task_request import TaskRequest
@@ -20,7 +21,7 @@ R = TypeVar("R", bound=TaskRequest)
 FormValues = dict[str, str]
 """The values of a form's controls, by their keys in the URL."""
 FormComparison = Callable[[Any], str | None]
-"""A function that says how the form on the screen differs from a request, or returns None if it does not."""
+"""A function that says how the form on the page differs from a request, or returns None if it does not."""
 
 
 def show_form(
@@ -30,19 +31,18 @@ def show_form(
     action: str,
     draw: Callable[[], live.FormFields],
     values_of: Callable[[R], FormValues],
-    values_like: Callable[[Row], FormValues | None] = lambda _: None,
 ) -> FormComparison | None:
     """Draw a form behind a toggle in the title's `row`. Return a function that compares it with a request, or None
     while it is closed.
 
     A link opens the form by naming `features`, a job that was asked for in it, or with `like` a claim. `draw` draws
-    the controls. `values_of` turns a request back into the controls' values, and `values_like` a claim.
+    the controls. `values_of` turns a request back into the controls' values.
     """
     job = live.named_job(kind)
-    entries = (
-        values_of(cast(R, job.request))
+    entries, notes = (
+        (values_of(cast(R, job.request)), [])
         if job and _is_from_a_form(job.request)
-        else _like_a_claim(values_like)
+        else _like_a_claim(kind, values_of)
     )
     if entries or address.has("features"):
         address.fill({"form": "true"})
@@ -51,6 +51,8 @@ def show_form(
             return None
     address.fill(entries)
     with st.container(border=True, gap="xsmall"):
+        if notes:
+            st.info(escaped(" ".join(notes)))
         form = draw()
         live.offer(action, kind.kind, form)
 
@@ -66,16 +68,22 @@ def show_form(
     return compare
 
 
-def _like_a_claim(values_like: Callable[[Row], FormValues | None]) -> FormValues:
-    """Return the form's values for the claim that the URL names as `like`, or none if it names no claim."""
+def _like_a_claim(kind: type[R], values_of: Callable[[R], FormValues]) -> tuple[FormValues, list[str]]:
+    """Return the form's values for the claim that the URL names as `like`, if any, and notes on where they differ."""
     if (claim := address.get("like")) is None:
-        return {}
-    rows = query("FROM described_claims WHERE claim = $claim", claim=claim).to_dicts()
-    if values := rows and values_like(rows[0]):
-        return values
+        return {}, []
+    for row in query("FROM claim_details WHERE claim = $claim", claim=claim).to_dicts():
+        with suppress(TwinLensError):
+            request, notes = form_request(repeat := repeat_of(row))
+            if isinstance(request, kind):
+                values = values_of(request)
+                if isinstance(repeat.keywords.get("direction"), StoredDirection):
+                    del values["vectors"]
+                    values["stored"] = DIRECTION_OF_CLAIM + claim
+                return values, notes
     st.warning("The address names a claim that this run lacks, or that this form cannot ask.")
     address.forget("like")
-    return {}
+    return {}, []
 
 
 def _is_from_a_form(request: Request) -> bool:

@@ -1,7 +1,10 @@
 """A form's field for tasks, which are pasted or uploaded. The URL holds the pasted text, or a hash of the file."""
 
-from collections.abc import Callable
+import csv
+import json
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
+from io import StringIO
 from pathlib import PurePath
 from typing import Any
 
@@ -12,7 +15,7 @@ from dashboard.components import address, controls, live
 from dashboard.components.context import current_run
 from dashboard.figures.marks import escaped
 from store.errors import TwinLensError
-from store.jobs.files import TYPED, Attached
+from store.jobs.files import TYPED, Attached, File
 from store.jobs.task_request import TaskRequest
 
 _ENDINGS = ["csv", "tsv", "txt", "json", "jsonl", "xlsx"]
@@ -38,6 +41,20 @@ def choose_tasks(label: str, example: str) -> Callable[[], Attached]:
 def pasted(text: str) -> Attached:
     """Pack tasks that were pasted into a form as a file: a table, or JSON."""
     return Attached.of(_PASTED_JSON if text.lstrip().startswith(("[", "{")) else _PASTED_TABLE, text.encode())
+
+
+def as_pasted(records: Sequence[Mapping[str, Any]]) -> Attached:
+    """Write rows as a user would paste them: as a table, or as JSON if a cell is a list or has a line break."""
+    cells = (cell for record in records for cell in record.values())
+    if any(not isinstance(cell, str) or "\n" in cell or "\r" in cell for cell in cells):
+        return pasted(
+            "[\n" + ",\n".join(json.dumps(record, ensure_ascii=False) for record in records) + "\n]"
+        )
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    writer = csv.DictWriter(text := StringIO(), columns, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    return pasted(text.getvalue())
 
 
 def choose_file(label: str, key: str, endings: list[str]) -> Attached | None:
@@ -72,8 +89,26 @@ def choose_direction() -> live.FormFields:
     return fields
 
 
-def values_of_tasks(file: Attached) -> dict[str, str]:
+def choose_reference() -> Callable[[], Attached]:
+    """Draw the uploader of a test's own ordinary text. Return a function that gives it, and raises without it."""
+    file = choose_file("Ordinary texts, one a line or in a column text", "reference", _ENDINGS)
+
+    def reference() -> Attached:
+        if file is None:
+            raise TwinLensError("There is no reference text. Upload it, or switch “Own reference text” off.")
+        return file
+
+    return reference
+
+
+def values_of_file(key: str, file: File | None) -> dict[str, str]:
+    """Return the URL parameter with which the uploader under `key` would give this file, if a page has given it."""
+    return {key: file_mark(file.data)} if isinstance(file, Attached) else {}
+
+
+def values_of_tasks(file: File) -> dict[str, str]:
     """Return the URL parameters with which the form would give this file of tasks."""
+    assert isinstance(file, Attached)
     if file.name in (_PASTED_TABLE, _PASTED_JSON, TYPED):
         return {"tasks": file.data.decode(errors="replace")}
     return {"file": file_mark(file.data)}

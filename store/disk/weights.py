@@ -102,6 +102,11 @@ def is_lacking(run: Run, name: str) -> bool:
     return bool(entry and not ("source" in entry or lens_file(run, entry) or is_made_on_use(run, name)))
 
 
+def can_be_fitted_again(run: Run, name: str) -> bool:
+    """Whether a lens is lacking, and the run fitted it. A request that names it then waits for a new fit."""
+    return is_lacking(run, name) and "fit" in lens_entries(run)[name]
+
+
 def usable_lenses(run: Run) -> list[str]:
     """The lenses, besides the logit lens, that a live request may name: the run's own, then `chained`."""
     return list(dict.fromkeys([*lens_entries(run), CHAINED]))

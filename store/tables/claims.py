@@ -1,7 +1,7 @@
-"""The four tables of claims: what each edits, its tasks, the effects of its edit and controls, and its grade."""
+"""The tables of claims: what each edits, its tasks, the effects of its edit and controls, and its grade."""
 
 from store.tables.effects import NULL_KIND
-from store.tables.schema import BOOL, DICTIONARY, INT, INTS, REAL, TEXT, TEXTS, Column, Table
+from store.tables.schema import BOOL, DICTIONARY, INT, INTS, LAYER, REAL, TEXT, TEXTS, VECTOR, Column, Table
 from store.tables.texts import PROMPT, TARGET, TASK, TOKEN_IDS, TOKENS
 
 CLAIM = Column(
@@ -90,6 +90,21 @@ CLAIM_SETTINGS = Table(
             TEXT,
             "A measurement that the claim lacks, and needs for any grade above `chance`.",
         ),
+    ),
+    live_twin=True,
+)
+
+CLAIM_DIRECTIONS = Table(
+    "claim_directions",
+    "The vectors of each test or steering whose direction came from a file or from Python.",
+    ("claim", "layer", "component"),
+    (
+        CLAIM,
+        LAYER,
+        Column(
+            "component", INT, "The vector's zero-based number in a subspace's basis. A direction has only 0."
+        ),
+        Column("vector", VECTOR, "The unit vector that is edited."),
     ),
     live_twin=True,
 )

@@ -11,14 +11,17 @@ from compute.experiments.steering.texts import (
     settings_rows,
     steer_prompts,
 )
+from compute.running import given_directions
 from compute.running.stages import PlannedUnit
 from compute.running.task_experiment import TaskExperiment
 from compute.study.prepared import PreparedStudy
 from store.experiments.steering.grading import (
     CHARTED_CONTROLS,
+    family_of,
     grading_prompts,
 )
 from store.experiments.steering.request import Steer
+from store.grading.rules import claim_id
 from store.hashing import stable_hash
 from store.tables.lenses import LOGIT_LENS
 
@@ -62,6 +65,7 @@ def _units(prepared: PreparedStudy, steering: Steering) -> list[PlannedUnit]:
             partial(settings_rows, steering=steering),
             needs=needs,
         ),
+        *_direction_units(steering, inputs),
         *(
             PlannedUnit(
                 (inputs, prompts),
@@ -72,6 +76,14 @@ def _units(prepared: PreparedStudy, steering: Steering) -> list[PlannedUnit]:
             for prompts in _in_units(steering.prompts, n_texts)
         ),
     ]
+
+
+def _direction_units(steering: Steering, inputs: str) -> list[PlannedUnit]:
+    """Plan the unit that stores the user's direction, if the steering has one."""
+    if steering.direction is None:
+        return []
+    direction = claim_id(family_of(steering.request.label)), steering.layers, steering.direction
+    return [PlannedUnit((inputs, "direction"), lambda _: given_directions.rows([direction]))]
 
 
 def _control_units(prepared: PreparedStudy, steering: Steering) -> list[PlannedUnit]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,13 +18,23 @@ from compute.model.places import Place, all_heads, module_at, width_at
 from compute.study.cases import Case
 from compute.study.checks import check_concept, check_features
 from compute.study.directions import read_direction, read_subspace
+from compute.study.lens_choice import choose_lens, layers_of_lens, lens_or_default, one_token
 from compute.study.prepared import PreparedStudy
 from compute.study.user_tasks import Reference, read_cases, read_reference
 from store.errors import TwinLensError
 from store.experiments.tests.request import Hypothesis
+from store.findings.words import counted
 from store.grading.rules import WINNERS, Mode, controls_for, controls_needed, prompt_group
+from store.tables.lenses import LOGIT_LENS
 
 log = logging.getLogger(__name__)
+
+
+class LensToken(NamedTuple):
+    """A token whose direction under a lens is a test's subject."""
+
+    id: int
+    lens: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +52,7 @@ class PreparedHypothesis:
     """The user's direction as unit vectors [layers, d_model] or as bases [layers, rank, d_model], in the order of
     the request's layers. It is None for a fit, and for any other subject.
     """
+    token: LensToken | None
     edges: tuple[int, ...]
     """The numbers of the edges that are cut or kept, in rising order. There are none for any other subject."""
     fit: SourceFit | None
@@ -52,6 +64,9 @@ class PreparedHypothesis:
 
     @property
     def subject_in_words(self) -> str:
+        if self.token:
+            lens = "the logit lens" if self.token.lens == LOGIT_LENS else f"the lens {self.token.lens}"
+            return f"the direction of {self.request.token!r} under {lens} at {self.request.place_in_words}"
         return f"{self.fit.in_words} at {self.request.place_in_words}" if self.fit else self.request.subject
 
 
@@ -66,6 +81,7 @@ def prepare_hypothesis(prepared: PreparedStudy, request: Hypothesis) -> Prepared
     request = _with_all_listed(prepared, request, fit)
     _check_subject(prepared, request)
     direction = None if fit else _read_direction(prepared, request)
+    token = _lens_token(prepared, request)
     if request.mode == "inject" and (rank := fit.outline.rank if fit else request.rank or 1) > 1:
         raise TwinLensError(
             f"A subspace of rank {rank} has no one direction to add. Inject one vector of it, or choose another mode."
@@ -93,12 +109,12 @@ def prepare_hypothesis(prepared: PreparedStudy, request: Hypothesis) -> Prepared
         controls = n_other_circuits(graph, graph.mask(edges), controls) if request.keep else controls
     if not is_live and controls < (needed := controls_needed(family_size)):
         log.warning(
-            "The test %r will be graded untested: with %d test(s), a grade needs %d controls, and it has %d.",
-            *(request.label, family_size, needed, controls),
+            "The test %r will be graded untested: with %s, a grade needs %d controls, and it has %d.",
+            *(request.label, counted(family_size, "test"), needed, controls),
         )
     unused = next(iter(tasks)).unused
     return PreparedHypothesis(
-        request, mode, cases, direction, edges, fit, seen_warning, controls, reference, unused
+        request, mode, cases, direction, token, edges, fit, seen_warning, controls, reference, unused
     )
 
 
@@ -109,8 +125,18 @@ def _with_all_listed(prepared: PreparedStudy, request: Hypothesis, fit: SourceFi
         return request.model_copy(update={"heads": heads, "name": request.label})
     if request.layer == "all":
         layers = fit.outline.layers if fit else tuple(range(prepared.source.n_layers))
+        if request.token:
+            layers = tuple(layers_of_lens(prepared, lens_or_default(prepared, request.lens)))
         return request.model_copy(update={"layer": layers, "name": request.label})
     return request
+
+
+def _lens_token(prepared: PreparedStudy, request: Hypothesis) -> LensToken | None:
+    """Find a test's token and check that its lens has each of the layers. Return None if it has another subject."""
+    if request.token is None:
+        return None
+    [lens] = {choose_lens(prepared, request.lens, (layer, layer)) for layer in request.layers}
+    return LensToken(one_token(prepared.source, request.token), lens)
 
 
 def _edge_numbers(graph: EdgeGraph, request: Hypothesis) -> tuple[int, ...]:

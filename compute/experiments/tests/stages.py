@@ -12,9 +12,10 @@ from compute.claims.measuring import shared_inputs
 from compute.claims.subjects import Direction, Features, Heads, KeptHeads, Neurons, Subject, Subspace
 from compute.experiments.concepts.selected import selected_feature
 from compute.experiments.tests.inputs import PreparedHypothesis, prepare_hypothesis
+from compute.lens.directions import token_direction
 from compute.model.chat import template_rows
 from compute.model.places import Place
-from compute.running import input_warnings
+from compute.running import given_directions, input_warnings
 from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.metric_units import metric_units
 from compute.running.stages import PlannedUnit
@@ -22,9 +23,11 @@ from compute.running.task_experiment import TaskExperiment
 from compute.study.cases import Case
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
+from store.disk.methods import LENS_FIT_VERSION
 from store.experiments.tests.request import UNNAMED_FAMILY, Hypothesis
 from store.hashing import stable_hash
 from store.jobs.task_request import features_in_words
+from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
 
@@ -36,18 +39,28 @@ def subject_of(context: UnitContext, test: PreparedHypothesis) -> Subject:
         return (KeptHeads if request.keep else Heads)(context, request.listed_heads, mode=mode)
     if request.neurons:
         return Neurons(context, request.neurons, mode=mode, coefficient=coefficient)
-    vectors = test.direction
-    if test.fit:
-        bases = test.fit.results(context).bases
-        vectors = np.stack([bases[layer] for layer in request.layers])
-        vectors = vectors[:, 0] if test.fit.outline.rank == 1 else vectors
-    if vectors is not None:
+    if (vectors := _vectors(context, test)) is not None:
         places = [Place(layer, request.site) for layer in request.layers]
         unit_vectors = dict(zip(places, torch.from_numpy(vectors), strict=True))
         kind = Direction if vectors.ndim == 2 else Subspace
         return kind(context, unit_vectors, mode=mode, coefficient=coefficient)
     layer_features = request.placed_features or selected_feature(context, str(request.concept))
     return Features(context, layer_features, mode=mode, coefficient=coefficient)
+
+
+def _vectors(context: UnitContext, test: PreparedHypothesis) -> np.ndarray | None:
+    """Return the unit vectors [layers, d_model] or the bases [layers, rank, d_model] that a test edits, if any."""
+    layers = test.request.layers
+    if test.token:
+        lens = context.lens_named(test.token.lens)
+        return torch.stack(
+            [token_direction(context.lm, lens, layer, test.token.id) for layer in layers]
+        ).numpy()
+    if test.fit:
+        bases = test.fit.results(context).bases
+        vectors = np.stack([bases[layer] for layer in layers])
+        return vectors[:, 0] if test.fit.outline.rank == 1 else vectors
+    return test.direction
 
 
 def claim_of(context: UnitContext, test: PreparedHypothesis) -> Claim:
@@ -78,7 +91,18 @@ def claim_of(context: UnitContext, test: PreparedHypothesis) -> Claim:
 def inputs_hash(prepared: PreparedStudy, test: PreparedHypothesis) -> str:
     """Hash all that a test's rows depend on, apart from the model and earlier stages."""
     request = test.request
-    left_out = {*request.files, "columns", "screen", "metric", "keep", "rank", "neurons", "edges"}
+    left_out = {
+        *request.files,
+        "columns",
+        "screen",
+        "metric",
+        "keep",
+        "rank",
+        "neurons",
+        "edges",
+        "token",
+        "lens",
+    }
     left_out |= {name for name in ("over", "family") if getattr(request, name) is None}
     return stable_hash(
         request.label,
@@ -94,6 +118,8 @@ def inputs_hash(prepared: PreparedStudy, test: PreparedHypothesis) -> str:
 
 def stages_needed(test: PreparedHypothesis) -> tuple[str, ...]:
     """Return the stages whose rows are read to build a test's subject."""
+    if test.token:
+        return ("lenses",) if test.token.lens != LOGIT_LENS else ()
     return ("selection",) if test.request.concept else test.fit.needs if test.fit else ()
 
 
@@ -104,7 +130,7 @@ def with_notes(
     make_claim: Callable[[UnitContext, PreparedHypothesis], Claim],
     measuring: list[PlannedUnit],
 ) -> list[PlannedUnit]:
-    """Add to the units that measure a test those that store its metric, fit, warnings and template tokens.
+    """Add to the units that measure a test those that store its metric, fit, direction, warnings and template tokens.
 
     `members` has the test itself or, for a sweep, the test of each member.
     """
@@ -113,6 +139,7 @@ def with_notes(
         *metric_units("test", request.label, request.metric, test.cases, needs_gradient=False),
         *measuring,
         *_fit_units(test, members, make_claim, inputs_hash(prepared, test)),
+        *_direction_units(test, members, make_claim, inputs_hash(prepared, test)),
         *input_warnings.units(prepared, "test", request.label, test.cases, test.unused_columns),
         *_template_units("sweep" if request.over else "test", request.label, test.cases),
     ]
@@ -132,7 +159,9 @@ def _units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[PlannedUni
 
 
 def _subject_key(test: PreparedHypothesis) -> object:
-    """Return what a unit's name needs of a test's subject besides its words: its vectors, fit, neurons or edges."""
+    """Return what a unit's name needs of a subject besides its words: its vectors, token, fit, neurons or edges."""
+    if test.token:
+        return test.token, LENS_FIT_VERSION
     if test.fit:
         finished = test.fit.finished
         return test.fit.outline.id, finished and [
@@ -163,6 +192,25 @@ def _fit_units(
     return [PlannedUnit((inputs, "fit", texts), rows, needs=fit.needs)]
 
 
+def _direction_units(
+    test: PreparedHypothesis,
+    members: Sequence[PreparedHypothesis],
+    make_claim: Callable[[UnitContext, PreparedHypothesis], Claim],
+    inputs: str,
+) -> list[PlannedUnit]:
+    """Plan the unit that stores a direction that came from a file or from Python. A study's fit is stored already."""
+    if test.direction is None and not (test.fit and test.fit.finished):
+        return []
+
+    def rows(context: UnitContext) -> Rows:
+        return given_directions.rows(
+            (make_claim(context, member).id, member.request.layers, _vectors(context, member))
+            for member in members
+        )
+
+    return [PlannedUnit((inputs, "direction"), rows)]
+
+
 def _template_units(source: str, name: str, cases: Sequence[Case]) -> list[PlannedUnit]:
     """Plan the unit that stores which tokens of each task belong to the chat template. Without a
     template there is none.
@@ -186,13 +234,15 @@ def describe(prepared: PreparedStudy, test: PreparedHypothesis) -> Iterator[str]
         yield f"  {case.task}: {spelled(case.ids)}{other}  ->  {answers}"
 
 
+MAY_NEED = ("selection", "fits", "fit_scores", "lenses")
+"""The stages that `stages_needed` can name."""
 TESTS = TaskExperiment(Hypothesis, prepare_hypothesis)
 STAGE = TESTS.stage(
     _units,
     lambda prepared, test: () if test.request.over else describe(prepared, test),
     name="tests",
     summary="Make each test's edit on its tasks, beside controls",
-    may_need=("selection", "fits", "fit_scores"),
+    may_need=MAY_NEED,
     reads=Hypothesis.reads,
     priority=5,
 )

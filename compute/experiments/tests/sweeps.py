@@ -20,7 +20,15 @@ from compute.claims.measuring import TASKS_CAPTURED_TOGETHER, whole_effects
 from compute.claims.positions import why_left_out
 from compute.claims.subjects import Subject
 from compute.experiments.tests.inputs import PreparedHypothesis
-from compute.experiments.tests.stages import TESTS, claim_of, describe, inputs_hash, stages_needed, with_notes
+from compute.experiments.tests.stages import (
+    MAY_NEED,
+    TESTS,
+    claim_of,
+    describe,
+    inputs_hash,
+    stages_needed,
+    with_notes,
+)
 from compute.running.claim_units import PlannedClaim, claim_units
 from compute.running.stages import PlannedUnit
 from compute.study.cases import Case
@@ -189,13 +197,12 @@ def _claim_units(prepared: PreparedStudy, test: PreparedHypothesis) -> list[Plan
     )
 
 
-_MAY_NEED = ("selection", "fits", "fit_scores")
 SWEEPS = TESTS.stage(
     _measuring_units,
     lambda prepared, test: describe(prepared, test) if test.request.over else (),
     name="sweeps",
     summary="Measure every member of each sweep, without controls",
-    may_need=_MAY_NEED,
+    may_need=MAY_NEED,
     reads=("selected_features",),
     priority=6,
 )
@@ -204,7 +211,7 @@ SWEEP_CLAIMS = TESTS.stage(
     name="sweep_claims",
     summary="Test each sweep's members, or its best ten, beside controls",
     needs=("sweeps",),
-    may_need=_MAY_NEED,
+    may_need=MAY_NEED,
     reads=("selected_features",),
     priority=7,
 )

@@ -19,7 +19,6 @@ from compute.inputs.row import Row
 from compute.lens import readout
 from compute.lens.continuation import continued
 from compute.lens.lens import Lens
-from compute.lens.stored import stored_lens
 from compute.model.attention import attention_weights
 from compute.model.capture import capture
 from compute.model.chat import template_positions
@@ -31,8 +30,7 @@ from compute.study.context import UnitContext
 from compute.study.directions import read_direction
 from compute.study.lens_choice import choose_lens, known_lens
 from compute.study.lens_words import Words, feature_vectors, words_of
-from compute.study.lenses import GivenLens
-from store.disk.weights import lens_entries
+from store.disk.weights import can_be_fitted_again
 from store.errors import TwinLensError
 from store.findings.lens_words import MAX_WORDS
 from store.from_python import FromPython
@@ -69,7 +67,9 @@ class Readings:
         prompt_ids = self._ids(prompt, "The prompt")
         new_tokens = _checked_count("generate", generate, 0, self.prepared.source.max_tokens)
         chosen = (
-            self._lenses() if lens is None else {lens: self._lens(known_lens(self.prepared, lens), progress)}
+            self._lenses(progress)
+            if lens is None
+            else {lens: self._lens(known_lens(self.prepared, lens), progress)}
         )
         lenses, lm = {**chosen, LOGIT_LENS: None}, self.context.lm
         ids = continued(lm, prompt_ids, new_tokens)
@@ -197,17 +197,22 @@ class Readings:
         return pl.DataFrame({"position": range(len(ids)), "token": tokens, "template": template})
 
     def _lens(self, name: str, progress: Progress) -> Lens | None:
-        self.context.progress = progress  # a chained lens is fitted on its first use
+        self.context.progress = progress  # a lens that the store lacks is fitted on its first use
         return self.context.lens_named(name)
 
-    def _lenses(self) -> dict[str, Lens]:
-        """Load the run's lenses by name. A stored lens that cannot be loaded is left out with a warning."""
-        lenses = {
-            name: each.lens for name, each in self.prepared.lenses.items() if isinstance(each, GivenLens)
-        }
-        for name in (name for name in lens_entries(self.run) if name not in lenses):
+    def _lenses(self, progress: Progress) -> dict[str, Lens | None]:
+        """Load all of the run's lenses by name. One that cannot be loaded is left out with a warning, as is one that
+        needs a full fit, which can take hours.
+        """
+        lenses = {}
+        for name in self.prepared.lens_names:
+            if can_be_fitted_again(self.run, name):
+                log.warning(
+                    "The lens %s is left out, since this store lacks it. Pass lens=%r to fit it.", name, name
+                )
+                continue
             try:
-                lenses[name] = stored_lens(self.run, name)
+                lenses[name] = self._lens(name, progress)
             except TwinLensError as error:
                 log.warning("The lens %s is left out. %s", name, error)
         return lenses

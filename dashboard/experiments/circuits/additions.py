@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dashboard.components.context import current_reader
-from dashboard.components.repeating import own_keywords, python_call, request_of, stored_tasks
+from dashboard.components.repeating import own_keywords, request_of, stored_tasks
 from dashboard.experiments.circuits import view, workbench
 from dashboard.experiments.pairs import slots as pair_slots
 from dashboard.figures.display import Display
@@ -12,19 +12,19 @@ from dashboard.workbench import slots as workbench_slots
 from store.experiments.circuits.request import Attend, Attribute, Circuit
 from store.findings.claim_kinds import Row
 
+_VIEW = "Circuit"
+
 
 def _circuit_view() -> pair_slots.View:
-    return pair_slots.View("Circuit", Circuit, view.NAMES, view.EXPLANATION, view.show_circuits)
+    return pair_slots.View(_VIEW, Circuit, view.NAMES, view.EXPLANATION, view.show_circuits)
 
 
 def _way_to_repeat(claim: Row) -> Repeat | None:
     if claim["source"] != Circuit.kind or (request := request_of(claim, Circuit)) is None:
         return None
     reader = replace(current_reader(), job=claim["job"])
-    pairs = "FROM circuit_pairs WHERE circuit = $name"
-    return Repeat(
-        lambda: python_call(Circuit, stored_tasks(pairs, reader, name=claim["name"]), own_keywords(request))
-    )
+    pairs = stored_tasks("FROM circuit_pairs WHERE circuit = $name", reader, name=claim["name"])
+    return Repeat(Circuit, pairs, own_keywords(request), view=_VIEW)
 
 
 ON_A_CLAIMS_PAGE = Addition(WAYS_TO_REPEAT, _way_to_repeat)

@@ -22,7 +22,6 @@ from dashboard.experiments.circuits.figures.graph import NODE, as_json, graph_ch
 from dashboard.figures.marks import escaped, shortened, visible_edges
 from store.experiments.circuits import sentences as words
 from store.experiments.circuits.request import N_MEASURED, Circuit
-from store.jobs.files import Attached
 from store.query.reader import Reader
 
 EXPLANATION = (
@@ -43,16 +42,22 @@ def _draw_form() -> live.FormFields:
         "Pairs: a table with the columns prompt, counterfactual and target, and optionally foil. Give twelve or more.",
         _EXAMPLE,
     )
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="bottom"):
         metric, steps = forms.choose_metric(), Circuit.model_fields["steps"]
         n_steps = controls.number("Steps", "steps", steps.default, 1, 100, help=steps.description)
-    return lambda: {"name": "your pairs", "tasks": tasks(), "metric": metric, "steps": n_steps}
+        n_controls = forms.choose_controls(Circuit.model_fields["controls"].default, "Random circuits")
+        settings = {"steps": n_steps, "controls": n_controls, "stop_early": forms.choose_stopping()}
+    return lambda: {"name": "your pairs", "tasks": tasks(), "metric": metric, **settings}
 
 
 def _values_of(request: Circuit) -> FormValues:
     """Return the values with which the form would make this request."""
-    assert isinstance(request.tasks, Attached)
-    return values_of_tasks(request.tasks) | {"metric": str(request.metric), "steps": str(request.steps)}
+    return values_of_tasks(request.tasks) | {
+        "metric": str(request.metric),
+        "steps": str(request.steps),
+        "n_controls": str(request.controls),
+        "stop_early": str(request.stop_early).lower(),
+    }
 
 
 def _show_graph(reader: Reader, name: str) -> None:

@@ -1,9 +1,9 @@
-"""What swaps add to other pages: a form that swaps a word of a lens grid, and the Python that repeats a claim."""
+"""What swaps add to other pages: a form that swaps a word of a lens grid, and the way to repeat a claim."""
 
 from dataclasses import replace
 
 from dashboard.components.context import current_reader, query
-from dashboard.components.repeating import own_keywords, python_call, request_of
+from dashboard.components.repeating import own_keywords, request_of
 from dashboard.experiments.lens import slots as lens_slots
 from dashboard.experiments.swaps.one_prompt import offer_swap, show_swap_alone
 from dashboard.slots import WAYS_TO_REPEAT, Addition, Repeat
@@ -18,9 +18,7 @@ def _way_to_repeat(claim: Row) -> Repeat | None:
     if claim["source"] != Swap.kind or (request := request_of(claim, Swap)) is None:
         return None
     reader = replace(current_reader(), job=claim["job"])
-    return Repeat(
-        lambda: python_call(Swap, query(_ITEMS, reader, swap=claim["name"]).to_dicts(), own_keywords(request))
-    )
+    return Repeat(Swap, query(_ITEMS, reader, swap=claim["name"]).to_dicts(), own_keywords(request))
 
 
 ON_A_CLAIMS_PAGE = Addition(WAYS_TO_REPEAT, _way_to_repeat)

@@ -1,9 +1,10 @@
 """The ways to the form of the Tests page: from a feature's page, from the Workbench, and from a claim's page."""
 
 from dashboard.components.context import go_to
+from dashboard.components.repeating import stored_direction
 from dashboard.experiments.concepts import slots as concept_slots
 from dashboard.experiments.concepts.feature_choice import FeatureId
-from dashboard.experiments.tests.repeating import stored_direction, way_to_repeat
+from dashboard.experiments.tests.repeating import way_to_repeat
 from dashboard.slots import STORED_DIRECTIONS, WAYS_TO_REPEAT, Addition
 from dashboard.workbench import slots as workbench_slots
 from dashboard.workbench.choices import WorkbenchForm

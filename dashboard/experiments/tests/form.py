@@ -1,7 +1,6 @@
 """The form of the Tests page, and its values for a request that was asked before."""
 
 import re
-from collections.abc import Iterable
 from typing import Any, get_args
 
 import streamlit as st
@@ -9,20 +8,25 @@ import streamlit as st
 from dashboard.components import address, controls, forms, live
 from dashboard.components.context import dictionary_widths
 from dashboard.components.request_page import FormValues
-from dashboard.components.task_input import choose_direction, choose_tasks, file_mark, values_of_tasks
+from dashboard.components.task_input import (
+    choose_direction,
+    choose_reference,
+    choose_tasks,
+    values_of_file,
+    values_of_tasks,
+)
 from store.errors import TwinLensError
 from store.experiments.tests.request import Hypothesis, Positions
 from store.grading.rules import WINNERS, Mode, controls_needed
-from store.jobs import limits
-from store.jobs.files import Attached
 
 _CONTROLS = 39
 """The form's default number of random controls. It allows a p-value of 0.025, in a fifth of the time of a study's
 default.
 """
 _FEATURES, _HEADS, _NEURONS, _DIRECTION = "Features", "Heads", "Neurons", "A direction"
-_SWEPT = {_FEATURES: "features", _HEADS: "heads", _NEURONS: "neurons", _DIRECTION: "layer"}
-"""For each kind of subject, the request's field whose list can be swept."""
+_TOKEN, _EDGES = "A token", "Edges"
+_SWEPT = {_FEATURES: "features", _HEADS: "heads", _NEURONS: "neurons", _DIRECTION: "layer", _TOKEN: "layer"}
+"""For each kind of subject but edges, the request's field whose list can be swept."""
 _NO_SWEEP = "none"
 _SWEEP_MEANS = (
     "A sweep tests each member of a list by itself, and corrects them as one family. It gets the fewest controls that "
@@ -32,33 +36,35 @@ _DEFAULT_MODE = "default"
 _DEFAULT_MODE_MEANS = (
     "By default `interchange` if the tasks have the column `counterfactual`, and else `ablate`."
 )
+_WITH_COEFFICIENT = ("scale", "inject")
+_REFERENCE_MEANS = (
+    "Mean activations, the controls' covariance and the edit's damage are measured on ordinary text. By default that "
+    "is the study's corpus, or else a text that ships with TwinLens."
+)
 _EXAMPLE = 'prompt,target,foil\nThe keys near the cabinet," are"," is"\nThe dogs by the gate," bark"," barks"'
 _INDICES = r"-?[0-9]{1,9}(, -?[0-9]{1,9})*"
 
 
 def draw_form() -> live.FormFields:
     with st.container(horizontal=True):
-        kinds = [kind for kind in _SWEPT if kind != _FEATURES or dictionary_widths()]
-        kind = str(controls.choose("Subject", kinds, "subject", resets=["over"]))
+        kinds = [kind for kind in (*_SWEPT, _EDGES) if kind != _FEATURES or dictionary_widths()]
+        kind = str(controls.choose("Subject", kinds, "subject", resets=["over", "members", "keep"]))
         subject = _choose_subject(kind)
-        mode = controls.choose(
-            "Edit", [_DEFAULT_MODE, *get_args(Mode)], "mode", resets=["over"], help=_DEFAULT_MODE_MEANS
-        )
-        takes_amount = mode in ("scale", "inject")
-        sweeps = [_NO_SWEEP, _SWEPT[kind], *(["coefficient"] if takes_amount else [])]
-        over = controls.choose("Sweep over", sweeps, "over", help=_SWEEP_MEANS)
+        mode, over = (_DEFAULT_MODE, _NO_SWEEP) if kind == _EDGES else _choose_edit(kind)
+    if kind == _TOKEN:
+        forms.say_if_fitted_first(address.get("through"))
     direction = choose_direction() if kind == _DIRECTION else dict
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="bottom"):
         amounts = (
             controls.text("Coefficients", "coefficients", "0.5, 2, 4") if over == "coefficient" else None
         )
-        amount = (
-            controls.number("Coefficient", "coefficient", 2.0) if takes_amount and amounts is None else None
-        )
-        positions = _choose_positions()
-        metric = forms.choose_metric()
-        if over == _NO_SWEEP:
-            n_controls = controls.number("Controls", "n_controls", _CONTROLS, 0, limits.MAX_CONTROLS)
+        takes_amount = mode in _WITH_COEFFICIENT and amounts is None
+        amount = controls.number("Coefficient", "coefficient", 2.0) if takes_amount else None
+        settings = {"positions": _choose_positions(), "metric": forms.choose_metric()}
+        n_controls = forms.choose_controls(_CONTROLS) if over == _NO_SWEEP else None
+        min_effect, stop_early = forms.choose_min_effect(), forms.choose_stopping()
+        has_reference = controls.toggle("Own reference text", "own_reference", help=_REFERENCE_MEANS)
+    reference = choose_reference() if has_reference else None
     label = (
         "Tasks: a table with the columns prompt and target, and optionally foil and counterfactual. Keep a target's "
         "leading space."
@@ -75,9 +81,11 @@ def draw_form() -> live.FormFields:
             "tasks": tasks(),
             "mode": None if mode == _DEFAULT_MODE else mode,
             "over": None if over == _NO_SWEEP else over,
-            "positions": positions,
-            "metric": metric,
-            "controls": n_controls if over == _NO_SWEEP else _controls_of_sweep(given[str(over)]),
+            **settings,
+            "controls": n_controls if over == _NO_SWEEP else _controls_of_sweep(given[over]),
+            **min_effect(),
+            "stop_early": stop_early,
+            "reference": reference() if reference else None,
         }
 
     return fields
@@ -85,15 +93,37 @@ def draw_form() -> live.FormFields:
 
 def _choose_subject(kind: str) -> live.FormFields:
     if kind == _FEATURES:
-        layer, features = forms.choose_layer(), controls.text("Features", "features", placeholder="12, 345")
-        return lambda: {"layer": layer, "features": forms.feature_numbers(features)}
-    if kind == _DIRECTION:
+        features = forms.choose_features()
+        return lambda: forms.feature_fields(features())
+    if kind in (_DIRECTION, _TOKEN):
         layers = controls.text("Layers, or all", "block", str(forms.n_layers() // 2), placeholder="2, 3")
+        if kind == _TOKEN:
+            token = controls.text("Token, with its leading space", "token", placeholder=" Paris")
+            lens = forms.choose_lens()
+            return lambda: {"layer": forms.layers_of(layers), "token": token, "lens": lens}
         site = controls.choose("Site", get_args(Hypothesis.model_fields["site"].annotation), "site")
-        return lambda: {"layer": forms.layers_of(layers), "site": site}
+        rank = controls.number(
+            "Rank", "rank", 1, 1, help="The number of dimensions, if the file holds a subspace."
+        )
+        return lambda: {"layer": forms.layers_of(layers), "site": site, "rank": rank if rank > 1 else None}
+    if kind == _EDGES:
+        typed = controls.text(
+            "Edges, as writer > reader", "members", placeholder="5.5 > 8.6.v, mlp3 > logits"
+        )
+        keep = controls.toggle("Keep them, and cut all others", "keep")
+        return lambda: {"edges": _edges(typed), "keep": keep}
     typed = controls.text(f"{kind}, as layer.index", "members", placeholder="9.9, 10.0")
     keep = kind == _HEADS and controls.toggle("Keep them, and edit all others", "keep")
-    return lambda: {_SWEPT[kind]: _members(typed), "keep": keep}
+    is_all = typed.strip().lower() == "all"
+    return lambda: {_SWEPT[kind]: "all" if is_all else forms.dotted_pairs(typed), "keep": keep}
+
+
+def _choose_edit(kind: str) -> tuple[str, str]:
+    """Draw the choices of the mode and of the list that is swept, and return both."""
+    modes = [_DEFAULT_MODE, *get_args(Mode)]
+    mode = str(controls.choose("Edit", modes, "mode", resets=["over"], help=_DEFAULT_MODE_MEANS))
+    sweeps = [_NO_SWEEP, _SWEPT[kind], *(["coefficient"] if mode in _WITH_COEFFICIENT else [])]
+    return mode, str(controls.choose("Sweep over", sweeps, "over", help=_SWEEP_MEANS))
 
 
 def _choose_positions() -> str | list[int]:
@@ -106,15 +136,14 @@ def _choose_positions() -> str | list[int]:
     return [int(index) for index in given.split(",")] if has_indices else chosen
 
 
-def _members(typed: str) -> list[tuple[int, ...]] | str:
-    if typed.strip().lower() == "all":
-        return "all"
-    parts = typed.replace(",", " ").split()
-    if not parts or not all(re.fullmatch(r"[0-9]{1,9}\.[0-9]{1,9}", part) for part in parts):
+def _edges(typed: str) -> list[list[str]]:
+    edges = [[end.strip() for end in re.split("->|>|→", part)] for part in typed.split(",") if part.strip()]
+    if not edges or any(len(edge) != 2 for edge in edges):
         raise TwinLensError(
-            f"The list is {typed!r:.60}. Give each member as its layer and its index, such as 9.9."
+            f"The edges are {typed!r:.60}. Give each as its writer and its reader, such as 5.5 > 8.6.v, with commas "
+            "between them."
         )
-    return [tuple(map(int, part.split("."))) for part in parts]
+    return edges
 
 
 def _coefficients(text: str) -> list[float]:
@@ -132,43 +161,39 @@ def _controls_of_sweep(members: object) -> int:
 
 def values_of(request: Hypothesis) -> FormValues:
     """Return the values with which the form would make this request."""
-    assert isinstance(request.tasks, Attached)
     amounts = {"coefficient": str(request.coefficient)} if request.coefficients else {}
     if request.over == "coefficient":
         amounts = {"coefficients": forms.listed(request.coefficients)}
+    edit = {"mode": request.mode or _DEFAULT_MODE, "over": request.over or _NO_SWEEP}
     return {
         **_values_of_subject(request),
-        "mode": request.mode or _DEFAULT_MODE,
-        "over": request.over or _NO_SWEEP,
+        **({} if request.edges else edit),
         **amounts,
         "positions": request.positions
         if isinstance(request.positions, str)
         else forms.listed(request.positions),
         "metric": str(request.metric),
         **({} if request.over else {"n_controls": str(request.controls)}),
+        "min_effect": "" if request.min_effect is None else str(request.min_effect),
+        "stop_early": str(request.stop_early).lower(),
+        "own_reference": str(request.reference is not None).lower(),
+        **values_of_file("reference", request.reference),
         **values_of_tasks(request.tasks),
     }
 
 
 def _values_of_subject(request: Hypothesis) -> FormValues:
-    def dotted(members: Iterable[tuple[int, int]]) -> str:
-        return ", ".join(f"{layer}.{index}" for layer, index in members)
-
+    keep, layers = {"keep": str(request.keep).lower()}, {"block": forms.listed(request.layers) or "all"}
     if request.heads:
-        return {
-            "subject": _HEADS,
-            "members": dotted(request.listed_heads) or "all",
-            "keep": str(request.keep).lower(),
-        }
+        return {"subject": _HEADS, "members": forms.dotted(request.listed_heads) or "all", **keep}
+    if request.edges:
+        return {"subject": _EDGES, "members": ", ".join(map(" > ".join, request.edges)), **keep}
     if request.neurons:
-        return {"subject": _NEURONS, "members": dotted(request.neurons)}
-    if request.direction is None:
-        features = ", ".join(map(str, request.features or ()))
-        return {"subject": _FEATURES, "layer": str(request.layer), "features": features}
-    file = {"vectors": file_mark(request.direction.data)} if isinstance(request.direction, Attached) else {}
-    return {
-        "subject": _DIRECTION,
-        "block": forms.listed(request.layers) or "all",
-        "site": request.site,
-        **file,
-    }
+        return {"subject": _NEURONS, "members": forms.dotted(request.neurons)}
+    if request.token:
+        return {"subject": _TOKEN, **layers, "token": request.token, **forms.values_of_lens(request.lens)}
+    if request.features:
+        placed = [(request.layers[0], each) if isinstance(each, int) else each for each in request.features]
+        return {"subject": _FEATURES, **forms.values_of_features(placed)}
+    place = {**layers, "site": request.site, "rank": str(request.rank or 1)}
+    return {"subject": _DIRECTION, **place, **values_of_file("vectors", request.direction)}

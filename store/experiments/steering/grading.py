@@ -235,6 +235,11 @@ def _ablation_is_fluent(texts: pl.DataFrame, outcomes: pl.DataFrame, seed: int) 
     )
 
 
+def family_of(steer: str) -> str:
+    """Return the family of the one claim of the steering with this name. The claim's id is made from it."""
+    return f"steering {steer}"
+
+
 def _claim_rows(
     settings: Row, prompts: list[str], claim_settings: Row, tasks: list[Row], effects: list[Row]
 ) -> dict[str, list[Row]]:
@@ -243,7 +248,7 @@ def _claim_rows(
     `tasks` are the prompts that grade it, which are numbered by their place among all `prompts`. `effects` are rows
     of `_prompt_effects`, each with its `norm`.
     """
-    family = f"steering {settings['steer']}"
+    family = family_of(settings["steer"])
     claim = {"claim": claim_id(family)}
     shared_settings = {
         "name": settings["steer"],

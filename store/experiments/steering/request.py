@@ -16,6 +16,7 @@ STRENGTHS = (0.0, 0.1, 0.25, 0.5, 1.0)
 REMOVED = 1.0
 """The one strength of an ablation, which removes all of its subject."""
 CONTROLS = controls_needed(1)
+MAX_SAMPLES = 1000
 
 _NotEmpty = Field(min_length=1)
 _WithoutRepeats = AfterValidator(lambda values: tuple(dict.fromkeys(values)))
@@ -71,8 +72,7 @@ class Steer(TaskRequest):
     """One token, with its leading space, whose direction under `lens` is steered."""
     lens: _Text | None = None
     """The lens that gives `token` its direction: one of the study's, `chained` or `logit`. By default it is the
-    study's first,
-    if it has one."""
+    study's first, if it has one."""
     strengths: Annotated[
         tuple[Annotated[float, Field(strict=True)], ...], Field(min_length=1, max_length=64), _WithoutRepeats
     ] = STRENGTHS
@@ -88,7 +88,7 @@ class Steer(TaskRequest):
     ] = None
     """What scores a text's success, in place of `words`. For a concept of the labelled prompts, it is the probability
     that a dense probe gives that concept. In Python it may be a function from a list of texts to a list of numbers."""
-    samples: Annotated[StrictInt, Field(ge=1, le=1000)] = 4
+    samples: Annotated[StrictInt, Field(ge=1, le=MAX_SAMPLES)] = 4
     """The number of texts that are sampled for each prompt, direction and strength."""
     max_tokens: Annotated[StrictInt, Field(ge=1, le=2047)] = 32
     """The largest number of tokens that are generated for one text."""

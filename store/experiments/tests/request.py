@@ -32,7 +32,7 @@ _Column = Literal[
     "foil_id",
     "subject",
 ]
-_SUBJECTS = ("features", "concept", "direction", "heads", "neurons", "edges")
+_SUBJECTS = ("features", "concept", "direction", "token", "heads", "neurons", "edges")
 UNNAMED_FAMILY = "tests"
 """The value of the column `family` for a test that names none."""
 
@@ -40,8 +40,8 @@ UNNAMED_FAMILY = "tests"
 class Hypothesis(FamilyRequest):
     """Does a part of the model drive the tasks' targets?
 
-    Give one of `features`, `concept`, `direction`, `heads`, `neurons` and `edges`. The edit is made on every task, and
-    graded against random edits of the same size. With `over`, each member of a list is tested by itself.
+    Give one of `features`, `concept`, `direction`, `token`, `heads`, `neurons` and `edges`. The edit is made on every
+    task, and graded against random edits of the same size. With `over`, each member of a list is tested by itself.
     """
 
     noun, session_method = "Test", "test"
@@ -73,6 +73,11 @@ class Hypothesis(FamilyRequest):
     rank: Annotated[StrictInt, Field(ge=1)] | None = None
     """The number of dimensions of a subspace. `direction` then holds a matrix [rank, d_model] in the place of each
     vector. A fit knows its own."""
+    token: Annotated[str, _NotEmpty, Field(max_length=limits.MAX_WORD_CHARACTERS)] | None = None
+    """One token, with its leading space, whose direction under `lens` is edited at each of the layers."""
+    lens: Annotated[str, _NotEmpty] | None = None
+    """The lens that gives `token` its direction: one of the study's, `chained` or `logit`. By default it is the
+    study's first, if it has one."""
     heads: Annotated[
         Annotated[tuple[Pair, ...], _NotEmpty] | Literal["all"] | None,
         or_say('give pairs of layer and head, as [[9, 9]], or "all"'),
@@ -96,8 +101,8 @@ class Hypothesis(FamilyRequest):
         StrictInt | Annotated[tuple[StrictInt, ...], _NotEmpty] | Literal["all"] | None,
         or_say('give a layer\'s number or, for a direction, a list of them or "all"'),
     ] = None
-    """The zero-based layer that is edited; -1 is the input of layer 0, not the last layer. A direction may have a
-    list of layers, or `all`, which for a fit is all that it has."""
+    """The zero-based layer that is edited; -1 is the input of layer 0, not the last layer. A direction or a
+    token may have a list of layers, or `all`, which for a fit or a lens is all that it has."""
     site: Literal["resid", "attn", "mlp"] = "resid"
     """Where a direction is edited: the output of the layer, of its attention or of its MLP."""
     mode: Mode | None = None
@@ -139,9 +144,11 @@ class Hypothesis(FamilyRequest):
     def _check(self) -> Self:
         if len(given := [name for name in _SUBJECTS if getattr(self, name) is not None]) != 1:
             instead = f", not {' and '.join(given)}" if given else ""
-            raise ValueError(f"give one of features, concept, direction, heads, neurons and edges{instead}")
+            raise ValueError(f"give one of {', '.join(_SUBJECTS[:-1])} and {_SUBJECTS[-1]}{instead}")
         [subject] = given
-        needs_layer = subject == "direction" or bool(self.features and isinstance(self.features[0], int))
+        needs_layer = subject in ("direction", "token") or bool(
+            self.features and isinstance(self.features[0], int)
+        )
         if needs_layer and self.layer is None:
             raise ValueError(f"add layer, which says where the {subject} lies")
         if not needs_layer and self.layer is not None:
@@ -152,6 +159,8 @@ class Hypothesis(FamilyRequest):
             raise ValueError("only a direction has a site, so delete it")
         if subject != "direction" and self.rank is not None:
             raise ValueError("only a direction has a rank, so delete it")
+        if subject != "token" and self.lens:
+            raise ValueError("only a token has a lens, so delete it")
         if subject not in ("heads", "edges") and self.keep:
             raise ValueError("only heads and edges can be kept, so delete keep")
         if subject == "edges":
@@ -203,8 +212,10 @@ class Hypothesis(FamilyRequest):
             raise ValueError('a list of coefficients is a sweep, so add over = "coefficient"')
         if self.over is None:
             return
-        if self.over == "layer" and subject != "direction":
-            raise ValueError(f"only a direction can be swept over layers, and this test has {subject}")
+        if self.over == "layer" and subject not in ("direction", "token"):
+            raise ValueError(
+                f"only a direction or a token can be swept over layers, and this test has {subject}"
+            )
         swept = getattr(self, self.over)
         if swept != "all" and not (isinstance(swept, tuple) and len(swept) > 1):
             raise ValueError(f'over = "{self.over}" needs a list of two or more in {self.over}')
@@ -259,6 +270,8 @@ class Hypothesis(FamilyRequest):
             if (self.rank or 1) > 1:
                 name = f"the given subspace of rank {self.rank}" if is_given else f"{name} (rank {self.rank})"
             return f"{name} at {self.place_in_words}"
+        if self.token:
+            return f"the direction of {self.token!r} at {self.place_in_words}"
         if self.heads == "all":
             return "all heads"
         if self.heads:

@@ -190,13 +190,14 @@ def test_other_weights_than_the_runs_are_refused(store):
         twinlens.probe("tiny", 0, 1, PROMPT, TARGET, store=store)
 
 
-def test_a_missing_lens_is_fitted_again_and_then_reads_as_before(store, answer):
+@pytest.mark.parametrize("asked_first", [True, False])
+def test_a_missing_lens_is_fitted_again_and_then_reads_as_before(store, answer, asked_first):
     sql = "SELECT lens, rank FROM lens_ranks WHERE concept = 'cat' AND rank_kind = 'exact' ORDER BY lens"
     before = answer(kind="lens_read", lens="own", word="cat").query(sql)
     next(Run(store, "tiny").weights.glob("lens-*.pt")).unlink()
-    with pytest.raises(TwinLensError, match="not in this store"):
-        answer(kind="lens_read", lens="own", word="cat", position=4)
-    answer(kind="lens_fit", lens="own")
+    if asked_first:
+        answer(kind="lens_fit", lens="own")
+    assert any(Run(store, "tiny").weights.glob("lens-*.pt")) == asked_first
     assert len(before) == 2 and answer(kind="lens_read", lens="own", word="cat", position=4).query(
         sql
     ).equals(before)

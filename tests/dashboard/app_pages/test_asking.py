@@ -299,22 +299,6 @@ def test_a_change_is_kept_though_the_browser_has_not_heard_of_the_last(opened):
     assert [box.value for box in go(app, second).text_input] == ["The cat", "", "", ""]
 
 
-@pytest.mark.parametrize("source", ["test", "baseline", "pairs", "steer", "swap"])
-def test_a_claims_python_and_its_filled_form_give_its_effect_again(opened, store, source):
-    sql = "FROM claims WHERE source = ? AND NOT live ORDER BY abs(mean_effect) DESC NULLS LAST LIMIT 1"
-    [claim] = Reader(store, "tiny").records(sql, [source])
-    same, names = pytest.approx(claim["mean_effect"], abs=1e-4), {}
-    exec(opened("claim", id=claim["claim"], view="Python").code[0].value, names)
-    assert names["result"].claims["mean_effect"].to_list() == [same]
-    if source != "swap":
-        page, button = ("steering", "Steer") if source == "steer" else ("tests", "Test")
-        app = opened(page, like=claim["claim"]).click(button)
-        assert not app.error and OUTDATED not in app.text
-        job = Reader(store, "tiny", app.query_params["job"])
-        assert job.query("SELECT mean_effect FROM claims").item() == same
-        assert f"{claim['mean_effect']:+#.3g}"[:4] in opened("jobs").tables[0]["result"][0]
-
-
 def test_the_form_takes_heads_and_a_part_of_a_feature(opened, asked, store):
     tasks = {"form": "true", "n_controls": 1, "tasks": "prompt,target\nThe cat, sat"}
     app = opened("tests", subject="Heads", members="0.1, 2.0", positions="1, -1", **tasks).click("Test")

@@ -166,7 +166,7 @@ def choose_view(views: list[slots.View]) -> slots.View:
     if usual is not views[0]:  # what made it the default can leave the URL
         address.fill({"view": usual.label})
     looks: dict[str, Any] = {"widget": st.radio, "horizontal": True, "label_visibility": "collapsed"}
-    resets = ["job", "form", *(view.request.kind for view in views)]
+    resets = ["job", "form", "like", *(view.request.kind for view in views)]
     labels = [view.label for view in views]
     return views[labels.index(str(choose("View", labels, "view", resets=resets, **looks)))]
 

@@ -15,7 +15,7 @@ from dashboard.components.request_page import show_form, show_result
 from dashboard.components.table import show_table
 from dashboard.components.widgets import show_panel
 from dashboard.experiments.steering.figures import ABLATION, CURVES, NO_EDIT, TEXTS
-from dashboard.experiments.steering.form import draw_form, values_like, values_of
+from dashboard.experiments.steering.form import draw_form, values_of
 from dashboard.figures.marks import escaped, visible_edges
 from store.experiments.steering import sentences as steering
 from store.experiments.steering.request import Steer
@@ -92,7 +92,7 @@ def show_steering(reader: Reader, name: str) -> None:
 
 row = title_row("Steering", _EXPLANATION)
 warn(conflicts.of_dictionaries)
-form = show_form(row, Steer, "Steer prompts of your own", "Steer", draw_form, values_of, values_like)
+form = show_form(row, Steer, "Steer prompts of your own", "Steer", draw_form, values_of)
 sql = f"""SELECT steer FROM (SELECT DISTINCT steer FROM steering_summary)
           LEFT JOIN (FROM claims WHERE source = 'steer' AND NOT live) ON name = steer {claims.BEST_FIRST}, steer"""
 names = query(sql)["steer"].to_list()

@@ -6,9 +6,10 @@ from dashboard.components.claims import show_only_claim
 from dashboard.components.context import query
 from dashboard.components.layout import title_row
 from dashboard.components.notices import warn
-from dashboard.components.request_page import show_result
+from dashboard.components.request_page import show_form, show_result
 from dashboard.components.widgets import show
 from dashboard.experiments.swaps.figures import ITEMS, RATES, SWEEP
+from dashboard.experiments.swaps.form import draw_form, values_of
 from store.experiments.swaps import sentences as swaps
 from store.experiments.swaps.request import Swap
 from store.findings import claims, conflicts
@@ -29,7 +30,8 @@ row = title_row(
     "prompt, click a word in the Lens explorer.",
 )
 warn(conflicts.of_lenses)
+form = show_form(row, Swap, "Swap items of your own", "Swap", draw_form, values_of)
 sql = f"""SELECT swap FROM (SELECT DISTINCT swap FROM swap_rates)
           LEFT JOIN (FROM claims WHERE source = 'swap' AND NOT live) ON name = swap {claims.BEST_FIRST}, swap"""
 names = query(sql)["swap"].to_list()
-show_result(row, Swap, None, "Set of swaps", names, "swap_rates", show_set)
+show_result(row, Swap, form, "Set of swaps", names, "swap_rates", show_set)

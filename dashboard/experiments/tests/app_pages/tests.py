@@ -14,7 +14,6 @@ from dashboard.experiments.probes import section as probes
 from dashboard.experiments.tests import slots
 from dashboard.experiments.tests.figures import ALL_TESTS, SWEEP
 from dashboard.experiments.tests.form import draw_form, values_of
-from dashboard.experiments.tests.repeating import values_like
 from dashboard.figures.marks import escaped
 from store.experiments.tests import sentences, sweep_words
 from store.experiments.tests.request import Hypothesis
@@ -51,7 +50,7 @@ def show_test(reader: Reader, name: str) -> None:
 
 row = title_row("Tests", _EXPLANATION)
 warn(conflicts.of_dictionaries)
-form = show_form(row, Hypothesis, "Test on my tasks", "Test", draw_form, values_of, values_like)
+form = show_form(row, Hypothesis, "Test on my tasks", "Test", draw_form, values_of)
 is_live = form is not None or address.has("job")
 if is_live or not probes.is_asked_for():
     sql = f"SELECT name FROM claims WHERE source IN ('test', 'sweep') AND NOT live {claims.BEST_FIRST}"
