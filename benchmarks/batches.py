@@ -51,7 +51,7 @@ def counting_engine(lm: LanguageModel) -> Iterator[Engine]:
     """Yield an engine for a model on the meta device, where the self-check cannot run and results read as zeros."""
     lm.scaling, engine = Scaling(), Engine(lm, fast=False)
     engine.fast, engine.pass_tokens = True, _GPU_PASS_TOKENS
-    with patch("compute.model.engine._checked_finite", lambda measures: np.zeros(measures.shape)):
+    with patch("compute.model.pass_runner._checked_finite", lambda measures: np.zeros(measures.shape)):
         yield engine
 
 

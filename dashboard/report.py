@@ -12,7 +12,7 @@ import polars as pl
 
 from dashboard.figures import forest
 from dashboard.figures.claims import ALL_CLAIMS, BY_TASK
-from dashboard.figures.display import displays
+from dashboard.figures.display import Display, JobFigures, displays
 from dashboard.figures.figure import (
     Figure,
     declared_with_figures,
@@ -26,10 +26,11 @@ from store.disk.job_records import ended_jobs
 from store.disk.provenance import provenance
 from store.disk.runs import Run
 from store.findings import claims, conclusions
-from store.findings.claim_kinds import Row, kind_of
+from store.findings.claim_kinds import kind_of
 from store.findings.summary import checks, findings_by_topic, warnings, warnings_by_claim
 from store.jobs.job import AnswerDependencies, Job
-from store.jobs.request import PromptRequest
+from store.jobs.request import field_in_words
+from store.jobs.task_request import TaskRequest
 from store.query.reader import Reader
 
 MOST_ROWS, MOST_JOBS = 100, 20
@@ -120,42 +121,50 @@ def _sections(run: Run, reader: Reader) -> dict[str, list[str]]:
         section, _, name = heading.partition(": ")
         if drawn_parts := [part for drawing in figures for part in _figure(*drawing)]:
             sections[section] += [_folded(name, drawn_parts)] if name else drawn_parts
-    sections["Live results"] = [*_live_experiments(reader, graded), *_live_prompts(run, reader)]
+    sections["Live results"] = list(_live_results(run, reader))
     left_out = [_tag("p", f"Left out: {line}") for line in run.manifest().left_out]
     sections["Provenance"] = [_table(["Name", "Value"], provenance(run).items()), *left_out]
     return sections
 
 
-def _live_experiments(reader: Reader, graded: Sequence[Row]) -> Iterator[str]:
-    """Yield the figures of each live job that has more than its claims, such as a pair set's map."""
-    by_job = {row["job"]: row for row in graded if row["live"] and kind_of(row).has_figures_per_job}
-    for row in by_job.values():
-        for heading, figures in _placed_figures(replace(reader, job=row["job"])).items():
-            if drawn := [part for drawing in figures for part in _figure(*drawing)]:
-                yield _folded(claims.marked_if_live(heading, row), drawn)
+def _live_results(run: Run, reader: Reader) -> Iterator[str]:
+    """Yield the inputs and figures of finished live jobs: all that brought tasks, and the newest on one prompt.
 
+    A job whose only result is a claim has nothing here, since the claim stands among the study's own.
+    """
+    current = AnswerDependencies(run)
+    with_display: dict[type, Display[Any]] = {each.request: each for each in displays()}
+    others: dict[type, JobFigures[Any]] = {each.request: each for each in declared_with_figures(JobFigures)}
+    jobs = sorted(
+        (job for job in ended_jobs(run, Job) if job.state == "done"), key=lambda job: -job.submitted
+    )
+    on_one_prompt = [job for job in jobs if type(job.request) in with_display | others]
 
-def _live_prompts(run: Run, reader: Reader) -> Iterator[str]:
-    """Yield the inputs and the figures of the newest finished jobs on one prompt, from the Workbench or `probe`."""
-    by_kind, current = {display.request: display for display in displays()}, AnswerDependencies(run)
-    jobs = [job for job in ended_jobs(run, Job) if job.state == "done" and type(job.request) in by_kind]
-    for job in sorted(jobs, key=lambda job: -job.submitted)[:MOST_JOBS]:
+    def folded(job: Job, heading: str, parts: Iterable[str]) -> str:
+        inputs = "; ".join(f"{field_in_words(name)} {value}" for name, value in job.request.inputs.items())
+        return _folded(
+            heading + (" (outdated)" if current.why_stale(job) else ""), [_tag("p", inputs), *parts]
+        )
+
+    for job in (job for job in jobs if isinstance(job.request, TaskRequest)):
+        for heading, figures in _placed_figures(replace(reader, job=job.id)).items():
+            if parts := [part for drawing in figures for part in _figure(*drawing)]:
+                yield folded(job, f"{heading} (live)", parts)
+    for job in on_one_prompt[:MOST_JOBS]:
         request, of_job = job.request, replace(reader, job=job.id)
-        assert isinstance(request, PromptRequest)
-        display = by_kind[type(request)]
-        parts = [
-            _tag(
-                "p", "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in request.inputs.items())
-            )
-        ]
-        if untested := display.untested(of_job):
-            parts.append(_tag("p", " ".join(untested)))
+        if display := with_display.get(type(request)):
+            untested, drawings = display.untested(of_job), display.drawings(request)
         else:
-            parts += (part for drawing in display.drawings(request) for part in _figure(of_job, *drawing))
-        mark = " (outdated)" if current.why_stale(job) else ""
-        yield _folded(f"{request.title.capitalize()}{mark}: {request.prompt:.80}", parts)
-    if len(jobs) > MOST_JOBS:
-        yield _tag("p", f"Of {len(jobs):,} jobs on one prompt, these are the newest {MOST_JOBS}.")
+            untested, drawings = [], others[type(request)].drawings(of_job, request)
+        figures_or_why = (
+            [_tag("p", " ".join(untested))]
+            if untested
+            else [part for drawing in drawings for part in _figure(of_job, *drawing)]
+        )
+        heading = ": ".join(filter(None, [request.title.capitalize(), request.acts_on[:80]]))
+        yield folded(job, heading, figures_or_why)
+    if len(on_one_prompt) > MOST_JOBS:
+        yield _tag("p", f"Of {len(on_one_prompt):,} jobs on one prompt, these are the newest {MOST_JOBS}.")
 
 
 def _folded(summary: str, parts: Iterable[str]) -> str:
@@ -170,7 +179,7 @@ def _placed_figures(reader: Reader) -> dict[str, list[Drawing]]:
     placed = [(figure.report, figure) for figure in declared_with_figures(Figure) if figure.report]
     sections = defaultdict(list)
     for place, figure in sorted(placed, key=lambda pair: pair[0].order):
-        if reader.job and not place.each:
+        if reader.job and (place.lists_live_results or not place.each):
             continue
         for row in reader.records(place.each) if place.each else [{}]:
             heading = ": ".join([place.section, *list(row.values())[:1]])

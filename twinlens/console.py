@@ -62,7 +62,7 @@ class _Lines(Progress):
 def show_progress(if_long: bool = False) -> Iterator[Progress]:
     """Yield a `Progress` that reports on stderr: as bars in a terminal, and as lines otherwise.
 
-    With `if_long`, work that finishes quickly leaves nothing on the screen.
+    With `if_long`, work that finishes quickly leaves nothing in the terminal.
     """
     if not sys.stderr.isatty():
         yield _Lines(if_long)

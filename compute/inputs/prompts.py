@@ -17,6 +17,7 @@ from compute.inputs.records import read_fields
 from compute.inputs.repeats import group_duplicates, plain
 from compute.inputs.twins import detect_twins
 from store.errors import TwinLensError
+from store.findings.words import counted
 
 log = logging.getLogger(__name__)
 
@@ -96,8 +97,8 @@ def read_prompts(
         )
     if copies := len(kept) - len({plain(record.text) for record in kept}):
         settings.notes.append(
-            f"{path.name}: {copies} prompt(s) differ from another only in spaces, letter case or Unicode form. "
-            "Each stays on the other's side of the split."
+            f"{path.name}: {counted(copies, 'prompt')} {'differ' if copies > 1 else 'differs'} from another only in "
+            "spaces, letter case or Unicode form. Each stays on the other's side of the split."
         )
     groups = _groups(records, twins)
     wordings: Counter[tuple[str, str]] = Counter()
@@ -145,7 +146,8 @@ def held_out(prompts: Sequence[Prompt], seed: int) -> set[str]:
         if held_out_groups.isdisjoint(order):
             raise TwinLensError(
                 f"{next(p.where for p in prompts if p.concept == concept)}: concept {shown(concept)} cannot be "
-                f"split. Its prompts are twins or near-copies in {len(order)} group(s), and holding any out leaves a "
+                f"split. Its prompts are twins or near-copies in {counted(len(order), 'group')}, and holding any "
+                "out leaves a "
                 f"concept fewer than {MIN_TRAINING_PROMPTS} to train on. Add prompts that are unlike these."
             )
     return {prompt.id for prompt in prompts if prompt.group in held_out_groups}
@@ -219,7 +221,11 @@ def _check_labels(records: Sequence[_Record]) -> None:
             f"{record.where}: the text {shown(record.text)} has the concept {shown(record.concept)}, and is also "
             f"in another pair, of {shown(other.concept)} ({other.where}). A text has one concept, so delete one of "
             "the two."
-            + (f" {len(clashes) - 1} more row(s) are like it, beginning with {places}." if places else "")
+            + (
+                f" The same holds for {counted(len(clashes) - 1, 'more row')}, beginning with {places}."
+                if places
+                else ""
+            )
         )
 
 
@@ -239,7 +245,7 @@ def _check_sizes(path: Path, prompts: Sequence[Prompt]) -> None:
             close = difflib.get_close_matches(concept, concepts.keys() - {concept}, n=1, cutoff=0.8)
             raise TwinLensError(
                 f"{where}: concept {shown(concept)} is too small to split. Holding out {n_held_out} of its "
-                f"{len(sizes)} pair(s) can leave {fewest} prompt(s) to train on, and {MIN_TRAINING_PROMPTS} "
-                "are needed. Give it at least 3 pairs of two wordings, or 4 single prompts."
+                f"{counted(len(sizes), 'pair')} can leave {counted(fewest, 'prompt')} to train on, and "
+                f"{MIN_TRAINING_PROMPTS} are needed. Give it at least 3 pairs of two wordings, or 4 single prompts."
                 + "".join(f" Or did you mean {shown(name)}?" for name in close)
             )

@@ -8,8 +8,8 @@
 - Running: `capture.py` reads activations, `engine.py` scores edits by a metric (`metrics.py`), `generate.py` writes
   text, and `gradients.py` differentiates a metric. All four take the same edits, and all save their results through
   `saved_passes.py`, so that interrupted work can resume.
-- Speed: the engine runs edits through `packed.py` if `self_check.py` finds that it agrees with ordinary forward
-  passes (`plain.py`) on this model. Both plan the `passes.py` that `measures.py` then reads. Packed rows resume from
-  `clean_passes.py`, and attend through `mixers.py` in the tiles of `layout.py`. `texts.py` reads generated texts in
-  the same way. `memory.py` fits the work into the free memory.
+- Speed: `pass_runner.py` runs the engine's edits through `packed.py` if `self_check.py` finds that it agrees with
+  ordinary forward passes (`plain.py`) on this model. Both plan the `passes.py` that `measures.py` then reads. Packed
+  rows resume from `clean_passes.py`, and attend through `mixers.py` in the tiles of `layout.py`. `texts.py` reads
+  generated texts in the same way. `memory.py` fits the work into the free memory.
 """

@@ -1,32 +1,25 @@
 """The engine that scores edits. Every causal experiment gives it batches of edits, each with a prompt and a metric."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from compute.model import measures, packed, plain
-from compute.model.capture import Values, capture_at, split_by_sequence
-from compute.model.clean_passes import CleanPasses, SequenceGroup
+from compute.model import measures, plain
 from compute.model.language_model import LanguageModel
 from compute.model.measures import Scored, js_divergence
-from compute.model.memory import TensorCache, free_bytes, retry_halving
+from compute.model.memory import TensorCache
 from compute.model.metrics import Metric, in_cached_parts
-from compute.model.passes import Branch, Pass, Piece, most_logits
+from compute.model.pass_runner import Measure, PassRunner
+from compute.model.passes import Branch
 from compute.model.places import Place
-from compute.model.products import ReusingHead
 from compute.model.saved_passes import saved_passes
-from compute.model.self_check import fast_path_holds
 from compute.model.source import Ids
 from compute.model.writes import Write, footprint
-from store.errors import TwinLensError
-from store.hashing import stable_hash
-
-T = TypeVar("T")
 
 DRIFT_SAMPLE = 4
 """Numerical drift is measured on this many of the sequences that are scored together, spread over their lengths."""
@@ -103,84 +96,19 @@ class _Sequence(NamedTuple):
     targets: list[int]
 
 
-_Measure = Callable[[list[Scored], Tensor], Tensor]
-"""A function from some pieces, and what their pass gives for them, to measures of each token: [tokens, columns]."""
-
-
-class Engine:
-    """Scores edits to a model: by fast packed passes if a self-check shows them to be exact, else
-    by ordinary passes.
-    """
+class Engine(PassRunner):
+    """Scores batches of edits to a model. It says what is measured, and `PassRunner` how the passes are run."""
 
     def __init__(self, lm: LanguageModel, fast: bool = True) -> None:
-        self.lm = lm
-        self.fast = fast and fast_path_holds(lm)
-        self.pass_tokens = lm.pass_tokens()
+        super().__init__(lm, fast)
         self.unbatched = TensorCache(self._run_unbatched, lambda logprobs: [logprobs])
         self._clean_logits = TensorCache(partial(plain.next_token_logits, lm), lambda logits: [logits])
-        self.clean_passes = CleanPasses(lm)
-
-    @cached_property
-    def head(self) -> ReusingHead:
-        return ReusingHead(self.lm)
 
     def forget(self) -> None:
         """Drop the cached results of unedited forward passes, so that later calls run them again."""
         self.unbatched.clear()
         self._clean_logits.clear()
         self.clean_passes.cache.clear()
-
-    def between_units(self) -> None:
-        """Forget how earlier calls grouped their prompts, so that a new unit's rounding does not depend on earlier
-        units, and give back most of the memory that their unedited passes took.
-        """
-        self.clean_passes.planned.clear()
-        self.clean_passes.cache.shrink()
-
-    def plan_clean(
-        self, prompts: Sequence[tuple[Ids, Metric]], places: Sequence[Place]
-    ) -> list[SequenceGroup]:
-        """Put these prompts into shared unedited passes, from which edits at these places or at the last layer's
-        output can resume. Nothing is run yet. Return the group of each prompt with each of its continuations.
-        """
-        kept = {*places, *(Place(place.resume_layer) for place in places), Place(self.lm.n_layers - 1)}
-        needs = [(prompt + rest, kept) for prompt, metric in prompts for rest in metric.continuations()]
-        return self.clean_passes.groups_for(needs, self.pass_tokens)
-
-    def clean_values(self, prompts: Sequence[tuple[Ids, Metric]], places: Sequence[Place]) -> list[Values]:
-        """Return each prompt's unedited activations at these places.
-
-        On the fast path, later edits at these places or at the last layer's output resume from the same forward
-        pass, so each prompt is run unedited only once.
-        """
-        if not self.fast:
-            return list(capture_at(self.lm, [prompt for prompt, _ in prompts], places))
-
-        def in_passes() -> dict[Ids, Values]:
-            groups = {id(group): group for group in self.plan_clean(prompts, places)}
-            return {
-                ids: values for group in groups.values() for ids, values in self._values_of(group, places)
-            }
-
-        by_sequence = self._within_memory(in_passes)
-        longest = (by_sequence[prompt + next(iter(metric.continuations()))] for prompt, metric in prompts)
-        return [
-            {place: value[: len(prompt)] for place, value in values.items()}
-            for (prompt, _), values in zip(prompts, longest, strict=True)
-        ]
-
-    def _values_of(self, group: SequenceGroup, places: Sequence[Place]) -> Iterable[tuple[Ids, Values]]:
-        """Pair each sequence of a group with its unedited activations at these places, from a saved
-        pass if there is one.
-        """
-
-        def run() -> dict[str, Tensor]:
-            values = self.clean_passes.cache(group).values
-            return {str(n): values[place].to(torch.float32, copy=True) for n, place in enumerate(places)}
-
-        saved = saved_passes()
-        joined = saved.once(saved.name("clean", group, places, is_edited=False), run)
-        return zip(group.sequences, split_by_sequence(self.lm, joined, group.sequences, places), strict=True)
 
     def effects(self, batches: Sequence[Batch]) -> list[Effects]:
         """Score every row of every batch by that batch's metric, and return one `Effects` for each batch."""
@@ -308,100 +236,20 @@ class Engine:
                 )
         return sequences
 
-    def _within_memory(self, work: Callable[[], T]) -> T:
-        """Do some work, in smaller forward passes from now on if memory runs out."""
-
-        def attempt(tokens: int) -> T:
-            if tokens < self.pass_tokens:
-                self.pass_tokens = tokens
-                self.clean_passes.planned.clear()
-                self.clean_passes.cache.shrink()
-            return work()
-
-        return retry_halving(attempt, self.pass_tokens)[0]
-
-    def passes(self, branches: Sequence[Branch]) -> list[Pass]:
-        """Plan the forward passes that run these branches."""
-        tokens = self.pass_tokens
-        if noted := max((w.notes.bytes_per_token for b in branches for w in b.writes if w.notes), default=0):
-            tokens = max(1, min(tokens, free_bytes(self.lm.device) // 4 // noted))
-        if self.fast:
-            return packed.passes(self.lm, branches, tokens, self.clean_passes)
-        return plain.passes(self.lm, branches, tokens)
-
     def _run(
-        self,
-        batches: Sequence[Batch],
-        sequences: Sequence[_Sequence],
-        measure: _Measure,
-        unembed: bool = True,
+        self, batches: Sequence[Batch], sequences: Sequence[_Sequence], measure: Measure, unembed: bool = True
     ) -> list[np.ndarray]:
-        """Run the sequences, and apply `measure` to their logits or, without `unembed`, to the final norm's output.
-
-        Return, for each sequence, fp64 [2, 1 + its batch's rows, steps, columns]: first each row's own measures, and
-        then those of the unedited row that it is to be compared with. A row that was not run has the unedited ones.
-        """
-        branches, saved = [each.branch for each in sequences], saved_passes()
+        """Run the batches' sequences, and return each one's table of measures, as `run_branches` does."""
         shapes = [(b.prompt, b.metric.targets, len(b.changes), footprint(b.writes)) for b in batches]
-        call = saved.name("score", shapes, measure.__qualname__, is_edited=True)
-
-        def in_passes() -> list[tuple[Pass, Tensor]]:
-            run = partial(self._measured, branches, measure, self.head if self.fast and unembed else None)
-            return [
-                (each, saved.once(f"{call} {stable_hash(each.pieces)[:24]}", partial(run, each))["measures"])
-                for each in self.passes(branches)
-            ]
-
-        # Nothing is read back until every pass is queued, so a GPU does not wait for the host.
-        tables: dict[int, np.ndarray] = {}
-        for each, measured in self._within_memory(in_passes):
-            values = _checked_finite(measured)
-            for (index, rows), scored in zip(each.pieces, _located(each.pieces, branches), strict=True):
-                own = values[scored.tokens].reshape(scored.n_rows, scored.n_steps, -1)
-                if index not in tables:
-                    n_rows = 1 + len(batches[sequences[index].batch].changes)
-                    tables[index] = np.tile(own[0].astype(np.float64), (2, n_rows, 1, 1))
-                places = [1 + row for row in rows]
-                tables[index][0, places], tables[index][1, places] = own[1:], own[0]
-        return [tables[index] for index in range(len(sequences))]
-
-    @torch.no_grad()
-    def _measured(
-        self, branches: Sequence[Branch], measure: _Measure, head: ReusingHead | None, each: Pass
-    ) -> dict[str, Tensor]:
-        """Run one pass and measure it. With a `head`, it is unembedded in as many parts as its logits need."""
-        outputs, parts = each.run(), []
-        most = most_logits(self.lm, self.pass_tokens) if head else len(outputs)
-        for first, pieces in _in_parts(_located(each.pieces, branches), most):
-            part = outputs[first : first + pieces[-1].tokens.stop]
-            parts.append(measure(pieces, head(part) if head else part))
-        return {"measures": torch.cat(parts)}
+        call = saved_passes().name("score", shapes, measure.__qualname__, is_edited=True)
+        n_rows = [len(batches[each.batch].changes) for each in sequences]
+        return self.run_branches([each.branch for each in sequences], n_rows, measure, unembed, call)
 
     @torch.no_grad()
     def _run_unbatched(self, ids: Ids, n_scored: int) -> Tensor:
         """Return the log probabilities at a sequence's last `n_scored` positions, from an ordinary pass of it alone."""
         logits = plain.last_logits(self.lm, self.lm.send(torch.tensor([ids])), n_scored)
         return logits[0].to(self.lm.device, torch.float32).log_softmax(-1)
-
-
-def _located(pieces: Sequence[Piece], branches: Sequence[Branch]) -> Iterator[Scored]:
-    """Yield where each piece's scored tokens lie in what its pass gives."""
-    first = 0
-    for index, rows in pieces:
-        yield (scored := Scored(index, first, 1 + len(rows), branches[index].n_scored))
-        first = scored.tokens.stop
-
-
-def _in_parts(pieces: Iterable[Scored], most: int) -> list[tuple[int, list[Scored]]]:
-    """Group whole pieces into parts of at most so many tokens. Return each part's first token, and its pieces as
-    they lie within it.
-    """
-    parts: list[tuple[int, list[Scored]]] = []
-    for piece in pieces:
-        if not parts or piece.tokens.stop - parts[-1][0] > most:
-            parts.append((piece.first, []))
-        parts[-1][1].append(piece._replace(first=piece.first - parts[-1][0]))
-    return parts
 
 
 def _target_tokens(
@@ -444,13 +292,3 @@ def _scores(table: np.ndarray, column: int, has_drift: bool) -> Scores:
         drift=means[1] - unbatched[1].mean(-1) if has_drift else unmeasured,
         drift_js=drift_js[1] if has_drift else unmeasured,
     )
-
-
-def _checked_finite(measured: Tensor) -> np.ndarray:
-    values = measured.cpu().numpy()
-    if not np.isfinite(values).all():
-        raise TwinLensError(
-            "The model gave a log probability that is not finite, so nothing was stored for this step. "
-            'Use dtype = "float32", or a smaller edit.'
-        )
-    return values

@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from compute.inputs.files import Source, check_file, listed
 from compute.sae.sites import layer_of, site_of
 from store.errors import TwinLensError
+from store.findings.words import counted
 
 _LAYER_IN_NAME = re.compile(
     r"(?i)(?:^|\.|(?<![a-z])(?:direction|layers?|blocks?|resid(?:_post)?|l)[_ ]?)(-?\d+)(?![^._ ])"
@@ -139,8 +140,8 @@ def basis_of(rows: np.ndarray, name: str) -> np.ndarray:
     rows = rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(min=1)
     if (rank := np.linalg.matrix_rank(rows, tol=_SMALLEST_SINGULAR_VALUE)) < len(rows):
         raise TwinLensError(
-            f"{name} is not of full rank: its {len(rows)} rows span {rank} dimension(s). Delete the rows that are "
-            "zero or a combination of others, and lower rank."
+            f"{name} is not of full rank: its {len(rows)} rows span {counted(int(rank), 'dimension')}. Delete the "
+            "rows that are zero or a combination of others, and lower rank."
         )
     return orthonormal(torch.from_numpy(rows)).float().numpy()
 

@@ -163,7 +163,7 @@ class CausalSection(Section):
     """Whether a claim stops drawing random controls once more of them could not change its grade."""
     screen_controls: Annotated[int, Field(ge=1, le=MAX_CONTROLS)] = 8
     """The number of isotropic random controls for each edit in FeatureLens's protocol and its
-    exploratory experiments.
+    exploratory experiments, such as the controlled triage. Despite its name, a screen does not use it.
     """
 
 

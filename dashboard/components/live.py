@@ -22,7 +22,7 @@ from store.errors import TwinLensError
 from store.findings import lens_cards
 from store.jobs.job import AnswerDependencies, Job
 from store.jobs.queue import Queue, new_job
-from store.jobs.request import Request, kinds, validated
+from store.jobs.request import Request, field_in_words, kinds, validated
 from store.jobs.request import request as new_request
 from store.query.reader import Reader
 
@@ -34,7 +34,6 @@ FormFields = Callable[[], Mapping[str, Any]]
 OUTDATED = "This result is not of the inputs above"
 INCOMPLETE = "they are incomplete"
 _REPORT_CARD = f"FROM ({lens_cards.ALL_CARDS}) WHERE lens = $lens"
-_FIELD_WORDS = {"min_effect": "smallest robust effect", "token_id": "the word"}
 _JUST_ASKED = "just asked"
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BEFORE_NOTICE = 0.01, 1
 
@@ -155,15 +154,10 @@ def differing(names: Sequence[str]) -> str | None:
     return f"they differ in {', '.join(map(field_in_words, names))}" if names else None
 
 
-def field_in_words(name: str) -> str:
-    """Return what a page calls a field of a request."""
-    return _FIELD_WORDS.get(name, name.replace("_", " "))
-
-
 def state_inputs(job: Job, difference: str | None) -> None:
     """Draw the inputs that a live result was made from. Call it above every live result.
 
-    If the form on the screen holds other inputs, pass how they differ as `difference`, and the result is marked as
+    If the form on the page holds other inputs, pass how they differ as `difference`, and the result is marked as
     outdated.
     """
     notice = st.empty()

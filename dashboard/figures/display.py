@@ -95,6 +95,15 @@ class Display(Generic[R]):
         return drawings
 
 
+@dataclass(frozen=True)
+class JobFigures(Generic[R]):
+    """The report's figures for a kind of request whose result a page draws with Streamlit. Declare it beside them."""
+
+    request: type[R]
+    drawings: Callable[[Reader, R], list[tuple[Figure, dict[str, Any]]]]
+    """Given a job's rows and its request, returns the figures, each with its parameters."""
+
+
 @cache
 def displays() -> list[Display[Any]]:
     """Return the displays that are declared beside figures, in order. The Workbench draws its buttons from these."""

@@ -30,6 +30,8 @@ class InReport:
     """A query whose rows are further parameters. The figure is drawn once for each row, under a heading with the
     row's first value.
     """
+    lists_live_results: bool = False
+    """Whether `each` has the results of live jobs too. Otherwise the report asks it again for each job."""
 
 
 @dataclass(frozen=True)

@@ -111,5 +111,5 @@ def in_address(kind: type[PromptRequest], fields: Mapping[str, Any]) -> dict[str
 
 
 def _keys_of_results() -> list[str]:
-    """Return the URL parameters that belong to the result on the screen, and that asking for a new job removes."""
+    """Return the URL parameters that belong to the result that is shown, and that asking for a new job removes."""
     return [*live.job_keys(), *(key for display in all_displays() for key in display.result_keys)]

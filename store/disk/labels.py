@@ -79,7 +79,7 @@ def checked_row(
 def set_label(run: Run, layer: int, feature: int, text: str, seen: str | None = None) -> None:
     """Set the user's label of a feature. An empty text removes it.
 
-    `seen` is the label that was on screen when the user began to type. If someone has changed it since, this refuses.
+    `seen` is the label that was shown when the user began to type. If someone has changed it since, this refuses.
     """
     new = new_row(run, layer, feature, "label", text)
 

@@ -83,8 +83,6 @@ class ClaimKind:
     """The URL parameter that takes a claim's name on that page, if it has one."""
     is_whole_result: bool = False
     """Whether a request gives just one claim. The report then charts it task by task."""
-    has_figures_per_job: bool = False
-    """Whether the report draws the experiment's figures again for each live job that gave such a claim."""
 
     uses_study_tasks: bool = False
     """Whether the claims are tested on the rows of the table `tasks`, and not on tasks that a request brings."""

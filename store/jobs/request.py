@@ -27,6 +27,12 @@ Parts = Literal["head", "layer", "neuron", "feature"]
 """The kinds of part among which a logit can be divided."""
 R = TypeVar("R", bound="Request")
 _MOST_LISTED = 24
+_FIELD_WORDS = {"min_effect": "smallest robust effect", "token_id": "the word"}
+
+
+def field_in_words(name: str) -> str:
+    """What a page or the report calls a field of a request."""
+    return _FIELD_WORDS.get(name, name.replace("_", " "))
 
 
 def _in_words(value: object) -> str:

@@ -14,6 +14,7 @@ from compute.running.stages import PlannedUnit
 from compute.running.task_experiment import TaskExperiment
 from compute.study.prepared import PreparedStudy
 from store.experiments.circuits.request import N_MEASURED, Circuit
+from store.findings.words import counted
 from store.hashing import stable_hash
 
 _PAIRS_ESTIMATED_TOGETHER, _PAIRS_CUT_TOGETHER = 32, 8
@@ -69,8 +70,8 @@ def _describe(prepared: PreparedStudy, search: CircuitSearch) -> Iterator[str]:
     """Yield the lines that `twinlens check` prints for one circuit: its sizes, and each pair's tokens and answers."""
     spelled = prepared.source.spelled_out
     yield (
-        f"Circuit {search.name}: {len(search.choosing)} pair(s) rank {search.graph.n_edges:,} edges in "
-        f"{search.request.steps} step(s), and {len(search.held_out)} test them"
+        f"Circuit {search.name}: {search.graph.n_edges:,} edges are ranked on {counted(len(search.choosing), 'pair')} "
+        f"in {counted(search.request.steps, 'step')}, and tested on {len(search.held_out)}"
     )
     for case in search.cases:
         reason = why_left_out(case, "all")

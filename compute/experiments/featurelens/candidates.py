@@ -1,6 +1,6 @@
 """Narrowing down a task's candidate features by ablating each alone at one token, in three steps.
 
-Triage ablates the best of the shortlist without controls. The controlled screen ablates those with the largest
+Triage ablates the best of the shortlist without controls. The controlled triage ablates those with the largest
 effects again, beside random controls. The profile scores the most specific of these on several targets. A view over
 the rows of the step before chooses each step's features: a study queries the store, and a live job its unsaved rows.
 """
@@ -20,11 +20,11 @@ from compute.study.cases import Case
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
 from store.errors import TwinLensError
-from store.experiments.featurelens.request import ControlledScreen, Discovery, ForConcept, Profile, Triage
+from store.experiments.featurelens.request import ControlledTriage, Discovery, ForConcept, Profile, Triage
 from store.query.unsaved import query_unsaved
 from store.tables.schema import Rows
 
-TRIAGED, SCREENED, PROFILED = 5, 3, 2
+TRIAGED, CONTROLLED, PROFILED = 5, 3, 2
 """The views `to_triage`, `to_screen` and `to_profile` choose at most this many features for a task."""
 
 ListEdits = Callable[[UnitContext, Site, Sequence[int]], list[TokenEdit]]
@@ -74,7 +74,7 @@ def triage_rows(context: UnitContext, site: Site, request: ForConcept) -> dict[s
     return rows | {"effects": _score(context, [site.case], features_by_site, triage_edits)}
 
 
-def controlled_rows(context: UnitContext, site: Site, request: ControlledScreen) -> Rows:
+def controlled_rows(context: UnitContext, site: Site, request: ControlledTriage) -> Rows:
     """Shortlist and triage candidate features at one token, and then ablate the strongest beside random controls."""
     rows = triage_rows(context, site, request)
     features_by_site = query_unsaved(rows, _features_by_site_sql("to_screen"))
@@ -122,7 +122,7 @@ def _plan_controlled(prepared: PreparedStudy) -> list[PlannedUnit]:
         return []
     controls = prepared.study.causal.screen_controls
     run = _runner_for_view("to_screen", partial(controlled_edits, controls=controls))
-    return plan_by_task(prepared, run, SCREENED * (controls + 1) + 1, controls, prepared.study.seed)
+    return plan_by_task(prepared, run, CONTROLLED * (controls + 1) + 1, controls, prepared.study.seed)
 
 
 def _plan_cross_target(prepared: PreparedStudy) -> list[PlannedUnit]:
@@ -136,7 +136,7 @@ def _plan_cross_target(prepared: PreparedStudy) -> list[PlannedUnit]:
 
 DISCOVERY = PromptExperiment(Discovery, rows=shortlist_rows)
 TRIAGE = PromptExperiment(Triage, rows=triage_rows)
-CONTROLLED_SCREEN = PromptExperiment(ControlledScreen, rows=controlled_rows)
+CONTROLLED_TRIAGE = PromptExperiment(ControlledTriage, rows=controlled_rows)
 PROFILE = PromptExperiment(Profile, edits=_profile_edits)
 
 TRIAGE_STAGE = TRIAGE.stage(
@@ -144,7 +144,7 @@ TRIAGE_STAGE = TRIAGE.stage(
     needs=("task_discovery",),
     plan=lambda prepared: plan_by_task(prepared, _runner_for_view("to_triage", triage_edits), TRIAGED + 1),
 )
-CONTROLLED_STAGE = CONTROLLED_SCREEN.stage(
+CONTROLLED_STAGE = CONTROLLED_TRIAGE.stage(
     summary="Ablate the best of them beside controls",
     needs=("task_discovery", "triage"),
     plan=_plan_controlled,

@@ -11,6 +11,7 @@ from compute.model.engine import Engine
 from compute.model.language_model import LanguageModel
 from compute.study.prepared import PreparedStudy
 from store.findings.metrics import after_number
+from store.findings.words import counted
 from store.grading.metrics import is_told_apart
 
 _TRIED_PAIRS, _TRIED_BYTES = 64, 3e9
@@ -56,7 +57,7 @@ def _trial_lines(prepared: PreparedStudy, pair_sets: Sequence[PairSet]) -> Itera
         sample = pair_set.pairs[:: math.ceil(len(pair_set.pairs) / _TRIED_PAIRS)]
         score, counterfactual_score = np.mean(unpatched_scores(engine, sample), axis=0)
         metric = sample[0].case.metric_name
-        text = f"On {len(sample)} pair(s) of {pair_set.request.label}, the mean score is {score:.3g}"
+        text = f"On {counted(len(sample), 'pair')} of {pair_set.request.label}, the mean score is {score:.3g}"
         text += f"{after_number(metric)}, and {counterfactual_score:.3g} on the counterfactuals."
         yield (
             text

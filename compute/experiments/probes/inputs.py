@@ -250,8 +250,8 @@ def _split(request: Fit, examples: Sequence[Example], seed: int) -> list[Example
     for part in ("training", "held_out") if request.method != "das" else ():
         if lacking := sorted(set(strata) - {each.label for each in placed.values() if each.part == part}):
             raise TwinLensError(
-                f"Too few texts have the label(s) {listed(lacking)} to be both fitted and held out. Give each label "
-                "two texts or more that are no near-copies and share no pair_id."
+                f"Too few texts have the label{'s' if len(lacking) > 1 else ''} {listed(lacking)} to be both fitted "
+                "and held out. Give each label two texts or more that are no near-copies and share no pair_id."
             )
     usable_ids = {each.id for each in usable}
     return [*placed.values(), *(each for each in examples if each.id not in usable_ids)]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from compute.experiments.lens.rows import LISTED
 from compute.published.arithmetic.formats import Continuation, Greedy, Sample
 from compute.published.checks import Check, compare
+from store.findings.words import counted
 from store.query.reader import Reader
 
 TextKey = tuple[str, str, str, str, int | None]
@@ -91,7 +92,7 @@ def hosted_and_local(reader: Reader) -> Iterator[Check]:
         note = "By the study's own rule, its second lens would go unreported."
         measure = f"items at rank 1, equal within {PARITY}"
         yield compare(
-            "hosted_and_local", f"{lens}, {len(pairs)} item(s)", measure, hosted, local, PARITY, note
+            "hosted_and_local", f"{lens}, {counted(len(pairs), 'item')}", measure, hosted, local, PARITY, note
         )
 
 

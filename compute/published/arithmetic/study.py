@@ -24,6 +24,7 @@ from compute.published.checks import Check, compare
 from compute.published.draft import Draft
 from compute.published.records import place, read_document
 from store.errors import TwinLensError
+from store.findings.words import counted
 from store.hashing import file_sha256, stable_hash
 from store.query.reader import Reader
 from store.tables.schema import Rows
@@ -51,8 +52,8 @@ class _ParsedFiles:
         self.readings += readings
         if auxiliary:
             self.left_out.append(
-                f"{len(auxiliary)} capture(s), such as {auxiliary[0]}, were made under a chat template or while "
-                "sampling. They are auxiliary, and are not scored."
+                f"A capture that was made under a chat template or while sampling is auxiliary, and is not scored. "
+                f"That leaves out {counted(len(auxiliary), 'capture')}, such as {auxiliary[0]}."
             )
 
     def add_continuations(self, folder: Path) -> None:
@@ -215,7 +216,10 @@ def _gaps(
             f"such as {missing[0].subject}. Scores count only the reads that are there."
         )
     if unknown:
-        yield f"{len(unknown)} capture(s), such as {unknown[0]}, are not scored: no --items file has their item."
+        yield (
+            "A capture whose item is in no --items file is not scored. "
+            f"That leaves out {counted(len(unknown), 'capture')}, such as {unknown[0]}."
+        )
     judged = [text for text in texts if text.variant == "space"]
     if n := len(present - {text.item for text in judged}):
         yield f"{n} of {len(present)} items have no continuation, so whether the model answers them is unknown."
@@ -230,7 +234,8 @@ def _gaps(
             set(range(partial_read.lens["n_layers"] - 1)) - set(partial_read.lens["source_layers"])
         )
         yield (
-            f"The hosted API did not read layer(s) {', '.join(map(str, unread))}, which its lens does not transport. "
-            "Best ranks are over the other layers; a local read would count these too."
+            f"The hosted API did not read layer{'s' if len(unread) > 1 else ''} {', '.join(map(str, unread))}, "
+            "which its lens does not transport. Best ranks are over the other layers, and a local read's are "
+            "over all."
         )
     yield _LACKS

@@ -22,6 +22,7 @@ from compute.published.records import (
     read_records,
 )
 from store.errors import TwinLensError
+from store.findings.words import counted
 from store.hashing import stable_hash
 
 Record = dict[str, Any]
@@ -158,6 +159,6 @@ def _require_whole(path: Path, rows: Sequence[_Row]) -> None:
     stated = rows[0].random_control_count
     if (len(rows), len(controls), len(set(controls))) != (stated + 1, stated, stated):
         raise TwinLensError(
-            f"{path.name}: an edit of task {rows[0].task_id} has {len(rows) - len(controls)} row(s) of its own "
-            f"and {len(controls)} of controls. It needs one, and {stated} distinct controls. {REMEDY}"
+            f"{path.name}: an edit of task {rows[0].task_id} has {counted(len(rows) - len(controls), 'row')} of its "
+            f"own and {len(controls)} of controls. It needs one, and {stated} distinct controls. {REMEDY}"
         )

@@ -68,5 +68,5 @@ SCORES = Figure(
         "mean_effect": "Effect of DAS (nats)",
         "n_held_out": "Held-out examples",
     },
-    report=InReport("Probes", order=5, each=sentences.TITLES),
+    report=InReport("Probes", order=5, each=sentences.TITLES, lists_live_results=True),
 )

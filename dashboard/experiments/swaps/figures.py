@@ -1,14 +1,18 @@
 """Figures of a set of swaps: how often the model's answer follows, on which items, and over which ranges of layers."""
 
+from dataclasses import replace
 from typing import Any
 
 import altair as alt
 import polars as pl
 
+from dashboard.experiments.lens.figures.live_read import LIVE_GRID, grid_parameters
+from dashboard.figures.display import JobFigures
 from dashboard.figures.figure import Figure, InReport, in_words
 from dashboard.figures.palette import BLUE, GREY, SEQUENTIAL, row_axis
 from store.experiments.lens.sentences import NEAR
 from store.experiments.swaps import sentences as words
+from store.experiments.swaps.request import SWAPPED, LensSwap
 from store.findings.words import counted, layers_text
 
 _RATES = f"SELECT *, {in_words('role', words.ROLES)} AS edit FROM ({words.RATES})"
@@ -138,4 +142,12 @@ SWEEP = Figure(
     empty="This set was swapped over one band. Add sweep = true to try others.",
     columns={"first_layer": "First layer", "last_layer": "Last layer", "edit": "Edit", **_COUNTS},
     report=InReport("Swaps", 73, each=_EACH),
+)
+
+REPORTED = JobFigures(
+    LensSwap,
+    lambda _, request: [
+        (replace(LIVE_GRID, title="Before the swap"), grid_parameters(request)),
+        (replace(LIVE_GRID, title="After the swap"), grid_parameters(request, SWAPPED)),
+    ],
 )

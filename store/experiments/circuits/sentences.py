@@ -121,7 +121,6 @@ CLAIMS = ClaimKind(
     page="pairs",
     page_key="circuit",
     is_whole_result=True,
-    has_figures_per_job=True,
     task_noun="pair",
 )
 TOPIC = Topic("Circuits", 21, (sentences, CLAIMS))

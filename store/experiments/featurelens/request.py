@@ -34,7 +34,7 @@ class Triage(ForConcept):
     n_targets = range(1, 2)
 
 
-class ControlledScreen(ForConcept, Controlled):
+class ControlledTriage(ForConcept, Controlled):
     """Ablate each of the best candidates from the triage, and compare it with random controls of its own."""
 
     kind = "screen"
@@ -43,11 +43,15 @@ class ControlledScreen(ForConcept, Controlled):
     n_targets = range(1, 2)
     n_edits = 3
 
+    @property
+    def title(self) -> str:
+        return "controlled triage"
+
     def check(self) -> None:
         super().check()
         if self.controls < 1:
             raise TwinLensError(
-                f"A controlled screen needs at least one control, and got {self.controls}. Try 8."
+                f"A controlled triage needs at least one control, and got {self.controls}. Try 8."
             )
 
 

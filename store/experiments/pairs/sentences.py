@@ -213,7 +213,6 @@ CLAIMS = ClaimKind(
     how_chosen="The feature had its layer's largest attribution on the other half of the pairs.",
     page="pairs",
     page_key="pairs",
-    has_figures_per_job=True,
     task_noun="pair",
 )
 TOPIC = Topic("Pairs", 20, (sentences, CLAIMS))

@@ -219,7 +219,6 @@ CLAIMS = SteeringClaimKind(
     page="steering",
     page_key="steer",
     is_whole_result=True,
-    has_figures_per_job=True,
     task_noun="prompt",
     score="the texts' mean success",
     hypothesis="the claim",

@@ -80,7 +80,6 @@ CLAIMS = ClaimKind(
     page="swaps",
     page_key="swap",
     is_whole_result=True,
-    has_figures_per_job=True,
     other_controls={"other_word": "Swaps to other words"},
     task_noun="item",
     edit_template="Swapping {subject}, with the answers' own directions taken out,",

@@ -106,7 +106,6 @@ SWEEP_CLAIMS = _TestKind(
     how_chosen="Of a sweep with more than ten members, the best ten on one half of the tasks are graded on the other.",
     page="tests",
     page_key="test",
-    has_figures_per_job=True,
 )
 TOPIC = Topic("Tests", 10, (CLAIMS,))
 SWEEP_TOPIC = Topic("Sweeps", 11, (sweep_words.sweep_findings,))

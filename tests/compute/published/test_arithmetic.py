@@ -135,7 +135,7 @@ def test_a_partial_folder_imports_and_says_what_is_missing(tmp_path):
     for words in (
         "v2_box/pile5 0 of 210",
         "such as paper/a (nospace)",
-        "2 capture(s)",
+        "2 captures",
         "unknown, not failed",
     ):
         assert words in said
@@ -251,5 +251,5 @@ def test_captures_of_a_lens_that_skips_blocks_keep_their_block_numbers(tmp_path,
     reader = imported(tmp_path / "out", tmp_path / "store", write_json(tmp_path / "mine.json", ITEMS))
     assert ranks(reader, "api", "top8", "rank, layer, rank_output", "hosted") == [(2, 3, 1)] * 3
     assert reader.query("SELECT DISTINCT layer FROM lens_grid ORDER BY 1")["layer"].to_list() == [1, 2, 3, 6]
-    assert "did not read layer(s) 0, 4, 5" in " ".join(reader.runs()[0].manifest().left_out)
+    assert "did not read layers 0, 4, 5" in " ".join(reader.runs()[0].manifest().left_out)
     assert not any(open_page(tmp_path / "store", page).error for page in ("lens_explorer", "lens_results"))

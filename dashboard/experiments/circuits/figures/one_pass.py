@@ -5,9 +5,12 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from dashboard.figures.display import JobFigures
 from dashboard.figures.figure import Figure
 from dashboard.figures.palette import BLUE, GREY, ORANGE, SEQUENTIAL, coloured, guide, row_axis
+from store.experiments.circuits.request import Attend, Attribute
 from store.findings.claims import number
+from store.jobs.request import LIVE_TASK
 
 PART = "part"
 """The name of the selection that a click on a part's bar, or on a head's row, sets."""
@@ -169,3 +172,6 @@ ONE_HEAD = Figure(
     "are drawn.",
     columns=PATTERN_COLUMNS,
 )
+
+REPORTED_ATTRIBUTION = JobFigures(Attribute, lambda *_: [(ATTRIBUTION, {"task": LIVE_TASK})])
+REPORTED_ATTENTION = JobFigures(Attend, lambda *_: [(FROM_LAST_TOKEN, {"task": LIVE_TASK})])

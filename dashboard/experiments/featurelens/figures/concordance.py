@@ -11,7 +11,7 @@ from dashboard.figures.display import CANDIDATES, Display, NextRequest, at_same_
 from dashboard.figures.edit_parts import BY_TASK, without_noise
 from dashboard.figures.figure import Figure, InReport, span
 from dashboard.figures.palette import BLUE, GREEN, GREY, ORANGE, PURPLE, SERIES, coloured, guide, row_axis
-from store.experiments.featurelens.request import ControlledScreen, Dose, Profile, Triage
+from store.experiments.featurelens.request import ControlledTriage, Dose, Profile, Triage
 from store.findings.words import NOISE
 from store.query.reader import Reader
 
@@ -247,10 +247,10 @@ QUALIFY discovery_rank = 1 ORDER BY {BY_TASK}""",
 def _after_triage(reader: Reader, request: Triage) -> dict[str, NextRequest]:
     if not first_column(reader, "SELECT feature FROM concordance"):
         return {}
-    return {"screen the best with controls": at_same_site(request, ControlledScreen, concept=request.concept)}
+    return {"screen the best with controls": at_same_site(request, ControlledTriage, concept=request.concept)}
 
 
-def _after_screen(reader: Reader, request: ControlledScreen) -> dict[str, NextRequest]:
+def _after_screen(reader: Reader, request: ControlledTriage) -> dict[str, NextRequest]:
     if not (best := first_column(reader, "SELECT feature FROM to_profile ORDER BY specificity_rank")):
         return {}
     return {
@@ -268,7 +268,7 @@ TRIAGE = Display(
     next_steps=_after_triage,
 )
 SCREEN = Display(
-    request=ControlledScreen,
+    request=ControlledTriage,
     figures=(CONTROLLED_SCREEN,),
     buttons={"Screen": {}},
     row=CANDIDATES,

@@ -1,5 +1,6 @@
 """The Workbench's figure of ablating or injecting one lens direction."""
 
+from dashboard.figures.display import JobFigures
 from dashboard.figures.edit_parts import (
     CONTROL_COLUMNS,
     EFFECT_TITLE,
@@ -8,6 +9,7 @@ from dashboard.figures.edit_parts import (
     times_controls,
 )
 from dashboard.figures.figure import Figure
+from store.experiments.lens.request import LensEdit
 
 LENS_EDIT = Figure(
     title="A lens direction against random directions",
@@ -31,3 +33,5 @@ FROM edit_stats LEFT JOIN lens_overlaps USING (edit_id) WHERE experiment = 'lens
         **CONTROL_COLUMNS,
     },
 )
+
+REPORTED = JobFigures(LensEdit, lambda *_: [(LENS_EDIT, {})])

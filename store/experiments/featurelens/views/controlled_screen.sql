@@ -1,4 +1,4 @@
--- A token's best candidates, each ablated beside random directions. Every rank is among the screened features.
+-- The controlled triage: a token's best candidates, each ablated beside random directions. Every rank is among those.
 -- feature: The ablated feature.
 -- activation: The feature's activation at the token.
 -- effect: The change in mean log probability per target token, in nats. Null for an inactive feature: it is untested.

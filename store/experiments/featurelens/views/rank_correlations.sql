@@ -1,5 +1,5 @@
 -- Spearman's ρ between a measure of association and a measure of cause. Untested features are left out.
--- experiment: `triage` or `screen`: over one task's candidates. `causal`: over the concepts' selected features.
+-- experiment: `triage`, or `screen` for the controlled triage: over one task's candidates. `causal`: over the concepts' selected features.
 -- task: The task; null over concepts.
 -- predictor: `score` (causal-ready discovery), `test_auroc`, `test_f1` or `support`.
 -- outcome: `effect` (its magnitude), `js`, `specificity` or `js_specificity`.

@@ -262,7 +262,7 @@ def test_a_study_in_smaller_units_gives_the_sessions_rows(
     study.write_text(
         "".join(line for line in study.read_text().splitlines(True) if not line.startswith("pairs"))
     )
-    assert "6 pair(s) rank 343 edges" in cli("check", study)[1]
+    assert "343 edges are ranked on 6 pairs" in cli("check", study)[1]
     results = twinlens.run(study, tmp_path / "store")
     assert len(results.view("circuit_estimates")) == 2
     found = results.sql("SELECT * EXCLUDE (run, unit) FROM circuit_curve ORDER BY kind, k")

@@ -15,7 +15,7 @@ from compute.study.prepared import PreparedStudy
 from store.disk.runs import Run
 from store.disk.writer import writing
 from store.errors import TwinLensError
-from store.experiments.featurelens.request import ControlledScreen, Discovery, Profile
+from store.experiments.featurelens.request import ControlledTriage, Discovery, Profile
 from store.jobs.request import request
 from store.query.reader import Reader
 from store.query.unsaved import query_unsaved
@@ -38,7 +38,7 @@ def site(context):
 
 
 def screen_rows(context, site):
-    return controlled_rows(context, site, ControlledScreen(concept=site.case.concept, controls=3))
+    return controlled_rows(context, site, ControlledTriage(concept=site.case.concept, controls=3))
 
 
 def profile_rows(context, site, features):

@@ -39,7 +39,10 @@ def refusal(tiny_folder, tmp_path, monkeypatch, cli):
 @pytest.mark.parametrize(
     ("test", "words"),
     [
-        ({}, "in section 1 of [[test]], give one of features, concept, direction, heads, neurons and edges"),
+        (
+            {},
+            "in section 1 of [[test]], give one of features, concept, direction, token, heads, neurons and edges",
+        ),
         (FEATURE | DIRECTION, "not features and direction"),
         ({"features": [1]}, "add layer"),
         ({"features": [[0, 1]], "layer": 0}, "delete layer"),
@@ -184,9 +187,10 @@ def test_a_change_renames_just_the_units_that_it_affects(tiny_folder, tmp_path):
 
     test = DIRECTION | {"name": "mine"}
     before = unit_names(write_test_study(tmp_path, tiny_folder(), test))["tests"]
-    assert renamed(test, FEATURE) == [False, True]
-    assert renamed(test, sae=None) == [False]
-    assert renamed(test, seed=1) == renamed(test, tasks=TASKS[:2]) == [True]
+    assert len(before) == 2, "one unit measures it, and one stores its direction"
+    assert renamed(test, FEATURE) == [False, False, True]
+    assert renamed(test, sae=None) == [False, False]
+    assert renamed(test, seed=1) == renamed(test, tasks=TASKS[:2]) == [True, True]
     changes = {
         "min_effect": 0.5,
         "controls": 39,
@@ -196,8 +200,8 @@ def test_a_change_renames_just_the_units_that_it_affects(tiny_folder, tmp_path):
         "positions": "last",
     }
     for name, value in changes.items():
-        assert renamed(test | {name: value}) == [True], name
-    assert renamed(test, then=lambda: np.save(tmp_path / "u.npy", drawn(D_MODEL, seed=1))) == [True]
+        assert renamed(test | {name: value}) == [True, True], name
+    assert renamed(test, then=lambda: np.save(tmp_path / "u.npy", drawn(D_MODEL, seed=1))) == [True, True]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
--- The triaged features that go on to the controlled screen, three to a task: the best by discovery, by |effect| and
+-- The triaged features that go on to the controlled triage, three to a task: the best by discovery, by |effect| and
 -- by divergence, topped up by |effect|.
 FROM concordance WHERE active
 QUALIFY row_number() OVER (
