@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import streamlit as st
+
 from dashboard.components import live
 from dashboard.figures.display import all_displays, display_of
-from dashboard.workbench.settings import key_of, specific_settings
+from dashboard.workbench.settings import folded_field_at_fault, key_of, specific_settings
 from store.jobs.request import PromptRequest
 
 _KEYS = {"position": "token", "controls": "n_controls", "concept": "for_concept"}
@@ -87,7 +89,10 @@ class WorkbenchForm:
         if not given.get("features") and given.get("layer", self.layer) == self.layer:
             moved.pop("features", None)
         also = {**dict.fromkeys(_keys_of_results()), "token": str(self.position), **moved}
-        return live.ask(kind.kind, lambda: fields, also=also)
+        is_accepted = live.ask(kind.kind, lambda: fields, also=also)
+        if not is_accepted and (label := folded_field_at_fault(kind, fields)):
+            st.info(f"“{label}” is under “More settings”, beside the target.")
+        return is_accepted
 
 
 def in_address(kind: type[PromptRequest], fields: Mapping[str, Any]) -> dict[str, str]:

@@ -10,11 +10,9 @@ from dashboard.figures.display import Display, NextRequest, displays
 from dashboard.figures.marks import visible, visible_edges
 from dashboard.workbench.choices import USUAL_AMOUNTS, WorkbenchForm
 from dashboard.workbench.selectors import picking
-from dashboard.workbench.settings import choose_specific_settings
+from dashboard.workbench.settings import LABELS, choose_specific_settings
 from store.jobs.limits import MAX_CONTROLS
-from store.jobs.request import PromptRequest, default_controls
-
-_ALTERNATIVES, _OTHER_PROMPT = "Alternative targets, one a line", "Another wording of the prompt"
+from store.jobs.request import default_controls
 
 
 def choose_settings(form: WorkbenchForm) -> None:
@@ -22,18 +20,20 @@ def choose_settings(form: WorkbenchForm) -> None:
     with left:
         target = controls.text("Target", "target", placeholder="What should follow, with its leading space")
     with right.popover("More settings", width="stretch"):
-        others = controls.text(_ALTERNATIVES, "alternatives", area=True, help="For preference and profiles.")
+        others = controls.text(
+            LABELS["targets"], "alternatives", area=True, help="For preference and profiles."
+        )
         usual = default_controls(current_run().manifest())
         form.shared |= {
-            "other_prompt": controls.text(_OTHER_PROMPT, "other_prompt", area=True),
-            "controls": controls.number("Random controls", "n_controls", usual, 0, MAX_CONTROLS),
+            "other_prompt": controls.text(LABELS["other_prompt"], "other_prompt", area=True),
+            "controls": controls.number(LABELS["controls"], "n_controls", usual, 0, MAX_CONTROLS),
         }
         form.extras["greedy_text"] = controls.toggle(
             "Greedy text before and after an edit", "greedy_text", True
         )
         form.specific |= {
-            "factor": controls.number("Factor to scale by", "factor", USUAL_AMOUNTS["scale"]),
-            "amount": controls.number("Amount to inject", "amount", USUAL_AMOUNTS["inject"]),
+            "factor": controls.number(LABELS["scale"], "factor", USUAL_AMOUNTS["scale"]),
+            "amount": controls.number(LABELS["inject"], "amount", USUAL_AMOUNTS["inject"]),
             **choose_specific_settings(),
         }
     form.targets = [target, *filter(None, others.splitlines())]
@@ -63,16 +63,8 @@ def offer_experiments(form: WorkbenchForm) -> dict[str, Any]:
         places[heading] = st.container()
         for step in steps:
             with places[heading]:
-                if not form.ask(*step) and (field := _empty_folded_field(step[0], form)):
-                    st.info(f"“{field}” is under “More settings”, beside the target.")
+                form.ask(*step)
     return places
-
-
-def _empty_folded_field(kind: type[PromptRequest], form: WorkbenchForm) -> str | None:
-    """Return the label of a field in the pop-up of settings that a kind of request needs, and that is empty."""
-    if "other_prompt" in kind.model_fields and not form.shared["other_prompt"].strip():
-        return _OTHER_PROMPT
-    return _ALTERNATIVES if len(form.targets) < kind.n_targets[0] else None
 
 
 def _clicked(display: Display[Any], form: WorkbenchForm) -> list[NextRequest]:

@@ -1,15 +1,22 @@
 """A session's reads of the model's own continuation, and the lens words of vectors and features."""
 
+import shutil
+
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
 import twinlens
 from store.errors import TwinLensError
 from tests.compute.study.test_chat import with_template
-from tests.lens_studies import write_lens_study
-from tests.tiny import D_MODEL
+from tests.hypotheses import write_test_study
+from tests.interventions import random_matrices, write_lens
+from tests.lens_studies import FIT, write_lens_study
+from tests.studies import unit_names
+from tests.tiny import D_MODEL, tokenizer
 
+CHAINED = FIT | {"name": "chained", "method": "chained"}
 TASKS = [("The cat sat on the", " mat"), ("one two three", " four")]
 
 
@@ -87,12 +94,54 @@ def test_a_named_lens_is_read_beside_the_logit_lens_and_the_chained_one_is_made_
     assert session.words(5, 2, lens="chained").weights != session.words(5, 2, lens="logit").weights
 
 
+def test_a_read_makes_the_runs_chained_lens_and_starts_no_full_fit_unless_that_lens_is_named(
+    tiny_folder, tmp_path, caplog
+):
+    study = write_lens_study(tmp_path / "study", tiny_folder(), lens=[FIT, CHAINED], readout=None)
+    twinlens.run(study, store := tmp_path / "store")
+    before = twinlens.load("tiny", store).read("The cat")
+    shutil.rmtree(store / "weights")
+    session = twinlens.load("tiny", store)
+    assert session.read("The cat").equals(before.filter(pl.col("lens") != "own"))
+    assert "The lens own is left out" in caplog.text and "chained is left out" not in caplog.text
+    session.read("The cat", lens="own")
+    assert session.read("The cat")["lens", "top_ids"].equals(before["lens", "top_ids"])
+
+
+def test_a_test_of_a_token_edits_its_row_of_the_head_through_the_lens(tiny_folder, tiny_model, tmp_path):
+    matrices, [token] = random_matrices(), tokenizer().encode(" cat")
+    row = tiny_model().head.weight[token].detach()
+    tests = [
+        {"name": "token", "token": " cat", "layer": "all", "controls": 1},
+        {"name": "vectors", "direction": "rows.npy", "layer": list(matrices), "controls": 1},
+    ]
+    (folder := tmp_path / "study").mkdir()
+    np.save(folder / "rows.npy", np.stack([row @ matrix for matrix in matrices.values()]))
+    study = write_test_study(folder, tiny_folder(), *tests, lens=[write_lens(folder / "lens.pt", matrices)])
+    results = twinlens.run(study, tmp_path / "store", only="tests")
+    [(effect, subject), (expected, _)] = results.sql(
+        "SELECT mean_effect, subject FROM claims ORDER BY name"
+    ).rows()
+    assert effect == pytest.approx(expected, abs=1e-4) and abs(effect) > 1e-3
+    assert subject == "the direction of ' cat' under the lens given at layers 0, 1, 2"
+
+
+def test_only_a_test_of_a_token_waits_for_the_lenses(tiny_folder, tmp_path):
+    for subject, waits in (({"token": " cat", "layer": 1}, True), ({"heads": [[0, 1]]}, False)):
+        study = write_lens_study(tmp_path, tiny_folder(), test=[{"tasks": "tasks.csv", **subject}])
+        stages = list(unit_names(study))
+        assert (stages.index("lenses") < stages.index("tests")) == waits
+
+
 def test_bad_arguments_are_refused(session, tiny_model):
     for call, message in [
         (lambda: session.read("The cat", generate=-1), "generate = -1"),
         (lambda: session.read("The cat", generate=True), "generate = True"),
         (lambda: session.read("The cat", generate=tiny_model().source.max_tokens), "Generate at most"),
         (lambda: session.read("The cat", lens="other"), "no lens"),
+        (lambda: session.test(TASKS, token=" cat", layer=3), "outside the lens own"),
+        (lambda: session.test(TASKS, token=" cat dog", layer=1), "single tokens only"),
+        (lambda: session.test(TASKS, heads=[(0, 1)], lens="own"), "only a token has a lens"),
         (lambda: session.words(10**6, 2), "feature = 1000000"),
         (lambda: session.words(5, 1), "no dictionary for layer 1"),
         (lambda: session.words(np.ones(D_MODEL), 3), "outside the lens own"),

@@ -29,6 +29,7 @@ from compute.running.stages import PlannedUnit
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
 from compute.study.user_tasks import read_reference
+from store.findings.words import layers_text
 from store.grading.rules import MIN_EFFECT, claim_id
 from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
@@ -142,14 +143,12 @@ def _settings(context: UnitContext, swaps: SwapSet) -> Rows:
 
     reference = read_reference(context.prepared, None, (case.as_task for case in swaps.cases))
     lens = "the logit lens" if swaps.lens == LOGIT_LENS else f"the lens {swaps.lens}"
-    first, last = swaps.band
-    where = f"layer {first}" if first == last else f"layers {first} to {last}"
     row = {
         "claim": claim_id(_family(swaps)),
         "name": swaps.request.label,
         "source": "swap",
         "family": _family(swaps),
-        "subject": f"each item's intermediate under {lens} at {where}",
+        "subject": f"each item's intermediate under {lens} at {layers_text(*swaps.band)}",
         "layers": list(_layers(swaps)),
         "features": [],
         "mode": "swap",

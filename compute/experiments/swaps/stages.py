@@ -26,6 +26,7 @@ from compute.running.task_experiment import TaskExperiment
 from compute.study.context import UnitContext
 from compute.study.prepared import PreparedStudy
 from store.experiments.swaps.request import Swap
+from store.findings.words import layers_text
 from store.tables.lenses import LOGIT_LENS
 from store.tables.schema import Rows
 
@@ -194,7 +195,7 @@ def _units(prepared: PreparedStudy, swaps: SwapSet) -> list[PlannedUnit]:
 def _describe(prepared: PreparedStudy, swaps: SwapSet) -> Iterator[str]:
     """Yield the lines that `twinlens check` prints for one swap set: its lens, layers and tokenised items."""
     spelled = prepared.source.spelled_out
-    yield f"Swap {swaps.request.label}: the lens {swaps.lens}, layers {swaps.band[0]} to {swaps.band[1]}"
+    yield f"Swap {swaps.request.label}: the lens {swaps.lens}, {layers_text(*swaps.band)}"
     for case in swaps.cases:
         steps = (
             f"{spelled([word])} -> {spelled(answer)}"

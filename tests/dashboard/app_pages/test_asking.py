@@ -1,6 +1,7 @@
 """A page asks for what its form shows, and a result never stands unmarked beside other inputs."""
 
 import io
+import re
 import shutil
 import time
 from types import SimpleNamespace
@@ -49,6 +50,15 @@ FORMS = {
             "foil": " in",
             "sites": "mlp,resid",
             "patch": "restore",
+        },
+    ),
+    "swaps": (
+        "Swap",
+        {
+            "tasks": "prompt,intermediate,answer,swap_to,swap_answer\nThe cat sat on the,cat,mat,dog,park",
+            "through": "logit",
+            "first": "0",
+            "n_controls": "1",
         },
     ),
     "steering": (
@@ -297,6 +307,38 @@ def test_a_change_is_kept_though_the_browser_has_not_heard_of_the_last(opened):
         go(app, behind)
     assert app.query_params == second | {"counterfactual": " counterfactual", "target": " target"}
     assert [box.value for box in go(app, second).text_input] == ["The cat", "", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("button", "given", "label"),
+    [
+        ("Preference", {"alternatives": ""}, "Alternative targets, one a line"),
+        ("Compare wordings", {"other_prompt": ""}, "Another wording of the prompt"),
+        ("Inject", {"amount": 1e9}, "Amount to inject"),
+        ("Preference", {"alternatives": " a\n b\n c\n d", "n_controls": 199}, "Random controls"),
+        ("Inject", {"target": ""}, None),
+    ],
+)
+def test_a_refusal_says_so_if_its_field_is_folded_away(opened, feature, button, given, label):
+    app = opened("workbench", **BENCH | feature | given).click(button)
+    pointers = [each.value for each in app.info if "More settings" in each.value]
+    assert app.error and pointers == (
+        [f"“{label}” is under “More settings”, beside the target."] if label else []
+    )
+
+
+def test_a_results_inputs_are_in_the_readers_words(opened):
+    steered = opened("steering", form="true", **FORMS["steering"][1], min_effect=0.2).click("Steer")
+    swapped = opened("lens_explorer", swap_to="dog").click("Swap")
+    assert "smallest robust effect" in made_from(steered) and "“ a dog”; “one plus”" in made_from(steered)
+    for text in (steered.text, swapped.text, opened("jobs").text):
+        assert not re.search(r'typed\.json|\[\{"|token.id|min.effect', text)
+
+
+def test_a_form_opens_on_a_lens_that_is_ready_and_says_when_one_must_be_fitted_first(opened):
+    app = opened("steering", run="bare", form="true", add="A token")
+    assert app.selectbox("through").value == "chained" and "fitted again" not in app.text
+    assert "The lens own is not in this store" in app.selectbox("through").set_value("own").run().text
 
 
 def test_the_form_takes_heads_and_a_part_of_a_feature(opened, asked, store):

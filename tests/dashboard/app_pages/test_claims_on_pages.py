@@ -119,6 +119,15 @@ def test_tasks_with_one_prompt_are_said_to_count_as_one(open_page, store):
     assert "Its 5 tasks count as 3, since those that share a prompt are averaged first." in app.text
 
 
+def test_a_test_of_heads_is_not_called_one_of_a_direction(open_page, tmp_path):
+    run_with(tmp_path, feature_claim("a", STRONG, features=[], subject="heads 1.0, 1.2"))
+    app = open_page(tmp_path, "claim")
+    said = app.text + " ".join(each.value for each in app.caption)
+    assert "Ablating heads 1.0, 1.2" in said and not re.search(
+        r"\b(the|its|this) direction\b", said, re.IGNORECASE
+    )
+
+
 def test_a_table_shows_no_interval_whose_ends_look_the_same():
     rows = pl.DataFrame({"ci_low": [0.99996, 0.5, None], "ci_high": [1.00002, 0.6, None]})
     assert without_closed_intervals(rows).rows() == [(None, None), (0.5, 0.6), (None, None)]

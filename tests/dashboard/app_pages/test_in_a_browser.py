@@ -36,7 +36,7 @@ ADDRESSES = {name: f"{name}?run=tiny" for name in all_pages()} | {
     "sql": "sql?run=tiny&q=FROM tasks",
     "source checks": "runs?run=featurelens&view=Source checks",
 }
-FORMS = {f"the form of {name}": ADDRESSES[name] for name in ("tests", "pairs", "steering")}
+FORMS = {f"the form of {name}": ADDRESSES[name] for name in ("tests", "pairs", "steering", "swaps")}
 FORM_SWITCH = '[class*="st-key-form"] [data-testid="stCheckbox"]'
 VIEW_SWITCH = '[class*="st-key-view"] [data-testid="stRadio"]'
 CONTROLS = ", ".join(
@@ -309,6 +309,16 @@ def test_a_page_is_asked_twice_and_each_result_keeps_its_own_inputs(opened, butt
     expect(box).to_have_value(typed)
     expect(page.get_by_text(OUTDATED)).to_have_count(0)
     assert page.url == first and made_from(page).inner_text() == inputs
+
+
+def test_the_page_scrolls_to_a_result_that_would_land_below_the_fold(opened):
+    page = opened(BENCH + "greedy_text=false&amount=7&{feature}")
+    press(page, "Inject")
+    expect(page.get_by_role("heading", name="Edits against random directions")).to_be_in_viewport()
+    settle(page)
+    expect(page.locator("svg.marks").last).to_be_in_viewport(ratio=0.9)
+    page.locator("h1").scroll_into_view_if_needed()
+    expect(page.locator("svg.marks").last).not_to_be_in_viewport(ratio=0.9)
 
 
 def test_a_new_prompt_is_edited_at_its_marked_token(opened, tabs, store):

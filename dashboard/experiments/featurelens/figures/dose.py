@@ -21,14 +21,14 @@ SELECT edit_id, task, concept, target, layer, feature, token, activation, active
 FROM dose_response"""
 
 
-def _curves(rows: pl.DataFrame, opacity: float) -> Any:
+def _curves(rows: pl.DataFrame) -> Any:
     if not rows["active"].any():
         return alt.Chart(rows.head(1)).mark_text(text="No curve to draw", color=GREY).properties(height=40)
     doses = rows["dose"].unique().sort().to_list()
     axis, scale = alt.Axis(values=doses, format="~g"), alt.Scale(domain=[doses[0], doses[-1]])
     lines = (
         alt.Chart(rows.filter("active"))
-        .mark_line(color=BLUE, opacity=opacity, point=alt.OverlayMarkDef(color=BLUE, opacity=opacity))
+        .mark_line(color=BLUE, point=alt.OverlayMarkDef(color=BLUE))
         .encode(
             x=alt.X("dose:Q", title="Dose (× the feature's activation)", axis=axis, scale=scale),
             y=alt.Y("effect:Q", title="Effect on the target (nats a token)"),
@@ -59,7 +59,7 @@ DOSE_CURVE = Figure(
     title="Dose response",
     sql=f"{_SELECT} WHERE task = $task ORDER BY dose",
     says=_one_says,
-    chart=lambda rows: _curves(rows, 1),
+    chart=_curves,
     caveat=f"{_CAVEAT} Drift is the largest numerical noise of any edit.",
     stages=("dose",),
     columns={
@@ -93,7 +93,7 @@ ALL_DOSE_CURVES = Figure(
     title="Every task's curve",
     sql=f"{_SELECT} ORDER BY {BY_TASK}, dose",
     says=_all_says,
-    chart=lambda rows: _curves(rows, 0.75),
+    chart=_curves,
     caveat=_CAVEAT,
     stages=("dose",),
     columns={

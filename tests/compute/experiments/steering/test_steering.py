@@ -159,6 +159,13 @@ def test_a_prompt_with_no_room_is_counted_and_loses_no_other_row(session):
         session.steer(prompts[2:], **asked)
 
 
+def test_the_unsteered_success_is_measured_though_0_is_not_among_the_strengths(session):
+    asked = {"direction": drawn(D_MODEL), "layer": 1, "samples": 1, "max_tokens": 2, "controls": 0}
+    result = session.steer(OPENERS, strengths=[1], judge=lambda texts: [0.75] * len(texts), **asked)
+    assert set(result.rows.filter(strength=0)["success"]) == {0.75}
+    assert not result.claims["mean_effect"].item()
+
+
 def test_a_prompt_that_ends_in_a_space_is_kept_and_doubted(session, caplog):
     asked = {"direction": drawn(D_MODEL), "layer": 1, "strengths": [1], "samples": 1, "max_tokens": 2}
     result = session.steer(["The cat ", "The dog"], controls=0, **asked)

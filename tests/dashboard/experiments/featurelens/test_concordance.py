@@ -1,3 +1,4 @@
+from dashboard.experiments.featurelens.figures.profiles import ALL_PROFILES
 from store.query.reader import Reader
 from tests.stores import analysed, edit_rows, make_run
 
@@ -63,3 +64,17 @@ def test_inactive_features_and_empty_shortlists_say_so(open_page, tmp_path):
     assert "No feature is eligible" in text_of(open_page(tmp_path, "concordance", view="One task", task=1))
     assert text_of(open_page(tmp_path, "profiles")).count("so they are untested") == 2
     assert "No feature was profiled" in text_of(open_page(tmp_path, "profiles", task=1))
+
+
+def test_profiles_name_the_feature_that_moves_its_own_target_most_beside_the_others(tmp_path):
+    """Feature 1 has the largest effect, and feature 3 the largest ratio, but on another target than its own."""
+    rows = [
+        row
+        for feature, effects in {1: (-8.0, -4.0), 2: (-1.0, -0.1), 3: (-0.01, -2.0)}.items()
+        for target, effect in zip(("own", "other"), effects, strict=True)
+        for row in edit_rows(
+            effect, experiment="cross_target", features=[feature], target=target, own_target=target == "own"
+        )
+    ]
+    said = ALL_PROFILES.says(make_run(tmp_path, {"all": {"effects": rows}}).query(ALL_PROFILES.sql))
+    assert "most specific is feature 2 of layer 1" in said and "10.0 times the others" in said
