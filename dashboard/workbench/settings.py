@@ -71,9 +71,9 @@ def folded_field_at_fault(kind: type[PromptRequest], fields: Mapping[str, Any]) 
     That is a field with another value of which the request would be accepted.
     """
     ordinary = [
+        (LABELS["controls"], "controls", 1),
         (LABELS["targets"], "targets", [*fields["targets"][:1], "another target"]),
         (LABELS["other_prompt"], "other_prompt", "another wording"),
-        (LABELS["controls"], "controls", 1),
         (LABELS.get(fields.get("mode", "")), "coefficient", 1.0),
         *((_label_of(kind, name), name, each.get("default")) for _, name, each in specific_settings()),
     ]

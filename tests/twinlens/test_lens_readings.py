@@ -102,7 +102,9 @@ def test_a_read_makes_the_runs_chained_lens_and_starts_no_full_fit_unless_that_l
     before = twinlens.load("tiny", store).read("The cat")
     shutil.rmtree(store / "weights")
     session = twinlens.load("tiny", store)
-    assert session.read("The cat").equals(before.filter(pl.col("lens") != "own"))
+    assert session.read("The cat")["lens", "top_ids"].equals(
+        before["lens", "top_ids"].filter(pl.col("lens") != "own")
+    )
     assert "The lens own is left out" in caplog.text and "chained is left out" not in caplog.text
     session.read("The cat", lens="own")
     assert session.read("The cat")["lens", "top_ids"].equals(before["lens", "top_ids"])

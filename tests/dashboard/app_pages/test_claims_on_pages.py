@@ -124,7 +124,7 @@ def test_a_test_of_heads_is_not_called_one_of_a_direction(open_page, tmp_path):
     app = open_page(tmp_path, "claim")
     said = app.text + " ".join(each.value for each in app.caption)
     assert "Ablating heads 1.0, 1.2" in said and not re.search(
-        r"\b(the|its|this) direction\b", said, re.IGNORECASE
+        r"\b(a|the|this) direction\b", said, re.IGNORECASE
     )
 
 
