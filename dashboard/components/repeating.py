@@ -105,7 +105,7 @@ def own_keywords(request: TaskRequest) -> dict[str, Any]:
 
 def stored_tasks(sql: str, reader: Reader | None = None, /, **parameters: Any) -> list[dict[str, Any]]:
     """Return the tasks that a query has, as a request takes them. A list of answers is stored as JSON, with no ids."""
-    tasks = []
+    tasks, is_chat = [], bool(current_run().manifest().study.get("model", {}).get("chat"))
     for row in query(
         f"{sql} AND left_out IS NULL ORDER BY length(task), task", reader, **parameters
     ).to_dicts():
@@ -115,17 +115,17 @@ def stored_tasks(sql: str, reader: Reader | None = None, /, **parameters: Any) -
             task[name] = json.loads(row[name]) if is_list else row[name]
         if task["target"] and row["tokens"]:
             target = task["target"] if isinstance(task["target"], str) else task["target"][0]
-            task["prompt"] = _as_read(row["prompt"], row["tokens"][-1], target)
+            task["prompt"] = _as_read(row["prompt"], row["tokens"][-1], target, is_chat)
         tasks.append({name: value for name, value in task.items() if value})
     return tasks
 
 
-def _as_read(prompt: str, last_token: str, target: str) -> str:
+def _as_read(prompt: str, last_token: str, target: str, is_chat: bool) -> str:
     """Cut off any end of a stored prompt that was scored as the start of its target, as a trailing space often is.
 
     Asked again as they are stored, the two would have it twice.
     """
-    if current_run().manifest().study["model"].get("chat"):
+    if is_chat:
         with suppress(
             ValueError, TypeError, KeyError
         ):  # only JSON can end in the start of the assistant's turn
