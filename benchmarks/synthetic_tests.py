@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from store.disk.writer import Writer
+from store.experiments.tests.request import UNNAMED_FAMILY
 from store.grading.grades import grade_claims
 from store.grading.rules import claim_id
 from store.jobs.task_request import features_in_words
@@ -26,7 +27,7 @@ CONTROLS, CONTROL_SPREAD = 199, 0.05
 SAME_FEATURE_EVERY = 20
 """One test in so many edits the example's own feature. The others each edit a random one."""
 
-_OF_THE_TEST = "claim = (SELECT min(claim) FROM claim_settings WHERE source = 'test')"
+_OF_THE_TEST = f"claim = (SELECT claim FROM claim_settings WHERE family = '{UNNAMED_FAMILY}')"
 _EFFECTS = f"""
 WITH measured AS (SELECT * EXCLUDE (run, unit) FROM claim_effects WHERE {_OF_THE_TEST}), with_controls AS (
     FROM measured WHERE condition <> 'control' OR null_kind = 'active_feature'
