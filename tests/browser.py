@@ -100,6 +100,18 @@ def screen(page):
     }""")
 
 
+def comes_to_show(page, expected):
+    for _ in range(300):
+        if screen(page) == expected:
+            return
+        time.sleep(0.1)
+    assert screen(page) == expected
+
+
+def press(page, button):
+    page.get_by_test_id("stButton").get_by_role("button", name=button, exact=True).click()
+
+
 def faults_of_layout(page):
     """Each number in a table or a chart that is not wholly in view, and each pair of labels that overlap."""
     return page.evaluate("""() => {

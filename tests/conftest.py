@@ -19,7 +19,9 @@ SLOW_FOLDERS = {"acceptance", "app_pages", "published", "running", "workbench"}
 PAGES_OF_EXPERIMENTS = Path(__file__).parent / "dashboard" / "experiments"
 """Their tests draw whole pages, or run and import whole studies."""
 LONGEST_FILES = [
-    "test_in_a_browser.py",
+    "test_browsing.py",
+    "test_live_jobs.py",
+    "test_repeating.py",
     "test_graded.py",
     "test_kinds_of_run.py",
     "test_sites.py",

@@ -99,7 +99,7 @@ def choose_stopping() -> bool:
 
 def choose_min_effect() -> Callable[[], dict[str, float]]:
     """Draw the field for the smallest effect that is graded `robust`. Return a function that gives it, unless empty."""
-    typed = controls.text("Smallest robust effect", "min_effect", placeholder="the default")
+    typed = controls.text("Smallest robust effect", "min_effect", placeholder="the default", width=170)
 
     def fields() -> dict[str, float]:
         try:

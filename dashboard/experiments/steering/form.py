@@ -73,7 +73,7 @@ def draw_form() -> live.FormFields:
         help="Prompts that have line breaks go in a JSON list of texts.",
     )
     prompts = [prompt, *_texts(more, "\n")]
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="bottom"):
         mode = controls.choose("Edit", ["add", "ablate"], "mode", help=_MODES_MEAN)
         kinds = [*([_FEATURES] if dictionary_widths() else []), _TOKEN, _DIRECTION]
         kind = controls.choose("Subject", kinds, "add")

@@ -46,7 +46,7 @@ _INDICES = r"-?[0-9]{1,9}(, -?[0-9]{1,9})*"
 
 
 def draw_form() -> live.FormFields:
-    with st.container(horizontal=True):
+    with st.container(horizontal=True, vertical_alignment="bottom"):
         kinds = [kind for kind in (*_SWEPT, _EDGES) if kind != _FEATURES or dictionary_widths()]
         kind = str(controls.choose("Subject", kinds, "subject", resets=["over", "members", "keep"]))
         subject = _choose_subject(kind)

@@ -5,6 +5,7 @@ import re
 import polars as pl
 import pytest
 
+from dashboard.figures.claims import BY_TASK
 from dashboard.figures.figure import without_closed_intervals
 from dashboard.figures.forest import forest
 from store.grading.stopping import FIXED
@@ -122,9 +123,9 @@ def test_tasks_with_one_prompt_are_said_to_count_as_one(open_page, store):
 def test_a_test_of_heads_is_not_called_one_of_a_direction(open_page, tmp_path):
     run_with(tmp_path, feature_claim("a", STRONG, features=[], subject="heads 1.0, 1.2"))
     app = open_page(tmp_path, "claim")
-    said = app.text + " ".join(each.value for each in app.caption)
+    said = app.text + BY_TASK.caveat
     assert "Ablating heads 1.0, 1.2" in said and not re.search(
-        r"\b(a|the|this) direction\b", said, re.IGNORECASE
+        r"\b(a|the|this|one other) direction\b", said, re.IGNORECASE
     )
 
 

@@ -14,6 +14,7 @@ from dashboard.components.live import OUTDATED
 from dashboard.components.repeating import _without_start_of
 from store.disk.runs import Run
 from store.query.reader import Reader
+from tests.compute.study.test_chat import PREFILLED, with_template
 from tests.hypotheses import PAIRS, TASKS, drawn, write_test_study
 from tests.interventions import SWAPS
 from tests.lens_studies import write_lens_study
@@ -157,6 +158,14 @@ def test_a_lens_claim_fits_its_lens_again_where_the_store_lacks_it(ask_again, ti
     assert prompt.endswith(" ") and target.startswith(" ")
     shutil.rmtree(Run(store, "tiny").weights)
     ask_again(Worker(store), strongest(store, "true"))
+
+
+def test_a_space_that_a_chat_template_trims_is_not_scored_twice(ask_again, tiny_folder, tmp_path):
+    model = with_template(tiny_folder(), tmp_path / "model")
+    session = twinlens.load(model=model, chat=True, name="tiny", store=tmp_path / "store")
+    answer = session.test([(PREFILLED, "park"), ("the cat ", " sat")], heads=[(0, 1)], controls=1)
+    assert answer.view("claim_tasks")["target"].to_list() == [" park", " sat"]
+    ask_again(Worker(tmp_path / "store"), answer.claims["claim"].item())
 
 
 @pytest.mark.parametrize(
