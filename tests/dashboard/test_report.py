@@ -63,7 +63,7 @@ def store(both_store, tmp_path_factory):
 def figures(store):
     """Each folded part of the report, as its heading and the titles of its figures."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dashboard.report.image", lambda chart, _: b"")
+        patch.setattr("dashboard.report.image", lambda chart, _: chart.to_json().encode())
         page = report(Run(store, "tiny"))
     parts = re.split(r"<summary>(?!Table)(.*?)</summary>", page)[1:]
     return [

@@ -279,7 +279,7 @@ def test_a_fit_that_does_not_suit_a_test_is_refused(session, tiny_folder, tmp_pa
         (TEXTS, {"positions": [9]}, "position 9 is outside"),
         (TEXTS[::2], {}, "needs two labels"),
         ([*TEXTS, (TEXTS[0][0], "dog")], {}, "Give each text one label"),
-        ([*TEXTS, ("The park", "park")], {}, "Too few texts have the label.s. 'park'"),
+        ([*TEXTS, ("The park", "park")], {}, "Too few texts have the label 'park'"),
         (
             [(prompt, "The dog sat", *rest) for prompt, _, *rest in UNSEEN],
             {"method": "das"},
