@@ -30,7 +30,8 @@ SELECT *, top_token AS token FROM ({GRID}), (SELECT any_value(tokens) AS prompt_
 WHERE lens = $lens QUALIFY position > max(position) OVER () - {_MOST_POSITIONS} ORDER BY position DESC, layer DESC""",
     says=_says,
     chart=lambda rows: grid_chart(rows, rows["prompt_tokens"][0].to_list()),
-    caveat=f"What a lens reads is no measured effect. Of a long text, the last {_MOST_POSITIONS} tokens are drawn.",
+    caveat=f"What a lens reads is no measured effect. A frame marks a cell whose top eight hold a word that was "
+    f"asked about, and ∗ a layer without transport. Of a long text, the last {_MOST_POSITIONS} tokens are drawn.",
     columns={"position": "Position", "layer": "Layer", "token": "Top token", "probability": "Probability"},
 )
 
