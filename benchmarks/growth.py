@@ -1,16 +1,18 @@
 """Time and peak memory of a study with ten times the prompts, tasks or items.
 
-python -m benchmarks.growth
+python -m benchmarks.growth [--inputs prompts tasks items]
 
 The inputs are the example's, each behind a different opening so that no pass is shared. Time is that of the stages
 which the input feeds, from the ledger, so start-up does not flatter the ratio.
 """
 
+import argparse
 import csv
 import json
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import twinlens
@@ -60,20 +62,26 @@ def measure(grown: str, times: int) -> tuple[dict[str, float], float]:
         }, peak_gigabytes()
 
 
+@cache
+def in_a_new_process(grown: str, times: int) -> tuple[dict[str, float], float]:
+    """Run one study, and return each stage's seconds and the peak memory of a process that did nothing else."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, grown, times).result()
+
+
 def main() -> None:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        results = {
-            grown: [pool.submit(measure, grown, times).result() for times in (1, 10)] for grown in STUDIES
-        }
-    for grown, runs in results.items():
-        left_out = results["prompts"][0][0].keys() if grown == "tasks" else ()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--inputs", nargs="+", choices=STUDIES, default=list(STUDIES))
+    for grown in parser.parse_args().inputs:
+        left_out = in_a_new_process("prompts", 1)[0].keys() if grown == "tasks" else ()
         (few, small), (many, large) = (
             (sum(seconds for stage, seconds in stages.items() if stage not in left_out), peak)
-            for stages, peak in runs
+            for stages, peak in (in_a_new_process(grown, times) for times in (1, 10))
         )
         print(
             f"{grown}: {few:.1f} s to {many:.1f} s ({many / few:.1f}x), "
-            f"{small:.2f} GB to {large:.2f} GB ({large / small:.2f}x)"
+            f"{small:.2f} GB to {large:.2f} GB ({large / small:.2f}x)",
+            flush=True,
         )
 
 
