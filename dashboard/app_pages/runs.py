@@ -22,6 +22,8 @@ from store.disk.runs import Run, list_runs
 from store.errors import TwinLensError
 from store.query.catalog import summary
 
+_MOST_STAGES_DRAWN = 15
+
 
 def facts(run: Run) -> dict[str, Any]:
     """Return a run's line in the table of runs. If the run cannot be read, its state says why."""
@@ -38,9 +40,7 @@ def show_times(run: Run) -> None:
     if stages.is_empty():
         return
     stages = stages.with_columns(pl.col("stage").str.replace_all("_", " "))
-    slowest = stages.filter(pl.col("seconds") >= pl.col("seconds").max() / 100).sort(
-        "seconds", descending=True
-    )
+    slowest = stages.sort("seconds", descending=True).head(_MOST_STAGES_DRAWN)
     st.subheader("Time by stage", anchor=False)
     st.markdown(
         f"Its stages took {stages['seconds'].sum() / 60:.1f} minutes. The longest is “{slowest['stage'][0]}”."

@@ -74,7 +74,7 @@ def show_answer(reader: Reader, sql: str) -> None:
 
 def show_schema(reader: Reader) -> None:
     st.subheader("Tables and views", anchor=False)
-    names = sorted(relations(), key=lambda name: name != "effects")
+    names = sorted(relations(), key=lambda name: name != "claims")
     name = str(choose("Table or view", names, "view"))
     st.markdown(summary(name))
     with reader.connect([name]) as connection:

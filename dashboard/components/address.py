@@ -1,7 +1,7 @@
 """The URL is a page's whole state. Every control is drawn from it, and changes nothing else.
 
 A change is held until the page has been drawn, and is then written as one step of the browser's history, without the
-values that the page no longer uses. So the address always says what the screen shows, and Back undoes one change.
+values that the page no longer uses. So the address always says what the page shows, and Back undoes one change.
 
 The reader can be quicker than the page. Streamlit then breaks the drawing off at its next call, and the next one comes
 with an address that lacks the latest changes. So each tab keeps its values here, and takes them from the browser only
@@ -101,6 +101,11 @@ def get(key: str) -> str | None:
     tab.drawing.used.add(key)
     value = tab.visit.values.get(key)
     return value and tab.long_texts.get(value, value)
+
+
+def page() -> str:
+    """Return the name of the page that is being drawn."""
+    return _tab.get().visit.page
 
 
 def has(key: str) -> bool:

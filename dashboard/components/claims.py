@@ -68,13 +68,18 @@ def show_claims(
     show_markup(forest(shown, links, claim_warnings(shown), columns, **looks) + page.buttons, page.key)
 
 
-def show_graded(figure: Figure, /, more: Mapping[str, str] | None = None, **parameters: Any) -> None:
-    """Draw a figure whose rows are claims, with a forest plot in the place of its chart and its table."""
+def show_graded(
+    figure: Figure, /, more: Mapping[str, str] | None = None, beside: Sequence[Row] = (), **parameters: Any
+) -> None:
+    """Draw a figure whose rows are claims, with a forest plot in the place of its chart and its table.
+
+    `more` and `beside` are arguments of `forest`.
+    """
     if len(rows := introduce_figure(figure, None, parameters)):
         claims = rows.to_dicts()
         edits_differ = len({words.cells(claim)["edit"] for claim in claims}) > 1
         columns = [column for column in ALL_COLUMNS if column != "edit" or edits_differ]
-        show_claims(claims, figure.title, columns, more=more, by_kinds=True)
+        show_claims(claims, figure.title, columns, more=more, by_kinds=True, beside=beside)
         conclude_figure(figure, None, parameters, rows)
 
 
@@ -97,18 +102,20 @@ def show_only_claim(reader: Reader, source: str, name: str) -> None:
 
 def show_claim(reader: Reader, claim: Row) -> None:
     """Draw one claim's main numbers, its sentences, and its effect on each task."""
+    sql = "SELECT control_low, control_high FROM charted_claims WHERE claim = $claim"
+    controls = query(sql, reader, claim=claim["claim"]).row(0, named=True)
     facts = "".join(
         f'<div><div class="faint">{heading}</div><b>{escape(text)}</b></div>'
-        for heading, text in words.facts(claim).items()
+        for heading, text in words.facts(claim | controls).items()
     )
     edge = f"border-color:{GRADE_COLOURS[claim['grade']]}"
     show_markup(f'<div class="facts" style="{edge}">{facts}</div>', "facts")
-    st.markdown(escaped(words.in_brief(claim)))
+    st.markdown(escaped(words.beside_facts(claim)))
     rows = show_panel(BY_TASK, reader, sentence=False, claim=claim["claim"])
     spread = (
         f"The chart has an even spread of {MOST_TASKS_DRAWN} tasks." if len(rows) > MOST_TASKS_DRAWN else ""
     )
-    if remarks := f"{spread} {words.remarks(claim)}".strip():
+    if remarks := f"{words.remarks(claim)} {spread}".strip():
         st.markdown(escaped(remarks))
     if len(rows):
         columns = {name: heading for name, heading in BY_TASK.headings(rows).items() if rows[name].count()}

@@ -1,7 +1,7 @@
 """Widgets whose values are kept in the URL, each under its `key`. A value there that a widget cannot take gives a
 warning.
 
-Nothing is ever written into a widget that is on the screen: it would arrive late, and undo what has been typed since.
+Nothing is ever written into a widget that is on the page: it would arrive late, and undo what has been typed since.
 When the URL comes to hold another value than a widget, as after Back, a new widget takes that one's place.
 """
 

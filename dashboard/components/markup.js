@@ -1,14 +1,15 @@
 // Shows HTML that the server has escaped, and turns clicks in it into steps of the page's history.
 export default function ({ data, parentElement, setTriggerValue }) {
   const root = parentElement.querySelector(".twinlens");
-  const scrolled = root.querySelector(".scrolls")?.scrollLeft ?? 0;
+  const { scrollLeft = 0, scrollTop = 0 } = root.querySelector(".scrolls") ?? {};
   const wasOpen = root.querySelector("details")?.open;
   root.innerHTML = data.html;
   if (wasOpen) root.querySelector("details")?.setAttribute("open", "");
 
   if (data.reveal && data.reveal !== window.twinlensRevealed) {
     window.twinlensRevealed = data.reveal;
-    if (root.getBoundingClientRect().top > innerHeight / 2) root.scrollIntoView({ block: "start" });
+    const { top } = root.getBoundingClientRect();
+    if (top < 0 || top > innerHeight / 2) root.scrollIntoView({ block: "start" });
   }
 
   root.onclick = (event) => {
@@ -27,9 +28,13 @@ export default function ({ data, parentElement, setTriggerValue }) {
 
   const box = root.querySelector(".scrolls");
   if (!box) return;
-  box.scrollLeft = scrolled;
-  const beyond = (root.querySelector(".chosen")?.getBoundingClientRect().right ?? 0) - box.getBoundingClientRect().right;
-  if (beyond > 0) box.scrollLeft += beyond;
+  box.scrollTo(scrollLeft, scrollTop);
+  const [cell, frame] = [root.querySelector(".chosen"), box].map((each) => each?.getBoundingClientRect());
+  if (cell) {
+    const belowHeadings = frame.top + box.querySelector("tr").offsetHeight;
+    const down = Math.max(0, cell.bottom - frame.bottom) + Math.min(0, cell.top - belowHeadings);
+    box.scrollBy(Math.max(0, cell.right - frame.right), down);
+  }
 
   // A number at the edge of a table that scrolls would lose its last digits, and read as another.
   const edges = new IntersectionObserver(

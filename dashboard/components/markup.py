@@ -21,7 +21,7 @@ def show_markup(html: str, name: str, reveal: str | None = None) -> Any:
     """Draw HTML in which every text has already been escaped. If an `acting` element was just clicked,
     return its value.
 
-    If `reveal` is a new text, and the HTML lies low in the window or below it, the page scrolls to it.
+    If `reveal` is a new text, and the HTML lies low in the window or outside it, the page scrolls to it.
     """
     key = address.unique(f"markup-{name}".lower().replace("_", "-").replace(" ", "-"))
 

@@ -8,12 +8,14 @@ import polars as pl
 import streamlit as st
 
 from dashboard.components import address, controls
-from dashboard.components.context import current_reader, current_run, query
+from dashboard.components.context import current_reader, current_run, go_to, query, store_root
 from dashboard.components.downloads import LABEL, offer
 from dashboard.components.markup import show_markup
 from dashboard.components.table import show_table
 from dashboard.figures.figure import Figure, with_visible_spaces, written_out
 from dashboard.figures.marks import escaped
+from store.disk.runs import list_runs
+from store.errors import TwinLensError
 from store.findings.absence import NOT_IN_SOURCE, why_not_run
 from store.findings.glossary import terms_in
 from store.query.catalog import names_in
@@ -188,3 +190,24 @@ def say_why_empty(zero: str, stages: Sequence[str], sql: str | None = None) -> N
     if reason is None and stages and sql and run.manifest().origin == "import":
         reason = NOT_IN_SOURCE if query(f"FROM {names_in(sql)[0]} LIMIT 1").is_empty() else None
     st.info(escaped(reason or zero))
+    if reason and address.unique("link to another run") == "link to another run":
+        _link_to_a_run_with(stages)
+
+
+def _link_to_a_run_with(stages: Sequence[str]) -> None:
+    """Draw a link to this page of the first other run that has finished one of these stages, if there is one."""
+    for run in list_runs(store_root()):
+        try:
+            has_rows = run != current_run() and why_not_run(run, stages) is None
+        except TwinLensError:  # the page Runs says why a run cannot be read
+            continue
+        if has_rows:
+            tab = {key: value for key in ("view", "experiment") if (value := address.get(key))}
+            go_to(
+                address.page(),
+                escaped(f"See this page for the run {run.name}"),
+                "arrow_forward",
+                run=run.name,
+                **tab,
+            )
+            return

@@ -10,24 +10,23 @@ import polars as pl
 
 from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.forest import HOW_TO_READ
-from dashboard.figures.marks import numbered_apart, shortened
+from dashboard.figures.marks import numbered_apart, shortened, truncated
 from dashboard.figures.palette import (
-    BLUE,
     GRADE_COLOURS,
     GREEN,
     GREY,
+    INK,
+    ORANGE,
     PURPLE,
     SKY,
-    VERMILION,
     coloured,
     guide,
     row_axis,
 )
 from store.findings import claims as words
 from store.findings.claim_kinds import claim_kinds, kind_of
-from store.findings.conclusions import overall, tally
+from store.findings.conclusions import answer, overall
 from store.findings.metrics import unit_of_rows
-from store.findings.words import counted
 from store.grading.metrics import BuiltInMetric, is_function
 from store.grading.stopping import FIXED
 
@@ -73,7 +72,9 @@ def _against_controls(rows: pl.DataFrame, axis: str) -> alt.LayerChart:
     if len(bands) > 2:  # a subspace has a third kind of control
         colours_and_offsets = zip(bands, (GREY, SKY, GREEN, PURPLE), (-6, 0, 6, 6), strict=False)
         bands = {null: (bands[null][0], colour, offset) for null, colour, offset in colours_and_offsets}
-    points = {_EDIT: (VERMILION, rows.filter(~pl.col("is_mean"))), _MEAN: (BLUE, rows.filter("is_mean"))}
+    elif len(bands) == 1:
+        bands = {null: (name, colour, 0) for null, (name, colour, _) in bands.items()}
+    points = {_EDIT: (ORANGE, rows.filter(~pl.col("is_mean"))), _MEAN: (INK, rows.filter("is_mean"))}
     colours = {name: colour for name, (colour, series_rows) in points.items() if len(series_rows)}
     colours |= {name: colour for name, colour, _ in bands.values()}
     y = row_axis("line").scale(domain=rows["line"].to_list())
@@ -89,9 +90,11 @@ def _against_controls(rows: pl.DataFrame, axis: str) -> alt.LayerChart:
 
     layers = [
         series(name, rows, f"{null}_low")
-        .mark_bar(height=7, opacity=0.6, yOffset=offset)
+        .mark_bar(
+            height=6, opacity=0.6, yOffset=offset, stroke=colour
+        )  # the stroke shows a range of no width
         .encode(x2=f"{null}_high:Q")
-        for null, (name, _, offset) in bands.items()
+        for null, (name, colour, offset) in bands.items()
     ]
     layers += [
         guide(x=0),
@@ -168,10 +171,10 @@ def claims_figure(
     return Figure(
         title=title,
         sql=f"FROM (FROM charted_claims WHERE source = '{source}' AND {where}) {joined} {words.BEST_FIRST}",
-        says=lambda rows: f"{counted(len(rows), 'claim')}: {tally(rows.to_dicts())}.",
+        says=lambda rows: answer(rows.to_dicts()),
         chart=_claims_chart,
-        caveat=f"{caveat} Grey bars cover the middle 95% of the controls. Claims are corrected for their number, so a "
-        "point just outside may still be chance.",
+        caveat=f"{caveat} Claims are corrected for their number, so a point just outside its grey bar, the middle 95% "
+        "of its controls, may still be chance.",
         stages=(f"{source}_grades",),
         columns={"name": "Name", "subject": "Subject", "mean_effect": "Effect ({unit})", "grade": "Grade"},
         report=report,
@@ -188,10 +191,10 @@ def _by_task_chart(rows: pl.DataFrame) -> Any:
         return None  # the metric was never measured
     if len(rows) > MOST_TASKS_DRAWN:
         rows = rows[[round(i * (len(rows) - 1) / (MOST_TASKS_DRAWN - 1)) for i in range(MOST_TASKS_DRAWN)]]
-    lines = [
-        f"{task}: {shortened(prompt, 44)}" + (f" → {shortened(target, 12)}" if target else "")
-        for task, prompt, target in rows["task", "prompt", "target"].rows()
-    ]
+    lines = numbered_apart(
+        shortened(prompt, 52) + (f" → {truncated(target, 14)}" if target else "")
+        for prompt, target in rows["prompt", "target"].rows()
+    )
     mean = rows.head(1).select(
         "ci_low",
         "ci_high",
@@ -229,7 +232,8 @@ WHERE left_out IS NULL
 ORDER BY effect, length(task), task""",
     says=lambda rows: words.claim_says(rows.row(0, named=True)),
     chart=_by_task_chart,
-    caveat="Each control makes a change of the same length as the edit, along another direction; a swap's controls "
+    caveat="There are as many controls of each kind, and damage is the change in predictions on ordinary text. "
+    "Each control makes a change of the same length as the edit, along another direction; a swap's controls "
     "swap in other words, those of an ablation while the model writes remove their own directions, and random "
     f"subspaces and kept sets repeat the edit elsewhere. Of more than {MOST_TASKS_DRAWN} tasks, an even spread is "
     "drawn. ⟨ ⟩ marks a chat template's token.",

@@ -4,7 +4,7 @@ from math import isclose
 
 from store.findings.claim_kinds import Row, kind_of
 from store.findings.metrics import after_number
-from store.findings.words import counted, interval_text, listed, p_text
+from store.findings.words import bracketed, counted, interval_text, listed, named_interval, p_text
 from store.grading.metrics import default_min_effect, is_function, scores_answers
 from store.grading.rules import CUT, DAMAGING, contradicting_check
 from store.query.reader import Reader
@@ -133,39 +133,58 @@ def in_brief(row: Row) -> str:
     return f"{_effect(row)} {_grade(row)}"
 
 
+def beside_facts(row: Row) -> str:
+    """Word what a claim's edit does, for a page that shows `facts`, and why it falls short if it is not robust."""
+    shortfall = None if row["grade"] == "robust" else _grade(row)
+    return " ".join(filter(None, (_effect(row, with_counts=False), _before_and_after(row), shortfall)))
+
+
 def remarks(row: Row) -> str:
-    """Word what `claim_says` has beyond `in_brief` and `facts`."""
-    parts = counted_as_one, _before_and_after, kind_of(row).remarks, _direct, _rank, _left_out
-    return " ".join(filter(None, (part(row) for part in parts)))
+    """Word what `claim_says` has beyond `beside_facts` and `facts`."""
+    parts = _agreeing, counted_as_one, kind_of(row).remarks, _direct, _rank, _left_out
+    texts = [_grade(row) if row["grade"] == "robust" else None, *(part(row) for part in parts)]
+    return " ".join(filter(None, texts))
 
 
 def facts(row: Row) -> dict[str, str]:
-    """Return a claim's main numbers as texts, by their headings. One that was not measured is a dash."""
+    """Return the main numbers of a row of `charted_claims` as texts, by their headings. One that was not measured is
+    left out.
+    """
     texts, direct, damage = cells(row), row["direct_effect"], row["damage"]
     drawn = "" if row["n_drawn"] in (None, row["n_controls"]) else f"{row['n_drawn']} of "
-    return {COLUMNS[key]: texts[key] for key in ("grade", "effect", "interval", "tasks")} | {
-        "Controls of each kind": f"{drawn}{row['n_controls'] or 0}",
+    low, high = row["control_low"], row["control_high"]
+    known = {COLUMNS[key]: texts[key] for key in ("grade", "effect", "interval", "tasks")} | {
+        "95% of controls": "–" if low is None else f"{low:+z.2g} to {high:+z.2g}",
+        "Controls": f"{drawn}{row['n_controls'] or 0}",
         "Corrected p": "–" if row["q_value"] is None else f"{row['q_value']:.3f}",
-        "Direct effect": "–" if direct is None else number(direct) + after_number(row["metric"]),
-        "Damage to other text": "–" if damage is None else f"{damage:.2g} nats a token",
+        "Direct effect": "–" if direct is None else number(direct),
+        "Damage": "–" if damage is None else f"{damage:.2g} nats a token",
     }
+    return {heading: text for heading, text in known.items() if text != "–"}
 
 
-def _effect(row: Row) -> str:
+def _effect(row: Row, with_counts: bool = True) -> str:
     kind = kind_of(row)
     noun = kind.task_noun
     if not row["n_active"]:
         return f"{kind.edit_in_words(row)} was tried on {counted(row['n_tasks'], noun)}."
-    interval = interval_of(row)
+    counts = bracketed(
+        named_interval(interval_of(row)),
+        f"active on {row['n_active']} of {counted(row['n_tasks'], noun)}, {row['n_agree']} of them with that sign",
+    )
     text = (
         f"{kind.edit_in_words(row)} changes {kind.score_in_words(row)} by "
-        f"{number(row['mean_effect'])}{unit_of(row)} "
-        f"({f'95% interval {interval}; ' if interval else ''}active on {row['n_active']} of "
-        f"{counted(row['n_tasks'], noun)}, {row['n_agree']} of them with that sign)."
+        f"{number(row['mean_effect'])}{unit_of(row)}{counts if with_counts else ''}."
     )
     if row["share"] is None:
         return text
     return f"{text} That is {row['share']:z.0%} of {kind.whole_in_words(row)}."
+
+
+def _agreeing(row: Row) -> str | None:
+    if (row["n_active"] or 0) < 2:
+        return None
+    return f"The effect has the mean's sign on {row['n_agree']} of {counted(row['n_active'], kind_of(row).task_noun)}."
 
 
 def counted_as_one(row: Row) -> str | None:

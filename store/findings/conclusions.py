@@ -14,6 +14,7 @@ from store.query.reader import Reader
 _MOST_CLAUSES = 6
 _MOST_NULLS_NAMED = 3
 _LONGEST_EXAMPLE = 100
+_THIS_FEATURE = "this feature"
 
 
 def conclusions(rows: Sequence[Row]) -> list[str]:
@@ -40,6 +41,22 @@ def overall(rows: Sequence[Row]) -> str:
         f"{n_live} asked live" if n_live else None, f"{n_outdated} now outdated" if n_outdated else None
     )
     return f"{counted(len(rows), 'claim')}{marks}: {tally(rows)}."
+
+
+def answer(rows: Sequence[Row]) -> str:
+    """Say what the robust ones of some claims show, or that none is robust, and count all by grade."""
+    shown = [text for text in headline(rows) if not text.startswith(_NOT_SHOWN)]
+    return " ".join([*shown, f"{counted(len(rows), 'claim')}: {tally(rows)}."])
+
+
+def of_one_feature(rows: Sequence[Row]) -> list[Row]:
+    """Return claims about one feature, with "this feature" as their subject wherever it was edited alone."""
+    return [
+        row
+        if row["feature"] is None
+        else row | {"subject": _THIS_FEATURE, "name": row["name"].replace(row["subject"], _THIS_FEATURE)}
+        for row in rows
+    ]
 
 
 def headline(rows: Sequence[Row]) -> list[str]:
@@ -103,9 +120,9 @@ def _shown(rows: Sequence[Row], opening: str, link: str, all_rows: Sequence[Row]
         row["subject"] for row in removals if row["grade"] == "robust"
     }
     steering = dict.fromkeys(row["subject"] for row in of_features)
-    if not (named := [subject for subject in steering if subject in unused]):
+    if not (named := [subject for subject in steering if subject in unused - {_THIS_FEATURE}]):
         return text
-    return f"{text} Ablating {'that feature' if len(steering) == 1 else joined(named)} has shown no robust effect."
+    return f"{text} Ablating {'the feature' if len(steering) == 1 else joined(named)} has shown no robust effect."
 
 
 def _subjects_and_behaviours(rows: Sequence[Row], link: str) -> str:

@@ -1,11 +1,11 @@
-"""The page of one feature. One screen has its contexts, words, dose curve and claims; tabs have the rest."""
+"""The page of one feature. Its top has its contexts, words, dose curve and claims; tabs have the rest."""
 
 from html import escape
 
 import streamlit as st
 
 from dashboard.components import recompute
-from dashboard.components.claims import show_claims
+from dashboard.components.claims import show_claims, show_headline
 from dashboard.components.context import go_to, layer_names, query, site_of
 from dashboard.components.layout import choose_section, title_row
 from dashboard.components.markup import show_markup
@@ -29,12 +29,19 @@ from dashboard.experiments.concepts.labels import neuronpedia_link, offer_writin
 from dashboard.figures.forest import ALL_COLUMNS
 from dashboard.figures.marks import escaped
 from dashboard.slots import Section
-from store.findings import claims, conflicts, sites
+from store.findings import claims, conclusions, conflicts, sites
+from store.findings.claim_kinds import Row
 from store.findings.words import N_HELD_OUT, counted
+
+_NO_CLAIM = "No claim is about it, so none of its effects is graded. Test it on tasks of your own."
 
 
 def show_feature(chosen: FeatureId) -> None:
     _introduce(chosen)
+    if graded := _claims_about(chosen):
+        show_headline(conclusions.of_one_feature(graded))
+    else:
+        show_markup(f'<p class="lead">{_NO_CLAIM}</p>', "headline")
     warn(conflicts.of_dictionaries, conflicts.of_lenses)
     has_contexts = bool(len(query(CONTEXTS.sql, **chosen)))
     left, right = st.columns([3, 2], gap="medium")
@@ -50,7 +57,9 @@ def show_feature(chosen: FeatureId) -> None:
         has_curve = _show_curve(chosen)
         if not has_curve:
             show_panel(HISTOGRAM, **chosen)
-    _show_claims(chosen)
+    if graded:
+        is_alone = all(row["feature"] is not None for row in graded)
+        show_claims(graded, columns=[column for column in ALL_COLUMNS if column != "subject" or not is_alone])
     sections = [
         Section("Every effect", lambda: _show_effects(chosen), 10),
         Section("Where it fires", lambda: _show_firing(chosen, has_contexts, has_curve), 20),
@@ -81,7 +90,7 @@ def _show_effects(chosen: FeatureId) -> None:
 
 
 def _show_firing(chosen: FeatureId, with_trace: bool, with_histogram: bool) -> None:
-    """Draw where the feature fires, with whichever of two figures the first screen had no room for."""
+    """Draw where the feature fires, with whichever of two figures the top of the page had no room for."""
     if with_histogram:
         show_panel(HISTOGRAM, **chosen)
     if with_trace:
@@ -107,19 +116,15 @@ def _introduce(chosen: FeatureId) -> None:
     for row in query(f"SELECT *, {N_HELD_OUT} FROM feature_hints WHERE {THIS_FEATURE}", **chosen).to_dicts():
         size = f" on {counted(row['n_held_out'], 'prompt')}" if row["n_held_out"] else ""
         held_out = "" if row["test_auroc"] is None else f", held-out {row['test_auroc']:.2f}{size}"
-        text = f"Its hint is {row['hint']} (training AUROC {row['train_auroc']:.2f}{held_out}): "
+        text = f"Its hint is “{row['hint']}” (training AUROC {row['train_auroc']:.2f}{held_out}): "
         text += "a correlation, not a meaning."
         if len(selected):
             text += f" It is the selected feature of {', '.join(selected)}."
         show_markup(escape(text), "hint")
 
 
-def _show_claims(chosen: FeatureId) -> None:
-    """Draw the claims that edit this feature, alone or together with others."""
+def _claims_about(chosen: FeatureId) -> list[Row]:
+    """Return the claims that edit this feature, alone or together with others."""
     sql = f"""FROM charted_claims WHERE list_contains(list_zip(layers, features), ($layer::INTEGER, $feature::INTEGER))
               {claims.BEST_FIRST}"""
-    if not (rows := query(sql, **chosen).to_dicts()):
-        st.markdown("No claim is about it, so none of its effects is graded. Test it on tasks of your own.")
-        return
-    is_alone = all(row["feature"] is not None for row in rows)
-    show_claims(rows, columns=[column for column in ALL_COLUMNS if column != "subject" or not is_alone])
+    return query(sql, **chosen).to_dicts()

@@ -1,6 +1,7 @@
 """Reading an item in the Lens explorer together with the model's own continuation, in a live job."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import streamlit as st
 
@@ -16,10 +17,11 @@ _USUAL_TOKENS = 16
 _OF_THE_GRID = dict.fromkeys((*CELL_KEYS, "lens", "beside"))
 
 
-def offer_continuation(place: Mapping[str, str], word: str) -> Reader | None:
+def offer_continuation(place: Mapping[str, str], word: str, above_grid: Any) -> Reader | None:
     """Draw the form that continues an item, and return a reader of the job that the URL names, once it has finished.
 
-    `place` holds the URL parameters that name the item, and `word` is the one to look for in the grid.
+    `place` holds the URL parameters that name the item, and `word` is the one to look for in the grid. The job's
+    inputs are drawn in the container `above_grid`.
     """
     prompt, _, scored = prompt_as_read(current_reader(), dict(place))
     reason = live.obstacle()
@@ -36,7 +38,8 @@ def offer_continuation(place: Mapping[str, str], word: str) -> Reader | None:
     if (job := live.job_in_address(LensRead)) is None:
         return None
     reader = live.rows_of(job)
-    live.state_inputs(job, live.differences(job.request, lambda: fields))
     back = address.callback(lambda: address.change({"job": None, **_OF_THE_GRID}))
-    st.button("The stored read", icon=":material/arrow_back:", type="tertiary", on_click=back)
+    with above_grid:
+        live.state_inputs(job, live.differences(job.request, lambda: fields))
+        st.button("The stored read", icon=":material/arrow_back:", type="tertiary", on_click=back)
     return reader

@@ -13,7 +13,7 @@ from dashboard.components.downloads import offer
 from dashboard.components.markup import changing, chips, show_markup
 from dashboard.components.widgets import say_why_empty, show
 from dashboard.experiments.lens.figures.item import GRID, TRACE, grid_chart
-from dashboard.experiments.lens.figures.parts import ROLE_WORDS
+from dashboard.experiments.lens.figures.parts import ROLE_WORDS, lens_in_words
 from dashboard.figures.figure import written_out
 from dashboard.figures.marks import escaped, truncated, visible, visible_edges
 from dashboard.figures.palette import BLUE
@@ -61,9 +61,9 @@ def show_read(
     item: str = LIVE_TASK,
     variant: str = "as_given",
 ) -> None:
-    """Draw one prompt's reading: the chosen cell's top tokens, the grid, and a concept's rank at each layer.
+    """Draw one prompt's reading: the grid, the chosen cell's top tokens, and a concept's rank at each layer.
 
-    `act_on` is called with the chosen token, and may draw buttons for it above the grid.
+    `act_on` is called with the chosen token, and may draw buttons for it below the grid.
     """
     place = {"item_set": item_set, "item": item, "variant": variant}
     if (cells := query(GRID, reader, **place)).is_empty():
@@ -112,6 +112,7 @@ def _show_cells(
         note = f"From position {n_prompt} on, marked {_WRITTEN}, the model wrote:"
         show_markup(f'<div class="said">{note} <b>{escape(visible_edges(written))}</b></div>', "written")
     labels = cells["label"].unique(maintain_order=True).to_list()
+    picture = st.container(gap="xsmall")
     with st.container(horizontal=True):
         first = str(choose("Lens", labels, "lens", resets=["cell_word"]))
         second = choose("Beside it", [*(label for label in labels[::-1] if label != first), _ALONE], "beside")
@@ -122,14 +123,13 @@ def _show_cells(
         tops = cells.filter(pl.col("label").is_in([first, second]), layer=layer, position=position)
         word = _choose_word(prompt, tops.filter(label=first), n_prompt)
     assert layer is not None and position is not None
-    st.subheader(escaped(f"Layer {layer} at position {position}, {visible(tokens[position])}"), anchor=False)
-    show_markup(top_tokens({row["label"]: row for row in tops.to_dicts()}), "cell")
-    if word:
-        act_on(word)
-    st.markdown(
-        escaped(_says(cells, [first] if second == _ALONE else [first, str(second)], scored, len(tokens)))
-    )
-    show_markup(grid(lens_cells, tokens, (layer, position)), "grid")
+    with picture:
+        st.markdown(
+            escaped(_says(cells, [first] if second == _ALONE else [first, str(second)], scored, len(tokens)))
+        )
+        show_markup(grid(lens_cells, tokens, (layer, position)), "grid")
+    heading = f"<b>Layer {layer} at position {position}, {escape(visible(tokens[position]))}</b>"
+    show_markup(heading + top_tokens({row["label"]: row for row in tops.to_dicts()}), "cell")
     with st.container(horizontal=True, wrap=False):
         st.caption(f"Click a cell for its tokens. {_CAVEAT}")
         offer(
@@ -140,6 +140,8 @@ def _show_cells(
             reader,
             place | {"lens": first},
         )
+    if word:
+        act_on(word)
 
 
 def _choose_word(prompt: str, cell: pl.DataFrame, n_prompt: int) -> ChosenToken | None:
@@ -202,10 +204,14 @@ def _cell(row: dict[str, Any] | None, chosen: tuple[int, int] | None) -> str:
 def _says(cells: pl.DataFrame, labels: list[str], scored: int, length: int) -> str:
     at_scored = cells.filter(pl.col("position") == scored, pl.col("layer") < pl.col("layer").max())
     counts = [
-        f"{counted(int(at_scored.filter(label=label)['hit'].sum()), 'layer')} of {label}" for label in labels
+        f"{counted(int(at_scored.filter(label=label)['hit'].sum()), 'layer')} of {lens_in_words(label)}"
+        for label in labels
     ]
-    text = f"The top token of {labels[0]} at each layer and position. Position {scored} is scored."
+    text = f"Each cell has the top token of {lens_in_words(labels[0])}."
     if cells["hit"].any():
-        text += f" Before the output, the intermediate is among its top eight in {' and '.join(counts)}."
+        text += (
+            f" At position {scored}, the intermediate is among the top eight (red frames) in {' and '.join(counts)}, "
+            "before the output."
+        )
     is_partial = cells["position"].n_unique() < length
     return f"{text} The run holds no other position of this prompt." if is_partial else text

@@ -105,7 +105,7 @@ def _map_chart(rows: pl.DataFrame) -> Any:
             ],
         )
         .add_params(alt.selection_point(CELL, fields=["layer", "part"], toggle=False))
-        .properties(height=alt.Step(20 if by_head else 40))
+        .properties(height=alt.Step(20 if by_head else 32))
     )
 
 

@@ -22,14 +22,19 @@ def _has_screen() -> bool:
 
 
 def _show_association() -> None:
-    if len(show(ASSOCIATION_AND_CAUSE)):
-        show(AUROC_AGAINST_EFFECT)
+    if len(show(AUROC_AGAINST_EFFECT)):
+        show(ASSOCIATION_AND_CAUSE)
 
 
 def _show_screens_of_concepts() -> None:
     strongest_first = query(EACH_STRONGEST.sql)["concept"].drop_nulls().to_list()
     if concept := choose(
-        "Concept", sorted(strongest_first), "concept", default=next(iter(strongest_first), None)
+        "Concept",
+        sorted(strongest_first),
+        "concept",
+        default=next(iter(strongest_first), None),
+        label_visibility="collapsed",
+        width=240,
     ):
         show(FOR_A_CONCEPT, concept=concept)
         show_graded(SCREEN_CLAIMS, name=concept, job=None)

@@ -5,34 +5,17 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.palette import (
-    BLUE,
-    DIVERGING,
-    GREEN,
-    GREY,
-    ORANGE,
-    PURPLE,
-    SKY,
-    VERMILION,
-    guide,
-    row_axis,
-)
+from dashboard.figures.palette import DIVERGING, GRADE_COLOURS, GREY, INK, ORANGE, guide, row_axis
 from store.experiments.tests.sweep_words import NOUNS, member_name
 from store.findings.metrics import unit_of_rows
 
 _MEASURED = "measured only"
-_MARKS = {
-    "robust": (VERMILION, "circle"),
-    "small": (ORANGE, "square"),
-    "inconsistent": (PURPLE, "triangle-down"),
-    "anecdotal": (SKY, "triangle-up"),
-    "damaging": (GREEN, "triangle-right"),
-    "chance": (GREY, "diamond"),
-    "untested": (GREY, "cross"),
-    _MEASURED: ("transparent", "circle"),
+_SHAPES = ("circle", "square", "triangle-down", "triangle-up", "triangle-right", "diamond", "cross")
+_MARKS = dict(zip(GRADE_COLOURS, zip(GRADE_COLOURS.values(), _SHAPES, strict=True), strict=True)) | {
+    _MEASURED: ("transparent", "circle")
 }
 """The fill and the shape of a member's point, by its grade. A member without a grade is hollow."""
-_WIDTH, _HEIGHT, _LARGEST_CELL = 340, 200, 28
+_WIDTH, _HEIGHT, _LARGEST_CELL = 440, 190, 28
 _SHARE = "Causal share"
 
 
@@ -42,15 +25,15 @@ def sweep_chart(rows: pl.DataFrame) -> Any:
         name=pl.Series([member_name(row) for row in rows.to_dicts()]),
         mark=pl.col("grade").fill_null(_MEASURED),
     )
-    swept, is_screen = rows["swept"][0], rows["n_choosing"][0] > 0
+    swept, is_chosen_among = rows["swept"][0], rows["n_choosing"][0] > 0
     if swept in ("layer", "coefficient"):
         has_fit = swept == "layer" and rows["accuracy"].is_not_null().any()
         panels = [*([_read_and_used(rows)] if has_fit else []), _curve(rows)]
-    elif is_screen:
+    elif is_chosen_among:
         panels = [_head_map(rows) if swept == "heads" else _by_rank(rows)]
     else:
         panels = []
-    if (is_screen or not panels) and rows["grade"].is_not_null().any():
+    if (is_chosen_among or not panels) and rows["grade"].is_not_null().any():
         panels.append(_graded_members(rows))
     return alt.vconcat(*panels).resolve_scale(color="independent", fill="independent", shape="independent")
 
@@ -66,11 +49,7 @@ def _points(rows: pl.DataFrame, column: str, has_legend: bool) -> alt.Chart:
     """
     fills, shapes = zip(*_MARKS.values(), strict=True)
     shown = [name for name in _MARKS if name in rows.drop_nulls(column)["mark"]]
-    legend = (
-        alt.Legend(title="Grade", values=shown, symbolStrokeColor="#777", symbolStrokeWidth=1)
-        if has_legend
-        else None
-    )
+    legend = alt.Legend(title="Grade", values=shown, symbolStrokeWidth=1) if has_legend else None
     return (
         alt.Chart(
             rows.drop_nulls(column).select(column, "name", "mark", "layer", "index", "coefficient", "member")
@@ -147,7 +126,7 @@ def _read_and_used(rows: pl.DataFrame) -> alt.LayerChart:
     )
     colours = {
         name: colour
-        for name, colour in zip(series, (BLUE, SKY, GREY), strict=True)
+        for name, colour in zip(series, (ORANGE, INK, GREY), strict=True)
         if name in lines["series"]
     }
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
@@ -189,7 +168,8 @@ def _head_map(rows: pl.DataFrame) -> alt.LayerChart:
     cells = alt.Chart(rows.select("layer", "index", "name", "mark", *numbers)).mark_rect()
     layers = [cells.encode(x=x, y=y, color=colour, tooltip=tooltip)]
     if len(graded := rows.drop_nulls("grade")):
-        layers.append(_points(graded, "mean_effect", has_legend=True).encode(x=x, y=y))
+        points = _points(graded, "mean_effect", has_legend=True)
+        layers.append(points.mark_point(size=90, opacity=1, stroke="white", strokeWidth=1.5).encode(x=x, y=y))
     step = alt.Step(min(_LARGEST_CELL, _WIDTH // rows["index"].n_unique()))
     return alt.LayerChart(layer=layers).properties(width=step, height=step)
 

@@ -47,7 +47,7 @@ class ControlledScreen(ForConcept, Controlled):
         super().check()
         if self.controls < 1:
             raise TwinLensError(
-                f"A controlled screen needs at least one control, and got {self.controls}. Try 8."
+                f"A controlled triage needs at least one control, and got {self.controls}. Try 8."
             )
 
 

@@ -145,7 +145,7 @@ EFFECTS = EffectSource(
         "dose": "Dose response",
         "preference": "Preference",
         "triage": "Triage",
-        "controlled_screen": "Controlled screen",
+        "controlled_screen": "Controlled triage",
         "cross_target": "Cross-target profile",
         "additivity": "Non-additivity",
         "active_set": "Most active set",
@@ -159,6 +159,6 @@ TERMS = Terms(
     {
         "FeatureLens's protocol": "That study's edit of one token, beside a few random directions. It gives a ratio of "
         "effect sizes, and no grade.",
-        "controlled screen": "A task's three best candidate features, each ablated beside a few controls.",
+        "controlled triage": "A task's three best candidate features, each ablated beside a few controls.",
     },
 )

@@ -14,7 +14,7 @@ from store.findings.claim_warnings import about, from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.glossary import Terms
 from store.findings.summary import Check, Topic, sentence_about
-from store.findings.words import listed, p_text
+from store.findings.words import counted, p_text
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
 
@@ -180,31 +180,37 @@ def near_answers(reader: Reader) -> list[str]:
     WHERE abs(cosine) >= ? ORDER BY abs(cosine) DESC, label, layer"""
     if (near := reader.query(sql, [NEAR])).is_empty():
         return []
-    label, layer, cosine, _ = near.row(0)
-    nearest = f"{cosine:.2f} for {label.partition(':')[2]!r} at layer {layer}"
-    subject = "An edited lens direction is" if len(near) == 1 else f"{len(near)} edited lens directions are"
+    low, high = (f"{pick(map(abs, near['cosine'])):.2f}" for pick in (min, max))
+    cosines = low if low == high else f"{low} to {high}"
     text = (
-        f"{subject} close to the answer's own, with a cosine of {'' if len(near) == 1 else 'up to '}{nearest}. Such an "
-        "edit can move the answer directly, so its effect does not show that the model uses the intermediate."
+        f"For {counted(len(near), 'edited lens direction')}, the cosine with the answer's own is {cosines} in size. "
+        "Such an edit can move the answer directly, so its effect does not show that the model uses the intermediate."
     )
     return [about(text, *near["claim"].drop_nulls())]
 
 
 AGREEMENT = "FROM lens_agreement_summary ORDER BY lens, layer"
+_MOST_LAYERS_NAMED = 5
 
 
 def agreement_says(rows: pl.DataFrame) -> str:
     """Word each lens's rank correlation between predicted and measured ablation effects, from the rows
     of `AGREEMENT`.
     """
-    return " ".join(
-        f"The lens {lens} predicts the measured effects of ablations with a median Spearman's ρ of "
-        + listed(
-            f"{row['spearman']:z.2f} at layer {row['layer']} (logit lens {row['spearman_logit']:z.2f})"
-            for row in lens_rows.to_dicts()
-        )
-        + "."
-        for (lens,), lens_rows in rows.group_by("lens", maintain_order=True)
+    by_layer = [
+        f"at layer {layer}, "
+        + ", ".join(f"{row['lens']} {row['spearman']:z.2f}" for row in layer_rows.to_dicts())
+        + f", logit lens {layer_rows['spearman_logit'][0]:z.2f}"
+        for (layer,), layer_rows in rows.sort("layer", "lens").group_by("layer", maintain_order=True)
+    ]
+    more = (
+        f"; and {counted(len(by_layer) - _MOST_LAYERS_NAMED, 'layer')} more"
+        if by_layer[_MOST_LAYERS_NAMED:]
+        else ""
+    )
+    return (
+        "The median Spearman's ρ of each lens's predictions with the measured effects of ablations is: "
+        f"{'; '.join(by_layer[:_MOST_LAYERS_NAMED])}{more}."
     )
 
 

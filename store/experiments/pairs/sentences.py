@@ -98,7 +98,7 @@ def map_says(rows: pl.DataFrame) -> str:
     ]
     if not spans:
         return f"No group of tokens carries half at any layer. The most is {row['share']:.2f}, at layer {row['layer']}."
-    return f"Half or more is carried at {', and at '.join(spans)}."
+    return f"Half or more of the effect is carried at {', and at '.join(spans)}."
 
 
 def curve_says(rows: pl.DataFrame) -> str:

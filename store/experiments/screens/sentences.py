@@ -79,8 +79,9 @@ def screen_says(rows: pl.DataFrame) -> str:
     effect = f"{row['mean_effect']:+.3g}" if measured else f"an estimated {row['mean_estimate']:+.3g}"
     return (
         f"Of the whole dictionary, feature {row['feature']} of layer {row['layer']} matters most, on the tasks of "
-        f"{row['tasks']}: ablating it changes the score by {effect}{after_number(row['metric'])} (active on "
-        f"{row['n_active']} of {row['n_tasks']}). That is at one token, without controls, on the tasks that picked it."
+        f"{row['tasks']}: ablating it changes the score by {effect}{after_number(row['metric'])} on the "
+        f"{row['n_active']} of {row['n_tasks']} where it is active. That is at one token, without controls, "
+        "on the tasks that picked it."
     )
 
 
@@ -107,7 +108,7 @@ CLAIMS = ScreenClaimKind(
     source="screen",
     order=70,
     label="Screen",
-    plural="Winners of whole-dictionary screens",
+    plural="Top features of screens",
     subject_in_general="a screen's winner",
     how_chosen="The feature was among the ten strongest on one half of the tasks, and these are the other half.",
     page="concepts",
@@ -117,14 +118,12 @@ CLAIMS = ScreenClaimKind(
 TOPIC = Topic("The whole dictionary", 60, (association, sentence_about(SCREENED, screen_says), CLAIMS))
 CONCEPT_NEEDS = StudyNeeds(("whole_screen", "association", "screen_grades"), CAUSAL_SECTIONS)
 TEST_NEEDS = StudyNeeds(("test_screens",), ("[[test]]",), also="a test with screen = true")
-EFFECTS = EffectSource(
-    order=10, stages=("whole_screen",), labels={"whole_screen": "Whole-dictionary screen"}, by_name=True
-)
+EFFECTS = EffectSource(order=10, stages=("whole_screen",), labels={"whole_screen": "Screen"}, by_name=True)
 TERMS = Terms(
     "Edits and their evidence",
     10,
     {
-        "whole-dictionary screen": "Every active feature ablated alone, without controls. Its best ten on half of the "
+        "screen": "Every active feature ablated alone, without controls. Its best ten on half of the "
         "tasks are graded on the other half.",
     },
 )

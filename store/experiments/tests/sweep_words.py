@@ -6,7 +6,7 @@ from store.findings.claim_kinds import ClaimKind, Row
 from store.findings.claims import GRADES, grade_text, number
 from store.findings.conclusions import tally
 from store.findings.metrics import after_number
-from store.findings.words import bracketed, counted, interval_text
+from store.findings.words import bracketed, counted, interval_text, joined
 from store.query.reader import Reader
 
 ONE_SWEEP = """FROM sweep_results WHERE test = $test
@@ -20,6 +20,8 @@ NOUNS = {
     "coefficient": "coefficient",
 }
 """The word for one member, by the list that is swept."""
+_MOST_WITH_NUMBERS = 2
+"""Of more members with one grade, the sentence gives only the strongest's effect."""
 _PLAIN = ClaimKind(source="sweep", label="Sweep", plural="Sweeps")
 
 
@@ -87,7 +89,11 @@ def _findings(graded: list[Row]) -> str:
             (row for row in graded if row["grade"] == grade), key=lambda row: -abs(row["graded_effect"])
         )
         for words in dict.fromkeys(map(grade_text, with_grade)):
-            effects = "; ".join(_effect(row) for row in with_grade if grade_text(row) == words)
+            alike = [row for row in with_grade if grade_text(row) == words]
+            if len(alike) > _MOST_WITH_NUMBERS:
+                effects = f"{_effect(alike[0])}, and then {joined(row['name'] for row in alike[1:])}"
+            else:
+                effects = "; ".join(map(_effect, alike))
             texts.append(f"{words.capitalize()}: {effects}.")
     for reason in dict.fromkeys(row["untested_because"] for row in graded if row["untested_because"]):
         names = ", ".join(row["name"] for row in graded if row["untested_because"] == reason)
@@ -123,6 +129,6 @@ def _read_and_used(members: list[Row]) -> str | None:
         " That is more than the counterfactual prompt itself does." if (top["share_low"] or 0) > 1 else ""
     )
     return (
-        f"{text} Its share of the effect of replacing the whole prompt is largest at {member_name(top)}: "
-        f"{top['share']:z.0%} ({top['grade'] or 'not graded'}).{overshoots}"
+        f"{text} Over all tasks, its share of the effect of replacing the whole prompt is largest at "
+        f"{member_name(top)}: {top['share']:z.0%}.{overshoots}"
     )

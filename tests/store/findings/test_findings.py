@@ -57,7 +57,7 @@ def test_the_summary_names_features_apart_from_other_subjects_and_counts_many_nu
     )
     assert findings(reader)[1:3] == [
         "The model uses feature 7 of layer 1 for “b”. It also uses the difference-of-means direction for “a”.",
-        "No robust effect was shown for any of the 4 winners of whole-dictionary screens. Nor for the "
+        "No robust effect was shown for any of the 4 top features of screens. Nor for the "
         "difference-of-means direction on “c”.",
     ]
 
@@ -66,7 +66,7 @@ def test_the_summary_names_features_apart_from_other_subjects_and_counts_many_nu
 def test_a_feature_that_steers_is_said_to_be_unused_only_if_no_ablation_is_robust(tmp_path, reached, is_said):
     adding = feature_claim("a", [-each for each in STRONG], mode="inject", coefficient=2.0, takes_away=False)
     said = " ".join(findings(run_with(tmp_path, adding, feature_claim("b", STRONG, reached=reached))))
-    assert ("towards “a”. Ablating that feature has shown no robust effect." in said) == is_said
+    assert ("towards “a”. Ablating the feature has shown no robust effect." in said) == is_said
 
 
 def test_too_few_controls_are_answered_with_how_many_would_do(tmp_path):

@@ -30,8 +30,10 @@ _EXPLANATION = (
 
 
 def show_claims() -> None:
-    show_graded(CONCEPT_CLAIMS)
-    show_graded(BASELINE_CLAIMS)
+    figures = CONCEPT_CLAIMS, BASELINE_CLAIMS
+    all_claims = [row for figure in figures for row in query(figure.sql).to_dicts()]
+    for figure in figures:
+        show_graded(figure, beside=all_claims)
 
 
 def show_detection() -> None:

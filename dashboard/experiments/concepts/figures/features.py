@@ -40,7 +40,9 @@ FEATURE_LIST = Figure(
     sql=f"""
 WITH edited AS (
     SELECT layer, feature, count(*) AS n_effects,
-           min(list_position({list(GRADES)}, grade)) FILTER (n_features = 1 AND NOT stale) AS grade_place
+           min(list_position({list(GRADES)}, grade)) FILTER (n_features = 1 AND NOT stale) AS grade_place,
+           min(list_position({list(GRADES)}, grade)) FILTER (n_features = 1 AND NOT stale AND mode <> 'inject')
+               AS place_without_adding
     FROM feature_effects GROUP BY layer, feature
 ), claimed AS (
     SELECT layer, feature, string_agg(DISTINCT name, ' ') AS claim_names FROM claims WHERE name <> subject GROUP BY ALL
@@ -58,7 +60,10 @@ WITH edited AS (
     WHERE layer = coalesce($layer, layer)
 )
 SELECT layer, feature, label, hint, train_auroc, test_auroc, 100 * firing_rate AS percent,
-       coalesce(n_effects, 0) AS n_effects, {list(GRADES)}[grade_place] AS best_grade, each_token
+       coalesce(n_effects, 0) AS n_effects, each_token,
+       -- That adding a feature steers the model does not show that the model uses it.
+       {list(GRADES)}[grade_place] || if(grade_place IS DISTINCT FROM place_without_adding, ', when added', '')
+           AS best_grade
 FROM matched LEFT JOIN edited USING (layer, feature)
 WHERE place IS NOT NULL
 ORDER BY place, label IS NULL OR label_source IS NOT NULL, grade_place, train_auroc DESC NULLS LAST,

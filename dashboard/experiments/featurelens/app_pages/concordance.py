@@ -28,10 +28,10 @@ from store.findings import conflicts
 
 
 def whole_study() -> None:
-    if not show(ASSOCIATION).is_empty():
-        show(CORRELATIONS)
-    if not show(AGREEMENT).is_empty():
-        show(PATTERNS)
+    parts = [(AGREEMENT, PATTERNS), (ASSOCIATION, CORRELATIONS)]
+    for figure, detail in sorted(parts, key=lambda part: query(part[0].sql).is_empty()):
+        if not show(figure).is_empty():
+            show(detail)
 
 
 def one_task() -> None:

@@ -9,6 +9,9 @@ from dashboard.experiments.featurelens.figures.concordance import rho_text
 from dashboard.figures.figure import Figure, InReport
 from dashboard.figures.palette import BLUE, GREY, guide, row_axis
 
+_FEWEST_CONCEPTS = 5
+"""With fewer, a perfect order in either direction has a probability of 2 / n! > 0.05."""
+
 
 def _says(rows: pl.DataFrame) -> str:
     n, rho = rows["n"][0], rows["rho"][0]
@@ -16,6 +19,8 @@ def _says(rows: pl.DataFrame) -> str:
         text = "A correlation needs three tested concepts, not all alike in AUROC or in effect."
     else:
         text = f"Over {n} concepts, Spearman's ρ of held-out AUROC with the effect against controls is {rho_text(rho)}."
+        if n < _FEWEST_CONCEPTS:
+            text += " So few concepts give even a perfect order by chance."
     untested = rows.filter(pl.col("specificity").is_null())["concept"]
     return f"{text} Untested, and left out: {', '.join(untested)}." if len(untested) else text
 

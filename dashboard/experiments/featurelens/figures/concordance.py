@@ -116,9 +116,9 @@ RANK_SHIFT = Figure(
 def _screen_says(rows: pl.DataFrame) -> str:
     tested = rows.drop_nulls("specificity")
     if tested.is_empty() and rows["is_noise"].any():
-        return "The screened features' effects on the target are numerical noise, so they get no ratio or pattern."
+        return "These features' effects on the target are numerical noise, so they get no ratio or pattern."
     if tested.is_empty():
-        return "No screened feature has a control that moves the target, so all are untested on it."
+        return "None of these features has a control that moves the target, so all are untested on it."
     best = tested.row(0, named=True)
     return (
         f"At best, feature {best['feature']} moves the target {best['specificity']:.2f} times as much as its "
@@ -151,11 +151,11 @@ _AGAINST_CONTROLS = {
 }
 
 CONTROLLED_SCREEN = Figure(
-    title="Controlled screen",
+    title="Controlled triage",
     sql=f"{_SCREENED} WHERE task = $task ORDER BY specificity_rank, feature",
     says=_screen_says,
     chart=_screen_chart,
-    caveat=f"{_RATIOS} Ranks are among the screened features.",
+    caveat=f"{_RATIOS} Ranks are among these features.",
     stages=("screen",),
     empty=NO_CANDIDATES,
     columns={
@@ -184,7 +184,7 @@ def _patterns_chart(rows: pl.DataFrame) -> Any:
 PATTERNS = Figure(
     title="Evidence patterns",
     sql=f"FROM {_CONTROLLED} ORDER BY {BY_TASK}, specificity_rank",
-    says=lambda rows: f"Of {len(rows)} screened ablations: {tally(rows['pattern'])}.",
+    says=lambda rows: f"Of {len(rows)} ablations with controls: {tally(rows['pattern'])}.",
     chart=_patterns_chart,
     caveat=f"A pattern says which ratios reach 1.5; the dashed lines mark 1. {_RATIOS}",
     stages=("screen",),
@@ -199,9 +199,11 @@ def _agreement_says(rows: pl.DataFrame) -> str:
     if compared.is_empty():
         return "No task has two active candidates, so there are no ranks to compare."
     return (
-        f"Discovery's first choice has the largest effect in {(compared['effect_rank'] == 1).sum()} of the "
-        f"{len(compared)} tasks with a choice ({span(compared['n_tried'], 'd')} candidates). Spearman's ρ of score "
-        f"with effect size is positive in {(compared['rho'] > 0).sum()} and negative in {(compared['rho'] < 0).sum()}."
+        f"Discovery's first choice, the active feature that best matches the concept, has the largest effect in "
+        f"{(compared['effect_rank'] == 1).sum()} of the {len(compared)} tasks with a choice "
+        f"({span(compared['n_tried'], 'd')} candidates; chance gives {(1 / compared['n_tried']).sum():.1f}). "
+        f"Spearman's ρ of score with effect size is "
+        f"positive in {(compared['rho'] > 0).sum()} and negative in {(compared['rho'] < 0).sum()}."
     )
 
 
@@ -247,7 +249,7 @@ QUALIFY discovery_rank = 1 ORDER BY {BY_TASK}""",
 def _after_triage(reader: Reader, request: Triage) -> dict[str, NextRequest]:
     if not first_column(reader, "SELECT feature FROM concordance"):
         return {}
-    return {"screen the best with controls": at_same_site(request, ControlledScreen, concept=request.concept)}
+    return {"triage the best with controls": at_same_site(request, ControlledScreen, concept=request.concept)}
 
 
 def _after_screen(reader: Reader, request: ControlledScreen) -> dict[str, NextRequest]:
@@ -270,7 +272,7 @@ TRIAGE = Display(
 SCREEN = Display(
     request=ControlledScreen,
     figures=(CONTROLLED_SCREEN,),
-    buttons={"Screen": {}},
+    buttons={"Triage with controls": {}},
     row=CANDIDATES,
     order=32,
     next_steps=_after_screen,

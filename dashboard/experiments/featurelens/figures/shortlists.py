@@ -87,7 +87,7 @@ CONCEPT_SHORTLIST = Figure(
     sql=_LISTED.format("c.task IS NULL AND concept = $concept AND layer = $layer"),
     says=_shortlist_says,
     chart=_chart,
-    caveat=f"A screening of a few prompts, not a held-out label. {_SENSITIVITY}",
+    caveat=f"A ranking on a few prompts, not a held-out label. {_SENSITIVITY}",
     stages=("discovery",),
     empty="No feature of this layer is stronger on the concept's prompts in the contrast batch than on the others.",
     columns=_COLUMNS,

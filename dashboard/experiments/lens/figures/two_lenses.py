@@ -14,7 +14,7 @@ from dashboard.figures.marks import visible
 from dashboard.figures.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
 from store.experiments.lens import sentences as words
 
-_JACOBIAN, _GRADIENT = "Jacobian lens", "The prompt's own gradient"
+_JACOBIAN, _GRADIENT = "The fitted lens", "The prompt's own gradient"
 _COLOURS = {_JACOBIAN: BLUE, LOGIT_LABEL: ORANGE, _GRADIENT: GREY}
 
 

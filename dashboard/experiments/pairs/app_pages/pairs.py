@@ -2,9 +2,11 @@
 connect. Other experiments on pairs add views of their own.
 """
 
+from html import escape
 from itertools import chain
 from typing import Any, get_args
 
+import polars as pl
 import streamlit as st
 
 from dashboard.components import address, controls, forms, live
@@ -12,6 +14,7 @@ from dashboard.components.claims import show_graded
 from dashboard.components.context import current_reader, query
 from dashboard.components.controls import choose
 from dashboard.components.layout import title_row
+from dashboard.components.markup import show_markup
 from dashboard.components.notices import warn
 from dashboard.components.request_page import FormValues, show_form, show_result
 from dashboard.components.table import show_table
@@ -36,7 +39,7 @@ from dashboard.experiments.pairs.figures import (
     TOKEN_GROUPS,
     marked_map,
 )
-from dashboard.figures.marks import escaped
+from dashboard.figures.marks import escaped, shortened, visible, visible_edges
 from store.errors import TwinLensError
 from store.experiments.pairs import sentences as words
 from store.experiments.pairs.request import Pairs, Patch, Site
@@ -98,6 +101,7 @@ def clicked_cell(cell: dict[str, Any]) -> address.Changes:
 
 
 def show_map(reader: Reader, name: str) -> None:
+    """Draw the map, the claims about its features, and the pairs behind the cell that is chosen in it."""
     patched_sites = query("SELECT DISTINCT site FROM patch_shares WHERE pairs = $pairs", reader, pairs=name)[
         "site"
     ]
@@ -116,17 +120,19 @@ def show_map(reader: Reader, name: str) -> None:
         if not reader.job:
             slots.PAIR_SET_LINKS(name)
     values = {"pairs": name, "site": site}
-    if (rows := introduce_figure(MAP, reader, values)).is_empty():
+    rows, above = introduce_figure(MAP, reader, values), st.container(gap="xsmall")
+    if len(query(PAIR_CLAIMS.sql, pairs=name, job=reader.job)):
+        show_graded(PAIR_CLAIMS, pairs=name, job=reader.job)
+    if rows.is_empty():
         return
-    above = st.container()
-    left, right = st.columns(2)
-    with left:
-        layer = choose("Click a cell, or choose its layer", sorted(set(rows["layer"])), "cell_block")
-    with right:
+    with st.container(horizontal=True):
+        layer = choose(
+            "Click a cell, or choose its layer", sorted(set(rows["layer"])), "cell_block", width=220
+        )
         parts = sorted(
             set(rows["part"]), key=lambda p: int(p) if p.isdigit() else list(TOKEN_GROUPS).index(p)
         )
-        part = choose("and its head" if site == "head" else "and its tokens", parts, "cell_part")
+        part = choose("and its head" if site == "head" else "and its tokens", parts, "cell_part", width=220)
     with above:
         draw_clickable(marked_map(rows, layer, part), MAP.title, CELL, clicked_cell)
         conclude_figure(MAP, reader, values, rows)
@@ -134,10 +140,25 @@ def show_map(reader: Reader, name: str) -> None:
         show_table(pairs, CELL_PAIRS.headings(pairs), CELL_PAIRS.title, folded="Table")
 
 
+def show_example(reader: Reader, name: str) -> None:
+    """Draw one of the set's pairs, which shows a reader what the behaviour is."""
+    for pair in (
+        query(BEHAVIOUR.sql, reader, pairs=name).filter(pl.col("left_out").is_null()).head(1).to_dicts()
+    ):
+        prompt, other = (
+            escape(shortened(visible_edges(pair[key]), 60)) for key in ("prompt", "counterfactual")
+        )
+        answer = f" → <b>{escape(visible(pair['target']))}</b>" if pair["target"] else ""
+        show_markup(
+            f'<p class="lead">A pair: <b>{prompt}</b>{answer}, with the counterfactual <b>{other}</b></p>',
+            "pair",
+        )
+
+
 def show_set(reader: Reader, name: str) -> None:
     warn(words.warnings, reader=reader)
+    show_example(reader, name)
     show_map(reader, name)
-    show_graded(PAIR_CLAIMS, pairs=name, job=reader.job)
     show(BEHAVIOUR, reader, pairs=name)
     show(ATTRIBUTIONS, reader, pairs=name)
     curves = show(CURVE, reader, pairs=name)

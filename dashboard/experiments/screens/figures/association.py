@@ -13,7 +13,7 @@ from store.findings.words import counted
 
 _SECTION = "The whole dictionary"
 _ALL = "All concepts"
-_SELECTED, _WINNER, _OTHER = "Best predictor", "Winner of a screen", "Other features"
+_SELECTED, _WINNER, _OTHER = "Best predictor", "Top of a screen", "Other features"
 _ROLES = {_SELECTED: ORANGE, _WINNER: INK, _OTHER: GREY}
 _CELLS = 60
 """Each scatter plot is cut into this many cells each way. Of the grey points that fall in one cell, only
@@ -25,6 +25,7 @@ def _correlations_chart(rows: pl.DataFrame) -> Any:
     x = alt.X(
         "spearman_size:Q",
         title="Rank correlation of held-out AUROC with the size of the effect, with 95% interval",
+        scale=alt.Scale(domain=[-1, 1]),
     )
     base = alt.Chart(rows.select("over", pl.selectors.float())).encode(
         y=row_axis("over").scale(domain=rows["over"].to_list()),
@@ -40,7 +41,7 @@ ASSOCIATION_AND_CAUSE = Figure(
     sql=f"""
 SELECT *, coalesce(concept, '{_ALL}') AS over, size_low AS ci_low, size_high AS ci_high
 FROM ({words.ASSOCIATION}) ORDER BY concept NULLS FIRST""",
-    says=words.association_says,
+    says=lambda rows: words.association_in_brief(rows.row(0, named=True)),
     chart=_correlations_chart,
     caveat="Every feature that fires on a concept's tasks is ablated alone, where it fires most, without controls. "
     "The correlation is Spearman's ρ, and its interval resamples features, not tasks. A feature whose effect was only "
@@ -64,14 +65,15 @@ def _scatter_says(rows: pl.DataFrame) -> str:
     largest = rows.row(0, named=True)
     selected = rows.filter(role=_SELECTED)
     text = (
-        f"The largest effect, {largest['mean_effect']:+.3g} nats on {largest['concept']}, is that of feature "
+        f"The largest effect, {largest['mean_effect']:+.3g} nats on {largest['concept']} "
+        f"(active on {counted(largest['n_active'], 'task')}), is that of feature "
         f"{largest['feature']} of layer {largest['layer']}, whose held-out AUROC is {largest['test_auroc']:.2f}."
     )
     if selected.is_empty():
         return text
     return (
-        f"{text} The selected feature, which is the best predictor, has the largest effect for "
-        f"{(selected['place'] == 1).sum()} of the {counted(len(selected), 'concept')} on whose tasks it was measured."
+        f"The best predictor has the largest effect for {(selected['place'] == 1).sum()} of "
+        f"{counted(len(selected), 'concept')}. {text}"
     )
 
 
@@ -125,7 +127,7 @@ def _scatter(rows: pl.DataFrame) -> Any:
     panels = alt.Facet("concept:N", title=None, header=alt.Header(labelFontSize=12))
     return (
         alt.layer(guide(x=0.5), guide(y=0), points, data=drawn)
-        .properties(width=220, height=170)
+        .properties(width=250, height=170)
         .facet(panels, columns=3)
         .resolve_scale(y="independent")
         .resolve_axis(x="independent")

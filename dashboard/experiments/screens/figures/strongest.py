@@ -15,8 +15,9 @@ from store.findings.metrics import unit_of_rows
 
 _KINDS = {"Measured": BLUE, "In part estimated": ORANGE}
 _CAVEAT = (
-    "Each feature is ablated alone, where it fires most. The mean is over the tasks on which it fires, and the order "
-    "counts the others as zero. These have no controls, and were picked on the same tasks, so they have no grade."
+    "Each feature is ablated alone, where it fires most. The bars and their order count a task on which it does not "
+    "fire as zero; the table's mean leaves those out. These have no controls, and were picked on the same tasks, so "
+    "they have no grade."
 )
 _COLUMNS = {
     "layer": "Layer",
@@ -38,16 +39,20 @@ def _bars_of_one_metric(rows: pl.DataFrame, prefix: pl.Expr) -> Any:
         line=pl.format(
             "{}layer {}, feature {} ({} of {} tasks)", prefix, "layer", "feature", "n_active", "n_tasks"
         ),
-        value=pl.coalesce("mean_effect", "mean_estimate"),
+        value=pl.coalesce("mean_effect", "mean_estimate") * pl.col("n_active") / pl.col("n_tasks"),
         kind=pl.when(pl.col("mean_effect").is_null()).then(estimated).otherwise(measured),
     )
     bars = (
         alt.Chart(drawn)
         .mark_bar()
         .encode(
-            x=alt.X("value:Q", title=f"Change in score when ablated ({unit_of_rows(rows)})"),
+            x=alt.X(
+                "value:Q", title=f"Change in score when ablated, mean over all tasks ({unit_of_rows(rows)})"
+            ),
             y=row_axis("line"),
-            color=coloured("kind", _KINDS),
+            color=coloured(
+                "kind", {kind: colour for kind, colour in _KINDS.items() if kind in drawn["kind"]}
+            ),
             tooltip=[
                 alt.Tooltip("line:N", title="Feature"),
                 alt.Tooltip("value:Q", title="Effect", format="+.4f"),
