@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import polars as pl
 
 from dashboard.figures.figure import Figure, with_visible_spaces
-from dashboard.figures.images import image
+from dashboard.figures.images import image, with_marks_in_the_font
 from store.errors import TwinLensError
 from store.findings import claims as words
 from store.jobs.task_request import TaskRequest
@@ -53,7 +53,9 @@ class Answer(ABC):
     def _drawn(self, figure: Figure, **parameters: Any) -> Any:
         """Return a figure's chart for this result, or None if the figure has no rows or no chart."""
         rows = self._reader.query(figure.sql, parameters)
-        return figure.chart(with_visible_spaces(rows)) if figure.chart and len(rows) else None
+        if not (figure.chart and len(rows)):
+            return None
+        return figure.chart(with_marks_in_the_font(with_visible_spaces(rows)))
 
     def _repr_html_(self) -> str:
         encoded = b64encode(image(self.chart(), "svg")).decode()

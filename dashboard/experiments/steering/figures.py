@@ -99,7 +99,9 @@ def _curves(rows: pl.DataFrame, height: int = 380) -> Any:
     lines = alt.Chart(curves).encode(x=x, y=y, color=colour)
     points = lines.mark_point(size=70, filled=True, opacity=1)
     layers = [
-        alt.Chart(band).mark_area(opacity=0.45, stroke=GREY).encode(x=x, y=y, y2="high:Q", color=colour),
+        alt.Chart(band)
+        .mark_area(fillOpacity=0.45, stroke=GREY, strokeWidth=1.5)
+        .encode(x=x, y=y, y2="high:Q", color=colour),
         alt.Chart(shades).mark_rect().encode(x=x, x2="until:Q", color=colour),
         lines.mark_line(),
         points.encode(shape=_fluency_shape(curves).legend(None), tooltip=["series:N", "fluency:N", *tooltip]),

@@ -43,6 +43,10 @@ class ControlledScreen(ForConcept, Controlled):
     n_targets = range(1, 2)
     n_edits = 3
 
+    @property
+    def title(self) -> str:
+        return "controlled triage"
+
     def check(self) -> None:
         super().check()
         if self.controls < 1:

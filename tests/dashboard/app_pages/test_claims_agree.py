@@ -113,9 +113,12 @@ def test_the_overview_and_the_pages_that_it_links_to_agree(open_page, run, reade
     one_of_each_kind = {(claim["source"], claim["live"]): n for n, claim in enumerate(stored)}
     for n in one_of_each_kind.values():
         page, _, address = lines[n]["title"].partition("?")
-        text = open_page(run.root, page, **dict(parse_qsl(address))).text
-        assert_sentence(stored[n], text)
-        assert not re.search(OTHER_WORDS, text)
+        app, claim = open_page(run.root, page, **dict(parse_qsl(address))), stored[n]
+        facts = dict(re.findall(r'<div class="faint">([^<]*)</div><b>([^<]*)</b>', "".join(app.markup)))
+        assert_cells(claim, facts["Effect"], facts.get("95% interval", ""), facts["Grade"])
+        assert_numbers(re.search(rf" by {NUMBER}", app.text)[0].rstrip("."), claim["mean_effect"])
+        assert re.findall(r"Grade: (\w+)", app.text) == [claim["grade"]]
+        assert not re.search(OTHER_WORDS, app.text)
     assert not re.search(OTHER_WORDS, overview.text)
 
 
@@ -155,6 +158,4 @@ def test_the_headline_features_page_lists_its_headline_effect(open_page, demo):
     app = open_page(demo.root, "features", layer=4, feature=1498)
     [effects] = [table for table in app.tables if "graded" in table]
     assert "-8.49" in list(app.tables[0]["effect"]) and "-8.49 nats" in list(effects["mean"])
-    assert {"Test", "Pairs", "Whole-dictionary screen"} <= {
-        name.split(":")[0] for name in effects["experiment"]
-    }
+    assert {"Test", "Pairs", "Screen"} <= {name.split(":")[0] for name in effects["experiment"]}

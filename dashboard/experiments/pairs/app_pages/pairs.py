@@ -121,8 +121,7 @@ def show_map(reader: Reader, name: str) -> None:
             slots.PAIR_SET_LINKS(name)
     values = {"pairs": name, "site": site}
     rows, above = introduce_figure(MAP, reader, values), st.container(gap="xsmall")
-    if len(query(PAIR_CLAIMS.sql, pairs=name, job=reader.job)):
-        show_graded(PAIR_CLAIMS, pairs=name, job=reader.job)
+    show_graded(PAIR_CLAIMS, pairs=name, job=reader.job)
     if rows.is_empty():
         return
     with st.container(horizontal=True):

@@ -22,7 +22,7 @@ def test_association_against_cause_is_answered_over_the_whole_dictionary(open_pa
     said = f"{row['spearman_size']:z.2f} (95% interval {row['size_low']:z.2f} to {row['size_high']:z.2f})"
     app = open_page(tiny_store, page, **view)
     assert said in app.text and f"{row['n_features']} effects" in app.text
-    assert page == "overview" or len(app.tables[1]) == row["n_features"]
+    assert page == "overview" or len(app.tables[0]) == row["n_features"]
 
 
 def test_the_chosen_concepts_winners_are_graded(open_page, tiny_store):

@@ -77,7 +77,7 @@ def test_a_dose_curve_averages_tasks_as_its_claim_does(open_page, tmp_path):
 def test_a_features_page_says_what_the_rows_hold(open_page, store):
     said = all_tabs(open_page, store, 7)
     for sentence in (
-        "Its hint is Music (training AUROC 0.90, held-out 0.75): a correlation, not a meaning.",
+        "Its hint is “Music” (training AUROC 0.90, held-out 0.75): a correlation, not a meaning.",
         "It is the selected feature of Music.",
         "It fires in 2 of the labelled prompts and 0 of the tasks, most strongly on ␣␣d (8).",
         "It fires at 3 of 200 corpus tokens (1.5%).",

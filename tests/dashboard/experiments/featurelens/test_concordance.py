@@ -40,7 +40,8 @@ def test_a_concept_whose_feature_never_fires_is_named_as_untested(open_page, tmp
         effects += edit_rows(effect, [float(effect > 0)], task=concept, concept=concept, active=effect > 0)
     analysed(tmp_path, {"selection": {"feature_scores": scores}, "causal": {"effects": effects}})
     text = text_of(open_page(tmp_path, "concordance"))
-    assert "Over 3 concepts" in text and "is -1.00. Untested, and left out: silent." in text
+    assert "Over 3 concepts" in text and "is -1.00. So few concepts" in text
+    assert "Untested, and left out: silent." in text
 
 
 def test_inactive_features_and_empty_shortlists_say_so(open_page, tmp_path):

@@ -99,7 +99,7 @@ def test_a_click_on_a_cell_shows_its_tokens(browser, store, tmp_path):
         settle(page)
         for layer, position in [(1, 8), (0, 6)]:
             page.get_by_title(f"Layer {layer}, position {position}:").click()
-            expect(page.get_by_role("heading", name=f"Layer {layer} at position {position}")).to_be_visible()
+            expect(page.get_by_text(f"Layer {layer} at position {position}")).to_be_visible()
             settle(page)
             shown = [
                 text.rpartition(" ")[0]

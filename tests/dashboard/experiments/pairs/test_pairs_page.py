@@ -11,8 +11,8 @@ from tests.hypotheses import PAIRS, write_pair_study
 
 IN_ORDER = [
     "Where it is carried",
-    "That cell, pair by pair",
     "Each layer's top feature, tested on other pairs",
+    "That cell, pair by pair",
     "The model's behaviour",
     "Which features",
     "How many",
