@@ -16,6 +16,7 @@ _SHARED_TERMS = {
         "store": "The folder that holds runs, as Parquet files.",
         "stage": "One step of a study, such as the causal test. It is done in units, each of which is done once.",
         "live job": "One question from a page, a notebook or `probe`. Its rows are kept apart from the study's.",
+        "session": "A run's model and dictionaries, kept loaded in Python by `twinlens.load`.",
         "bundle": "One run as a zip file, which a colleague can import.",
         "task": "A prompt with a target, and perhaps a foil.",
         "target": "The text that should follow the prompt. A word usually begins with a space.",
@@ -33,19 +34,24 @@ _SHARED_TERMS = {
         "dictionary": "A sparse autoencoder (SAE) or transcoder of one layer. It gives a vector as a sum of features.",
         "transcoder": "A dictionary that reads an MLP's input and stands for its output.",
         "feature": "One direction of a dictionary. Its number means something only in that dictionary.",
-        "activation": "How much of a feature is in a token's vector; also called its code. Above zero, it fires.",
+        "activation": "How much of a feature is in a token's vector. Above zero, it fires.",
         "hint": "The concept that a feature predicts best. It is a correlation, and no meaning.",
+        "probe": "A direction or subspace that is fitted to tell some examples apart.",
+        "difference of means": "The direction from the mean residual of some examples to that of others.",
         "AUROC": "The chance that a prompt of a concept scores above another prompt: 0.5 is chance, and 1 is perfect.",
     },
     "Edits and their evidence": {
         "edit": "A change to the model's vectors as it runs. Its weights stay as they are.",
         "ablation": "An edit that removes a feature, a direction or a head's output.",
         "injection": "An edit that adds a fixed amount of a feature or direction.",
-        "interchange": "An edit that gives its subject the value that it has on the task's counterfactual.",
+        "interchange": "An edit that gives its subject the value that it has on the task's counterfactual: "
+        "activation patching.",
+        "metric": "The function that scores a prompt, such as the logit difference of a target and its foil.",
         "score": "log p(target) − log p(foil); without a foil, the target's mean log probability a token.",
         "effect": "The change in score that an edit makes, in nats unless another metric is named.",
         "nats": "Natural logarithms of a probability. One nat less is 2.7 times less likely.",
         "divergence": "How far an edit moves the whole next-token distribution: Jensen-Shannon's, in nats.",
+        "active": "Said of a task on which an edit changes something, as where its feature fires. Others are untested.",
         "drift": "The difference between two passes without an edit. An effect within it is rounding.",
         "control": "An edit of the same length along another direction. It shows what any such edit would do.",
         "null": "A kind of control that a claim must beat: isotropic, covariance-matched, or a swap's other words.",
@@ -67,7 +73,20 @@ _SHARED_TERMS = {
     },
 }
 
-_PLAIN = {"study", "run", "store", "stage", "layer", "feature", "edit", "test", "task", "item", "subject"}
+_PLAIN = {
+    "study",
+    "run",
+    "store",
+    "stage",
+    "layer",
+    "feature",
+    "edit",
+    "test",
+    "task",
+    "item",
+    "subject",
+    "session",
+}
 """The terms that pages do not explain, since they occur everywhere and have nearly their usual meaning."""
 _STEMS = {"ablation": "ablat", "injection": "inject", "attention sink": "sink"}
 

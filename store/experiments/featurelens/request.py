@@ -34,7 +34,7 @@ class Triage(ForConcept):
     n_targets = range(1, 2)
 
 
-class ControlledScreen(ForConcept, Controlled):
+class ControlledTriage(ForConcept, Controlled):
     """Ablate each of the best candidates from the triage, and compare it with random controls of its own."""
 
     kind = "screen"

@@ -249,7 +249,7 @@ TERMS = Terms(
         "Jacobian lens": "A matrix for each layer, which carries its residual to a late one, to be read as tokens.",
         "chained lens": "An approximation of the Jacobian lens that is fitted in seconds.",
         "report card": "How a lens reads the items that ship with TwinLens, beside the logit lens.",
-        "logit lens": "A reading with no matrix. It is the baseline of every other lens.",
+        "logit lens": "A reading with no matrix. Every other lens is compared with it.",
         "item": "A prompt with the intermediate that a lens should show, and perhaps a target.",
         "intermediate": "A step that the model may take and not write, such as France between Eiffel Tower and Paris.",
         "pass@k": "The share of items whose intermediate is among a lens's first k tokens, at any layer.",

@@ -213,7 +213,6 @@ CLAIMS = ClaimKind(
     how_chosen="The feature had its layer's largest attribution on the other half of the pairs.",
     page="pairs",
     page_key="pairs",
-    has_figures_per_job=True,
     task_noun="pair",
 )
 TOPIC = Topic("Pairs", 20, (sentences, CLAIMS))
@@ -226,7 +225,7 @@ TERMS = Terms(
     "Pairs and steering",
     30,
     {
-        "patch": "An edit that runs one prompt of a pair with some of the other's values.",
+        "patch": "An edit that runs one prompt of a pair with some of the other's values: activation patching.",
         "share": "A patch's effect over that of replacing the whole prompt: 1 is all of the behaviour.",
         "ceiling": "The share that patching a whole layer gives. No set of its features is expected to pass it.",
         "attribution": "A gradient's estimate of what patching a feature would do. It ranks, and does not measure.",

@@ -125,5 +125,6 @@ TERMS = Terms(
     {
         "screen": "Every active feature ablated alone, without controls. Its best ten on half of the "
         "tasks are graded on the other half.",
+        "winner": "One of the ten features that a screen grades.",
     },
 )

@@ -86,6 +86,44 @@ def test_a_forest_plot_puts_each_mark_on_its_square_root_axis(tmp_path):
     }
 
 
+def test_the_overview_shows_the_strongest_behaviour_by_one_of_its_tasks(open_page, tmp_path):
+    rows = feature_claim("plural", STRONG, tasks={"prompt": "The <b>keys", "target": " are", "foil": " is"})
+    rows["claim_grades"][0] |= {"n_ahead_before": 6, "n_ahead_after": 1}
+    rows["claim_settings"][0]["foiled"] = 1.0
+    run_with(tmp_path, rows)
+    assert (
+        "In “plural”, “The <b>keys” should go on with “ are” and not “ is”. The model prefers the target on 6 of 6 "
+        "such tasks, and on 1 with the feature ablated."
+    ) in open_page(tmp_path, "overview").text
+
+
+def test_two_plots_of_claims_on_one_page_share_their_axis(open_page, tmp_path):
+    small = feature_claim("a", [effect / 100 for effect in STRONG], source="concept")
+    run_with(tmp_path, small, feature_claim("b", STRONG, source="baseline"))
+    axes = re.findall(r'<div class="axis">.*?</div>', "".join(open_page(tmp_path, "concepts").markup))
+    assert len(axes) == 2 and axes[0] == axes[1]
+
+
+def test_a_claims_page_gives_the_range_of_its_controls(open_page, tmp_path):
+    rows = feature_claim("a", STRONG)
+    for row in rows["claim_effects"]:
+        if row["condition"] == "control":
+            row["effect"] = -1.5 if row["null_kind"] == "isotropic" else 0.25
+    run_with(tmp_path, rows)
+    assert "95% of controls-1.5 to +0.25" in open_page(tmp_path, "claim", id="a").text
+
+
+def test_a_feature_that_only_steers_is_not_listed_or_worded_as_used(open_page, tmp_path):
+    adding = feature_claim("a", [-each for each in STRONG], mode="inject", coefficient=2.0, takes_away=False)
+    scores = {"feature_scores": [{"layer": 1, "feature": 7, "concept": "a", "rank": 1, "train_auroc": 0.9}]}
+    run_with(tmp_path, adding, feature_claim("b", STRONG, reached=(9, 9)), scores)
+    assert list(open_page(tmp_path, "features").tables[0]["best_grade"]) == ["robust, when added"]
+    said = (
+        "It can be steered with this feature towards “a”.No robust effect was shown for this feature on “b”."
+    )
+    assert said in open_page(tmp_path, "features", layer=1, feature=7).text
+
+
 def test_a_features_page_lists_its_claims_among_its_effects(open_page, store):
     app = open_page(store, "features", layer=1, feature=7)
     assert list(app.tables[0]["effect"]) == ["-2.25", "-1.12"]
@@ -117,6 +155,15 @@ def test_tasks_with_one_prompt_are_said_to_count_as_one(open_page, store):
     app = open_page(store, "tests", test="repeated")
     assert "by -3.00 nats" in app.text and len(app.tables[0]) == 5
     assert "Its 5 tasks count as 3, since those that share a prompt are averaged first." in app.text
+
+
+def test_a_test_of_heads_is_not_called_one_of_a_direction(open_page, tmp_path):
+    run_with(tmp_path, feature_claim("a", STRONG, features=[], subject="heads 1.0, 1.2"))
+    app = open_page(tmp_path, "claim")
+    said = app.text + " ".join(each.value for each in app.caption)
+    assert "Ablating heads 1.0, 1.2" in said and not re.search(
+        r"\b(a|the|this) direction\b", said, re.IGNORECASE
+    )
 
 
 def test_a_table_shows_no_interval_whose_ends_look_the_same():

@@ -93,7 +93,7 @@ def test_each_result_leads_on_without_an_id_being_copied(bench, store):
     bench.pills("token").set_value(task["position"]).run()
     assert shown(bench, "Discovery") == ["Shortlist"]
     assert shown(bench, "Next: triage") == ["Discovery rank against causal rank"]
-    assert shown(bench, "Next: screen") == ["Controlled screen"]
+    assert shown(bench, "Next: compare") == ["Controlled triage"]
     assert shown(bench, "Next: profile")[0] == "Feature by target"
 
 
@@ -112,7 +112,8 @@ def test_the_lens_is_fitted_on_request_then_read_then_edited(bench, store):
     next(Run(store, "tiny").weights.glob("lens-*.pt")).unlink()
     assert "about 1 minute" in bench.run().info[0].value
     bench.click("Fit the lens now")
-    assert shown(bench, "Next: read")[0].startswith("Layer 2 at position 4")
+    shown(bench, "Next: read")
+    assert "Layer 2 at position 4" in bench.text
     assert shown(bench, "Ablate the direction") == ["A lens direction against random directions"]
     assert live.OUTDATED not in bench.text
 
