@@ -9,14 +9,14 @@ from dashboard.figures.feature_changes import MOST_DRAWN, NO_CHANGE, dumbbells
 from dashboard.figures.figure import Figure
 from store.findings.claims import number
 from store.findings.metrics import after_number, unit_of_rows
-from store.findings.words import counted
+from store.findings.words import counted, listed
 
 
 def _says(rows: pl.DataFrame) -> str:
     row, n_regraded = rows.row(0, named=True), (rows["first_grade"] != rows["second_grade"]).sum()
-    text = (
-        f"Of {counted(len(rows), 'claim')} in both runs, the grade or the verdict differs for {n_regraded}."
-    )
+    names = listed(rows.filter(pl.col("first_grade") != pl.col("second_grade"))["label"])
+    text = f"Of {counted(len(rows), 'claim')} in both runs, the grade or the verdict differs for {n_regraded}"
+    text += f": {names}." if names else "."
     if abs(row["second"] - row["first"]) <= NO_CHANGE:
         return f"{text} No effect differs."
     first, second = (

@@ -42,7 +42,8 @@ def largest_gap_says(rows: pl.DataFrame, value: str, noun: str) -> str:
     both = rows.filter(pl.col("is_first")).join(rows.filter(~pl.col("is_first")), on="label")
     both = both.with_columns(gap=(pl.col(value) - pl.col(f"{value}_right")).abs()).drop_nulls("gap")
     if both.is_empty():
-        return f"The two runs have no {noun} to compare."
+        only = f" Only {rows['run'][0]} has any." if rows["run"].n_unique() == 1 else ""
+        return f"The two runs have no {noun} to compare.{only}"
     row = both.sort("gap", descending=True, maintain_order=True).row(0, named=True)
     if row["gap"] < _ROUNDING:
         return f"Every {noun} that stands in both runs is the same."

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from compute.published.shipped import install_demo
+from compute.published.shipped import STUDIES, install_demo
 from store.query.reader import Reader
 from tests.browser import CHROMIUM, browsing, faults_of_layout, follow, serving, settle
 
@@ -32,7 +32,9 @@ END_OF_FIRST_PICTURE = """() => {
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    install_demo(root := tmp_path_factory.mktemp("demo"))
+    root = tmp_path_factory.mktemp("demo")
+    for name in STUDIES:
+        install_demo(root, name)
     return root
 
 
