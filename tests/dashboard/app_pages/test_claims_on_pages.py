@@ -87,9 +87,10 @@ def test_a_forest_plot_puts_each_mark_on_its_square_root_axis(tmp_path):
 
 
 def test_the_overview_shows_the_strongest_behaviour_by_one_of_its_tasks(open_page, tmp_path):
-    rows = feature_claim("plural", STRONG, tasks={"prompt": "The <b>keys", "target": " are", "foil": " is"})
-    rows["claim_grades"][0] |= {"n_ahead_before": 6, "n_ahead_after": 1}
-    rows["claim_settings"][0]["foiled"] = 1.0
+    rows = feature_claim("plural", STRONG, prompt="The <b>keys")
+    for task in rows["claim_tasks"]:
+        task |= {"target": " are", "foil": " is"}
+    rows["claim_grades"][0] |= {"n_ahead_before": 6, "n_ahead_after": 1, "foiled": 1.0}
     run_with(tmp_path, rows)
     assert (
         "In “plural”, “The <b>keys” should go on with “ are” and not “ is”. The model prefers the target on 6 of 6 "
@@ -115,7 +116,7 @@ def test_a_claims_page_gives_the_range_of_its_controls(open_page, tmp_path):
 
 def test_a_feature_that_only_steers_is_not_listed_or_worded_as_used(open_page, tmp_path):
     adding = feature_claim("a", [-each for each in STRONG], mode="inject", coefficient=2.0, takes_away=False)
-    scores = {"feature_scores": [{"layer": 1, "feature": 7, "concept": "a", "rank": 1, "train_auroc": 0.9}]}
+    scores = {"feature_scores": [{"layer": 1, "feature": 7, "concept": "a", "train_auroc": 0.9}]}
     run_with(tmp_path, adding, feature_claim("b", STRONG, reached=(9, 9)), scores)
     assert list(open_page(tmp_path, "features").tables[0]["best_grade"]) == ["robust, when added"]
     said = (

@@ -35,7 +35,7 @@ def test_the_page_reads_in_order_and_the_address_chooses_a_cell(finished, open_p
     app = open_page(finished, "pairs", site="a head", cell_block=2, cell_part=3)
     assert titles(app) == IN_ORDER
     stored = twinlens.open(finished).view("patch_map").filter(site="head", layer=2, head=3)
-    assert sorted(app.tables[0]["effect"]) == pytest.approx(sorted(stored["effect"]))
+    assert sorted(app.tables[1]["effect"]) == pytest.approx(sorted(stored["effect"]))
 
 
 def test_the_report_has_the_same_figures(finished):
