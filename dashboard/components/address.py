@@ -103,6 +103,11 @@ def get(key: str) -> str | None:
     return value and tab.long_texts.get(value, value)
 
 
+def page() -> str:
+    """Return the name of the page that is being drawn."""
+    return _tab.get().visit.page
+
+
 def has(key: str) -> bool:
     """Tell whether the URL has a parameter. Unlike `get`, this does not keep the parameter in the URL."""
     return key in _tab.get().visit.values

@@ -98,7 +98,7 @@ def map_says(rows: pl.DataFrame) -> str:
     ]
     if not spans:
         return f"No group of tokens carries half at any layer. The most is {row['share']:.2f}, at layer {row['layer']}."
-    return f"Half or more is carried at {', and at '.join(spans)}."
+    return f"Half or more of the effect is carried at {', and at '.join(spans)}."
 
 
 def curve_says(rows: pl.DataFrame) -> str:
@@ -225,7 +225,7 @@ TERMS = Terms(
     "Pairs and steering",
     30,
     {
-        "patch": "An edit that runs one prompt of a pair with some of the other's values.",
+        "patch": "An edit that runs one prompt of a pair with some of the other's values: activation patching.",
         "share": "A patch's effect over that of replacing the whole prompt: 1 is all of the behaviour.",
         "ceiling": "The share that patching a whole layer gives. No set of its features is expected to pass it.",
         "attribution": "A gradient's estimate of what patching a feature would do. It ranks, and does not measure.",
