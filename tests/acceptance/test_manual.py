@@ -113,7 +113,7 @@ def test_the_documented_commands_work(cli, full, request, tmp_path, monkeypatch)
             assert len(twinlens.open().sql(text)), text
         elif text.startswith("# "):  # a whole file, named by its first line
             Path(text.partition("\n")[0].removeprefix("# ")).write_text(text, encoding="utf-8")
-    assert commands > 20 and {"demo", "my-test", "mine", "my-concepts", "gpt2-features"} <= set(
+    assert commands > 20 and {"demo", "my-test", "mine", "my-study", "gpt2-features"} <= set(
         twinlens.open().runs()
     )
 
