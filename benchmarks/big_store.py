@@ -30,6 +30,8 @@ from store.query.reader import Reader, _engine, _shared, save_views
 FIRST_TARGET, WARM_TARGET = 1500, 300
 """The most milliseconds that a page's queries may take in all, with a new reader and with one that has run them."""
 WARM_LOADS = 3
+TAB_KEYS = {"Show": "view", "Experiment": "experiment"}
+"""For the label of each row of tabs, the URL parameter that chooses one."""
 APP = Path(__file__).parents[1] / "dashboard" / "app.py"
 
 
@@ -85,7 +87,7 @@ def load(app: AppTest) -> Load:
 def time_place(app: AppTest, label: str, page: str, parameters: dict[str, Any], n_shown: int) -> bool:
     """Print the times of one place and of its `n_shown` slowest queries, and return whether it meets both targets."""
     app.switch_page(str(all_pages()[page].script)).query_params.clear()
-    app.query_params.update({key: str(value) for key, value in parameters.items()})
+    app.query_params.update({key: str(value) for key, value in parameters.items()}, run=NAME)
     _shared.cache_clear()
     _engine.cache_clear()
     first, *later = (load(app) for _ in range(1 + WARM_LOADS))
@@ -110,10 +112,10 @@ def time_pages(root: Path, only: list[str] | None, n_shown: int) -> list[str]:
         if only and label not in only:
             continue
         is_met[label] = time_place(app, label, page, parameters, n_shown)
-        tab_rows = [radio for radio in app.radio if radio.label == "Show"]
-        for tab in [tab for row in tab_rows[:1] for tab in row.options if tab != row.value]:
+        tab_rows = [radio for radio in app.radio if radio.label in TAB_KEYS]
+        for key, tab in [(TAB_KEYS[r.label], tab) for r in tab_rows for tab in r.options if tab != r.value]:
             of_tab = f"{label}: {tab}"
-            is_met[of_tab] = time_place(app, of_tab, page, parameters | {"view": tab}, n_shown)
+            is_met[of_tab] = time_place(app, of_tab, page, parameters | {key: tab}, n_shown)
     if unknown := set(only or ()) - is_met.keys():
         sys.exit(f"There is no place named {min(unknown)!r}. Leave out --pages to see all of them.")
     return [label for label in is_met if not is_met[label]]

@@ -17,7 +17,7 @@ from store.disk.writer import Writer, writing
 from store.query.reader import Reader
 from store.tables.schema import Rows, Table, tables
 
-NAME = "synthetic"
+NAME, OTHER_NAME = "synthetic", "the-example"
 SIZES = {
     "effects": ("SELECT count(*) FROM effects", 10**8),
     "test effects": ("SELECT count(*) FROM test_effects", 10**8),
@@ -83,7 +83,8 @@ def add_copies(writer: Writer, stage: str, rows: dict[str, pl.DataFrame], n: int
 
 
 def build(root: Path, share: float = 1) -> None:
-    """Make the run, with at least this share of each of `SIZES`."""
+    """Make the run, with at least this share of each of `SIZES`, and the plain example to compare it with."""
+    import_bundle(bundle_of(), root, OTHER_NAME)
     run = import_bundle(bundle_of(), root, NAME)
     reader = Reader(root, NAME)
     held = {name: reader.query(sql).item() for name, (sql, _) in SIZES.items()}

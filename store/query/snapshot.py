@@ -45,7 +45,7 @@ class Snapshot:
     """The views over some runs' files as they are now. Each view is created when it is first needed, as that is slow.
 
     With `job`, the tables hold that live job's rows, and of the batch only the stages that are shown beside a job.
-    With `keep_rows`, the views marked `@kept` are computed once and held in memory, or read from the run's saved
+    With `keep_rows`, the views marked `@kept` are computed once and held in memory, or read from the runs' saved
     views. With `shared_engine`, the views form a catalog within that database, and not a database of their own.
     Either is only for our own SQL, and so the private views then exist too. Otherwise their SQL is written into the
     views that read them.
@@ -65,7 +65,7 @@ class Snapshot:
         self._rows_of_job: dict[Run, LiveRows[Job]] = {}
         for run in runs:
             self._add_files(run)
-        self._saved = saved.saved_files(runs[0]) if keep_rows and job is None and len(runs) == 1 else {}
+        self._saved = {run.name: saved.saved_files(run) for run in runs if keep_rows and job is None}
         if shared_engine is None:
             self._catalog, self._connection = "memory", new_engine()
         else:
@@ -123,12 +123,28 @@ class Snapshot:
     def _definition(self, name: str) -> str:
         if name in live_views():
             return f"CREATE VIEW {name} AS {self._over_live_rows(live_views()[name])}"
-        if name in self._saved and self._saved[name].exists():
-            return f"CREATE VIEW {name} AS FROM {read_parquet([self._saved[name]])}"
+        if from_saved_files := self._from_saved_files(name):
+            return from_saved_files
         kind = "TABLE" if self._keep_rows and name in saved.kept_views() else "VIEW"
         if self._has_private_views and name in all_views():
             return f"CREATE {kind} {name} AS {all_views()[name].source_sql}"
         return f"CREATE {kind} {name} AS {_query_for(name, self._files)}"
+
+    def _from_saved_files(self, name: str) -> str | None:
+        """The definition of a kept view that any of the runs has saved, or None. Other runs' rows are computed."""
+        files = {run: own[name] for run, own in self._saved.items() if name in own and own[name].exists()}
+        if not files:
+            return None
+        saved_rows = f"FROM {read_parquet(files.values())}"
+        if len(files) == len(self._runs):
+            return f"CREATE VIEW {name} AS {saved_rows}"
+        of_other_runs: FilesByTable = defaultdict(list)
+        for table, table_files in self._files.items():
+            of_other_runs[table] = [file for file in table_files if file.run not in files]
+        return (
+            f"CREATE TABLE {name}_unsaved AS WITH {_definitions(name, of_other_runs)} FROM {name}; "
+            f"CREATE VIEW {name} AS {saved_rows} UNION ALL BY NAME FROM {name}_unsaved"
+        )
 
     @cached_property
     def _live_files_and_stale_jobs(self) -> tuple[FilesByTable, list[str]]:
@@ -148,9 +164,7 @@ class Snapshot:
     def _over_live_rows(self, name: str) -> str:
         """The query of a table or view over every job's rows. Each job stands in as a run, so no two are mixed."""
         files, stale_ids = self._live_files_and_stale_jobs
-        sources = ", ".join(
-            f"{source} AS ({_query_for(source, files, job_in_run=True)})" for source in with_sources([name])
-        )
+        sources = _definitions(name, files, job_in_run=True)
         return (
             f"WITH {sources} SELECT * REPLACE (split_part(run, '/', 1) AS run), split_part(run, '/', 2) AS job, "
             f"list_contains({list_literal(stale_ids)}::VARCHAR[], job) AS stale FROM {name}"
@@ -159,6 +173,13 @@ class Snapshot:
 
 def _query_for(name: str, files: FilesByTable, job_in_run: bool = False) -> str:
     return scan(tables()[name], files[name], job_in_run) if name in tables() else all_views()[name].sql
+
+
+def _definitions(name: str, files: FilesByTable, job_in_run: bool = False) -> str:
+    """The body of a WITH clause that defines a table or view, and all that it reads, over only these files."""
+    return ", ".join(
+        f"{source} AS ({_query_for(source, files, job_in_run)})" for source in with_sources([name])
+    )
 
 
 def _warn_of_damage(run: Run, job_ids: list[str], unreadable_records: list[Path]) -> None:

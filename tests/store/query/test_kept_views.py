@@ -13,6 +13,7 @@ from store.query import saved
 from store.query.reader import Reader, save_views
 from store.views.view import all_views, without_private_views
 from tests.hypotheses import TASKS
+from tests.stores import edit_rows, make_run
 
 pytestmark = pytest.mark.slow
 
@@ -102,3 +103,21 @@ def test_a_tasks_outcome_has_the_percentiles_of_the_controls_that_are_always_dra
         assert (kinds or []) == sorted(controls)
         for kind, *ends in zip(kinds or (), lows or (), highs or (), strict=True):
             assert ends == pytest.approx(np.percentile(controls[kind], [2.5, 97.5]))
+
+
+@pytest.mark.parametrize("saved_runs", [["demo"], ["other"], ["demo", "other"]])
+def test_a_reader_of_two_runs_uses_the_views_that_either_has_saved(tmp_path, monkeypatch, saved_runs):
+    monkeypatch.setattr(saved, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(saved, "kept_views", lambda: {"edit_stats"})
+    for name, effect in (("demo", 1.0), ("other", 3.0)):
+        make_run(tmp_path, {"causal": {"effects": edit_rows(effect, [0.5, -0.5])}}, name)
+    for name in saved_runs:
+        save_views(Run(tmp_path, name))
+    both, sql = (
+        Reader(tmp_path, "demo", beside="other"),
+        "SELECT run, specificity FROM edit_stats ORDER BY run",
+    )
+    assert both.query(sql).rows() == [("demo", 2.0), ("other", 6.0)]
+    for name in saved_runs:
+        next(tmp_path.glob(f"tables/effects/run={name}/*.parquet")).unlink()
+    assert both.query(sql).rows() == [("demo", 2.0), ("other", 6.0)]
