@@ -24,8 +24,11 @@ NEEDS_SAME_DICTIONARY = "Both runs need the same dictionary at the same layer"
 # A text that stands twice, as a labelled prompt and as a task, counts once.
 _SHARED_TOKENS = f"""
 names AS (SELECT {RUN_NAMES} FROM token_stats),
-read AS (
-    SELECT * FROM token_stats JOIN texts USING (run, source, text_id) WHERE NOT masked
+in_both AS (
+    SELECT run, source, text_id, token_ids, tokens FROM texts
+    QUALIFY min(run) OVER (PARTITION BY token_ids) <> max(run) OVER (PARTITION BY token_ids)
+), read AS (
+    SELECT * FROM token_stats JOIN in_both USING (run, source, text_id) WHERE NOT masked
     QUALIFY row_number() OVER (
         PARTITION BY run, layer, dictionary, token_ids, position ORDER BY source, text_id) = 1
 ), shared AS (
@@ -172,8 +175,8 @@ ablations AS (
            min(task) FILTER (run = $run) AS task, min(t.prompt) AS prompt, min(t.target) AS target,
            avg(effect) FILTER (run = $run) AS first, avg(effect) FILTER (run <> $run) AS second,
            bool_or(active) FILTER (run = $run) AS on_first, bool_or(active) FILTER (run <> $run) AS on_second
-    FROM effects JOIN tasks t USING (run, task)
-    WHERE condition = 'edit' AND direction = 'feature' AND len(features) = 1 AND mode = 'ablate' AND own_target
+    FROM edit_rows JOIN tasks t USING (run, task)
+    WHERE direction = 'feature' AND len(features) = 1 AND mode = 'ablate'
       AND dictionary IS NOT NULL AND token_ids IS NOT NULL AND target_ids IS NOT NULL
     GROUP BY layer, dictionary, features, position, token_ids, tokens, target_ids
     HAVING bool_or(active)
