@@ -93,7 +93,8 @@ def _overview(run: Run, reader: Reader) -> Iterator[str]:
         cautions.append(f"As published, not recomputed: {', '.join(manifest.as_published)}.")
     yield from (_tag("p", text, "warning") for text in cautions)
     if rows:
-        yield from (_tag("p", text) for text in (*conclusions.headline(rows), conclusions.overall(rows)))
+        headline = conclusions.headline(conclusions.with_context(reader, rows))
+        yield from (_tag("p", text) for text in (*headline, conclusions.overall(rows)))
         links = {"title": lambda row: f"#claim-{row['claim']}"}
         about_claims = warnings_by_claim(rows, lambda check: check.warnings(reader))
         yield forest.forest(forest.in_order_of_kinds(rows), links, about_claims, by_kinds=True)

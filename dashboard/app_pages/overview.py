@@ -4,8 +4,8 @@ from html import escape
 
 import streamlit as st
 
-from dashboard.components import controls
-from dashboard.components.claims import claim_warnings, explain_grades, show_claims, show_headline
+from dashboard.components import address, controls
+from dashboard.components.claims import claim_warnings, explain_grades, show_claims, show_headline_of_run
 from dashboard.components.context import current_run, go_to, query
 from dashboard.components.layout import title_row
 from dashboard.components.markup import show_markup
@@ -21,10 +21,23 @@ from store.findings.summary import checks
 from store.findings.words import counted
 
 _ALL_KINDS = "All kinds"
+_MOST_OF_A_KIND = 10
 
 
 def show_chart(rows: list[Row], is_narrow: bool) -> None:
-    show_claims(in_order_of_kinds(rows), columns=FEW_COLUMNS if is_narrow else ALL_COLUMNS, by_kinds=True)
+    """Draw the claims of one kind, or the best of each of several kinds, with a line that counts the others."""
+    groups = by_kind(rows)
+    most = _MOST_OF_A_KIND if len(groups) > 1 else len(rows)
+    links_to_rest = {
+        kind.source: f'<a href="{escape(address.link("overview", kind=kind.label))}">'
+        f"and {len(rest):,} more: {conclusions.tally(rest)}</a>"
+        for kind, claims in groups
+        if (rest := claims[most:])
+    }
+    best = in_order_of_kinds([row for _, claims in groups for row in claims[:most]])
+    show_claims(
+        best, columns=FEW_COLUMNS if is_narrow else ALL_COLUMNS, by_kinds=True, after_kinds=links_to_rest
+    )
     conclude_figure(ALL_CLAIMS, None, {}, query(ALL_CLAIMS.sql))
 
 
@@ -62,8 +75,8 @@ if waiting:
 elif not rows:
     st.info("This run has no claim, so nothing in it is graded as driving behaviour.")
 if rows:
-    show_headline(rows, with_example=True)
-left, right = st.columns([9, 4], gap="small") if rows and readings else (st.container(), st.container())
+    show_headline_of_run()
+left, right = st.columns([7, 3], gap="small") if rows and readings else (st.container(), st.container())
 if rows:
     with left.container(gap="xsmall"):
         show_chart([row for row in rows if kind in (_ALL_KINDS, kind_of(row).label)], bool(readings))

@@ -15,17 +15,16 @@ from dashboard.components.widgets import conclude_figure, introduce_figure, show
 from dashboard.figures.claims import ALL_CLAIMS, BY_TASK, MOST_TASKS_DRAWN
 from dashboard.figures.figure import Figure
 from dashboard.figures.forest import ALL_COLUMNS, forest
-from dashboard.figures.marks import escaped
+from dashboard.figures.marks import escaped, shortened
 from dashboard.figures.palette import GRADE_COLOURS
 from store.findings import claims as words
-from store.findings import conclusions
+from store.findings import conclusions, examples
 from store.findings.claim_kinds import Row
 from store.findings.summary import warnings_by_claim
 from store.grading.rules import FEWEST_TASKS
 from store.query.reader import Reader
 
-_PAGES_OF = 10
-"""A page of claims holds this many times the usual number of a table's rows."""
+_LONGEST_TOOLTIP = 300
 
 
 def claim_link(row: Row) -> str:
@@ -37,35 +36,48 @@ def claim_warnings(rows: Sequence[Row], reader: Reader | None = None) -> dict[st
     return warnings_by_claim(rows, lambda check: cached_finding(check.warnings, reader))
 
 
-def show_headline(rows: Sequence[Row], with_example: bool = False) -> None:
-    """Draw what some claims show and do not show. `with_example` adds a task of the first, if that one is robust."""
-    lines = [
-        f'<p class="lead"><b>{escape(opening)}</b>{escape(rest)}</p>'
-        for opening, rest in map(conclusions.split_opening, conclusions.headline(rows))
-    ]
-    if with_example and (example := cached_finding(_example_of_best_claim)):
+def show_headline(rows: Sequence[Row]) -> None:
+    """Draw what some claims show and do not show."""
+    show_markup("".join(map(_lead, conclusions.headline(rows))), "headline")
+
+
+def show_headline_of_run() -> None:
+    """Draw what all of the run's claims show and do not show, with a task of the best if the model uses its subject."""
+    texts, example = cached_finding(_headline_and_example)
+    lines = list(map(_lead, texts))
+    if example:
         lines.insert(1, f'<p class="lead example">{escape(example)}</p>')
     show_markup("".join(lines), "headline")
 
 
-def _example_of_best_claim(reader: Reader) -> str | None:
-    best = query(ALL_CLAIMS.sql, reader).row(0, named=True)
-    is_used = best["grade"] == "robust" and best["verdict"] == "supports" and not best["stale"]
-    return conclusions.example(reader, best) if is_used else None
+def _lead(text: str) -> str:
+    opening, rest = conclusions.split_opening(text)
+    return f'<p class="lead"><b>{escape(opening)}</b>{escape(rest)}</p>'
+
+
+def _headline_and_example(reader: Reader) -> tuple[list[str], str | None]:
+    rows = conclusions.with_context(reader, query(ALL_CLAIMS.sql, reader).to_dicts())
+    is_used = rows[0]["grade"] == "robust" and rows[0]["verdict"] == "supports" and not rows[0]["stale"]
+    return conclusions.headline(rows), examples.example(reader, rows[0]) if is_used else None
 
 
 def show_claims(
-    rows: Sequence[Row], name: str = "claims", columns: Sequence[str] = ALL_COLUMNS, **looks: Any
+    rows: Sequence[Row],
+    name: str = "claims",
+    columns: Sequence[str] = ALL_COLUMNS,
+    pages_of: int = 10,
+    **looks: Any,
 ) -> None:
     """Draw rows of `charted_claims` as a forest plot, in the order given, each with its warnings and a link to its
-    page. `looks` are further arguments of `forest`.
+    page. A page holds `pages_of` times the usual number of a table's rows. `looks` are further arguments of `forest`.
     """
-    page = one_page(name, len(rows), _PAGES_OF)
-    shown, links = (
-        rows[page.rows],
-        {"title": claim_link, "subject": lambda row: feature_link(row) or claim_link(row)},
-    )
-    show_markup(forest(shown, links, claim_warnings(shown), columns, **looks) + page.buttons, page.key)
+    page = one_page(name, len(rows), pages_of)
+    shown = rows[page.rows]
+    links = {"title": claim_link, "subject": lambda row: feature_link(row) or claim_link(row)}
+    tasks = query(examples.SHORTEST_TASKS, claims=[row["claim"] for row in shown]).to_dicts()
+    in_words = {task["claim"]: shortened(examples.task_in_words(task), _LONGEST_TOOLTIP) for task in tasks}
+    plot = forest(shown, links, claim_warnings(shown), columns, examples=in_words, **looks)
+    show_markup(plot + page.buttons, page.key)
 
 
 def show_graded(

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure, InReport
+from dashboard.figures.figure import Figure, InReport, evenly_spread
 from dashboard.figures.forest import HOW_TO_READ
 from dashboard.figures.marks import numbered_apart, shortened, truncated
 from dashboard.figures.palette import (
@@ -178,8 +178,7 @@ def _by_task_chart(rows: pl.DataFrame) -> Any:
     claim = rows.row(0, named=True)
     if not (claim["n_active"] or claim["metric"] in get_args(BuiltInMetric) or is_function(claim["metric"])):
         return None  # the metric was never measured
-    if len(rows) > MOST_TASKS_DRAWN:
-        rows = rows[[round(i * (len(rows) - 1) / (MOST_TASKS_DRAWN - 1)) for i in range(MOST_TASKS_DRAWN)]]
+    rows = evenly_spread(rows, MOST_TASKS_DRAWN)
     lines = numbered_apart(
         shortened(prompt, 52) + (f" → {truncated(target, 14)}" if target else "")
         for prompt, target in rows["prompt", "target"].rows()

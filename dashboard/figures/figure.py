@@ -146,6 +146,11 @@ def without_closed_intervals(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.when(~pl.Series(closed, dtype=pl.Boolean)).then(name) for name in ends)
 
 
+def evenly_spread(rows: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Return at most `most` rows at even steps, with the first and the last, for a chart that gives each a line."""
+    return rows if len(rows) <= most else rows[[round(n * (len(rows) - 1) / (most - 1)) for n in range(most)]]
+
+
 def span(values: pl.Series, style: str) -> str:
     """Word the range of a column, such as "0.71 to 0.84". `style` is a format specification such as ".2f"."""
     low, high = format(values.min(), style), format(values.max(), style)

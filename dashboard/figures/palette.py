@@ -17,7 +17,7 @@ GRADE_COLOURS = {
     "robust": BLUE,
     "small": SKY,
     "inconsistent": PURPLE,
-    "anecdotal": GREEN,
+    "anecdotal": "#A6761D",
     "damaging": VERMILION,
     "chance": "#777777",
     "untested": "#BBBBBB",

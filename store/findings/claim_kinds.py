@@ -1,7 +1,8 @@
 """The kinds of claim that experiments grade, with the words and the page of each kind."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,14 +24,15 @@ _EDITS = {
     CUT: "Cutting {subject}",
 }
 
-_DONE = {
-    "ablate": "ablated",
-    "mean": "set to the mean",
-    "scale": "scaled",
-    "inject": "added",
-    "interchange": "patched",
-    CUT: "cut",
+_VERBS = {
+    "ablate": ("ablating", "ablated"),
+    "mean": ("mean-ablating", "set to the mean"),
+    "scale": ("scaling", "scaled"),
+    "inject": ("adding", "added"),
+    "interchange": ("patching", "patched"),
+    CUT: ("cutting", "cut"),
 }
+_OF_A_FIT = re.compile(r"the \w+ of the fit (.*) \(\w+\)")
 _LONG_SUBJECT = 30
 
 _WHERE = {
@@ -70,8 +72,8 @@ class ClaimKind:
     """Whether that count also lists the names of the claims that have each grade."""
     subject_in_general: str | None = None
     """What a summary calls the subject of any such claim, such as "the difference of means". None names each."""
-    behaviour: str = "“{name}”"
-    """What a summary calls the behaviour that a claim is tested on, with `{name}` for the claim's name."""
+    own_opening: str | None = None
+    """If a summary is not to say that the model uses such subjects, the words before the kind's `own_summary`."""
     how_chosen: str | None = None
     """For a methods section, a sentence on how the subject or the tasks were chosen."""
 
@@ -105,22 +107,47 @@ class ClaimKind:
     def subject_in_summary(self, claim: Row) -> str:
         """Return what a sentence on many claims calls this one's subject. Features are always named."""
         general = None if claim["features"] else self.subject_in_general
-        return general or str(claim["subject"]).removesuffix(KEPT_ALONE)
+        return general or _OF_A_FIT.sub(r"the probe “\1”", claim["subject"].removesuffix(KEPT_ALONE))
+
+    def subjects_together(self, claims: Sequence[Row]) -> tuple[str, str | None]:
+        """Return what a summary calls the subjects of one behaviour's robust claims, the strongest first, and what it
+        adds in brackets.
+        """
+        strongest, *others = dict.fromkeys(map(self.subject_in_summary, claims))
+        return strongest, f"the strongest of {len(others) + 1:,} robust subjects" if others else None
+
+    def context(self, reader: Reader, claim: Row) -> Row:
+        """Return further columns of a robust claim, which a summary's sentence on it uses if they are there."""
+        return {}
+
+    def own_summary(self, claims: Sequence[Row]) -> str:
+        """Word the robust claims that support their hypotheses, for a kind that has an `own_opening`."""
+        raise NotImplementedError
+
+    def in_order(self, claims: Sequence[Row]) -> list[Row]:
+        """Return claims of this kind, given with the best graded first, in the order in which a chart lists them."""
+        return list(claims)
 
     def subject_in_brief(self, claim: Row) -> str:
         """Return a subject in a few words, for a line that already has the claim's kind and name."""
         subject: str = claim["subject"].removesuffix(KEPT_ALONE)
+        if subject != claim["subject"] and claim["share"] is not None and len(subject) <= _LONG_SUBJECT:
+            return f"{subject.removeprefix('the ')}: {claim['share']:z.0%} recovered"
         what, at, place = subject.rpartition(" at ")
         if not at or len(subject) <= _LONG_SUBJECT:
             return subject
         if " under the lens " in what:
             return f"{what.rpartition(' under the lens ')[2]} lens, {place}"
-        noun = what.partition(" of ")[0].removeprefix("the ")
+        noun = "probe" if _OF_A_FIT.match(what) else what.partition(" of ")[0].removeprefix("the ")
         return f"{'direction' if noun == 'difference' else noun} at {place}"
 
     def edit_as_done(self, claim: Row) -> str | None:
         """Return what was done to a claim's subject, such as "ablated", or None if the kind's name says it."""
-        return "kept alone" if claim["subject"].endswith(KEPT_ALONE) else _DONE.get(claim["mode"])
+        return _verbs(claim)[1]
+
+    def edit_as_verb(self, claim: Row) -> str | None:
+        """Return the word for a claim's edit that stands before its subject, such as "ablating", if there is one."""
+        return _verbs(claim)[0]
 
     def edit_in_brief(self, claim: Row) -> str:
         """Return a claim's edit in a few words for a table's cell, such as "ablate, all tokens"."""
@@ -169,6 +196,12 @@ class ClaimKind:
             return self.page, {"job": claim["job"]}
         values = {"view": self.page_view} if self.page_view else {}
         return self.page, values | ({self.page_key: claim["name"]} if self.page_key else {})
+
+
+def _verbs(claim: Row) -> tuple[str | None, str | None]:
+    if claim["subject"].endswith(KEPT_ALONE):
+        return "keeping only", "kept alone"
+    return _VERBS.get(claim["mode"], (None, None))
 
 
 def claim_kinds() -> list[ClaimKind]:

@@ -4,16 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from store.findings.claim_kinds import ClaimKind, Row, by_kind, kind_of
+from store.findings.claim_kinds import ClaimKind, Row, by_kind, claim_kinds, kind_of
 from store.findings.claims import GRADES
 from store.findings.words import bracketed, counted, joined, listed
-from store.grading.metrics import scores_answers
-from store.jobs.task_request import KEPT_ALONE
+from store.grading.rules import FEWEST_TASKS
 from store.query.reader import Reader
 
 _MOST_CLAUSES = 6
 _MOST_NULLS_NAMED = 3
-_LONGEST_EXAMPLE = 100
 _THIS_FEATURE = "this feature"
 
 
@@ -31,7 +29,9 @@ def tally(rows: Sequence[Row], with_names: bool = False) -> str:
     parts = []
     for grade in GRADES:
         if names := [row["name"] for row in rows if row["grade"] == grade]:
-            parts.append(f"{len(names)} {grade}" + (f" ({listed(sorted(set(names)))})" if with_names else ""))
+            parts.append(
+                f"{len(names):,} {grade}" + (f" ({listed(sorted(set(names)))})" if with_names else "")
+            )
     return ", ".join(parts)
 
 
@@ -45,7 +45,7 @@ def overall(rows: Sequence[Row]) -> str:
 
 def answer(rows: Sequence[Row]) -> str:
     """Say what the robust ones of some claims show, or that none is robust, and count all by grade."""
-    shown = [text for text in headline(rows) if not text.startswith(_NOT_SHOWN)]
+    shown = [text for text in headline(rows) if not text.startswith((_NOT_SHOWN, _NOR))]
     return " ".join([*shown, f"{counted(len(rows), 'claim')}: {tally(rows)}."])
 
 
@@ -59,34 +59,52 @@ def of_one_feature(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
+def with_context(reader: Reader, rows: Sequence[Row]) -> list[Row]:
+    """Add to the strongest robust claims what `headline` says of them beyond their rows, such as a sweep's size."""
+    strongest: dict[tuple[str, str], Row] = {}
+    for row in rows:
+        if row["grade"] == "robust" and not row["stale"]:
+            strongest.setdefault((row["source"], row["name"]), row)
+    context = {
+        row["claim"]: kind.context(replace(reader, job=row["job"]), row)
+        for kind, claims in by_kind(strongest.values())
+        for row in claims[:_MOST_CLAUSES]
+    }
+    return [row | context.get(row["claim"], {}) for row in rows]
+
+
 def headline(rows: Sequence[Row]) -> list[str]:
     """Say which subjects drive which behaviours, and for which that was not shown. `rows` has the best graded first.
 
     Only robust claims count as showing anything. Outdated claims are left out.
     """
     current = [row for row in rows if not row["stale"]]
-    robust = defaultdict(list)
-    for row in current:
-        if row["grade"] == "robust":
+    robust, worded_by_kind = defaultdict(list), []
+    for row in (row for row in current if row["grade"] == "robust"):
+        if kind_of(row).own_opening and row["verdict"] == "supports":
+            worded_by_kind.append(row)
+        else:
             robust[_wording(row)].append(row)
     texts = [
         _shown(robust[wording], *wording, current)
         for wording in (_USED, _MOVES, _PUSHES, _OPPOSES)
         if robust[wording]
     ]
+    texts += [f"{kind.own_opening} {kind.own_summary(claims)}" for kind, claims in by_kind(worded_by_kind)]
     return [*(texts or [_NONE_ROBUST]), *_not_shown(current)]
 
 
 def split_opening(text: str) -> tuple[str, str]:
     """Split a text of `headline` into its opening words, which a page sets in bold, and the rest."""
-    openings = (_USED[0], _MOVES[0], _PUSHES[0], _OPPOSES[0], _NONE_ROBUST, _NOT_SHOWN)
+    openings = [_USED[0], _MOVES[0], _PUSHES[0], _OPPOSES[0], _NONE_ROBUST, _NOT_SHOWN, _NOR]
+    openings += [kind.own_opening for kind in claim_kinds() if kind.own_opening]
     opening = next(each for each in openings if text.startswith(each))
     return opening, text.removeprefix(opening)
 
 
 _USED, _MOVES = ("The model uses", "for"), ("Its predictions move with", "on")
 _PUSHES, _OPPOSES = ("It can be steered with", "towards"), ("The opposite of the hypothesis holds for", "on")
-_NONE_ROBUST, _NOT_SHOWN = "No claim is robust.", "No robust effect was shown"
+_NONE_ROBUST, _NOT_SHOWN, _NOR = "No claim is robust.", "No robust effect was shown", "Nor was one shown"
 
 
 def _wording(row: Row) -> tuple[str, str]:
@@ -101,7 +119,7 @@ def _wording(row: Row) -> tuple[str, str]:
 
 
 def _behaviour(row: Row) -> str:
-    return "its own tasks" if row["subject"] in row["name"] else kind_of(row).behaviour.format(**row)
+    return "its own tasks" if row["subject"] in row["name"] else f"“{row['name']}”"
 
 
 def _shown(rows: Sequence[Row], opening: str, link: str, all_rows: Sequence[Row]) -> str:
@@ -126,19 +144,18 @@ def _shown(rows: Sequence[Row], opening: str, link: str, all_rows: Sequence[Row]
 
 
 def _subjects_and_behaviours(rows: Sequence[Row], link: str) -> str:
-    """Name the strongest subject of each kind for each behaviour, and count the others. A subject is named once for
-    all its behaviours.
-    """
-    subjects_of: dict[tuple[str, str, str | None], dict[str, None]] = defaultdict(dict)
+    """Name the subjects of each kind for each behaviour. A subject is named once for all its behaviours."""
+    claims_of = defaultdict(list)
     for row in rows:
-        source = None if row["features"] else row["source"]
-        subjects_of[row["name"], _behaviour(row), source][kind_of(row).subject_in_summary(row)] = None
+        claims_of[row["name"], _behaviour(row), None if row["features"] else row["source"]].append(row)
     behaviours_of = defaultdict(list)
-    for (_, behaviour, _), (strongest, *others) in subjects_of.items():
-        among = f"the strongest of {len(others) + 1} robust subjects" if others else None
-        behaviours_of[strongest].append(behaviour + bracketed(among))
-    clauses = [f"{subject} {link} {joined(behaviours)}" for subject, behaviours in behaviours_of.items()]
-    return _clauses(clauses)
+    for (_, behaviour, _), claims in claims_of.items():
+        subject, aside = kind_of(claims[0]).subjects_together(claims)
+        behaviours_of[subject].append(behaviour + bracketed(aside))
+    text = _clauses(
+        [f"{subject} {link} {joined(behaviours)}" for subject, behaviours in behaviours_of.items()]
+    )
+    return f"SAE {text}" if link == _USED[1] and text.startswith("feature") else text
 
 
 def _not_shown(rows: Sequence[Row]) -> list[str]:
@@ -151,19 +168,27 @@ def _not_shown(rows: Sequence[Row]) -> list[str]:
         shown = {row["name"] for row in claims if row["grade"] == "robust"}
         if unshown := [row for row in claims if row["name"] not in shown]:
             clauses = of_features if all(row["features"] for row in unshown) else others
-            clauses += _null_clauses(kind, unshown, len(claims))
-    if not (of_features or others):
-        return []
-    more = f" Nor for {_clauses(others)}." if of_features and others else ""
-    return [f"{_NOT_SHOWN} for {_clauses(of_features or others)}.{more}"]
+            verb, *other_verbs = {kind.edit_as_verb(row) for row in unshown}
+            clauses += [
+                clause if other_verbs or not verb else f"{verb} {clause}"
+                for clause in _null_clauses(kind, unshown, len(claims))
+            ]
+    parts = filter(None, (of_features, others))
+    return [
+        f"{opening} for {_clauses(part)}." for opening, part in zip((_NOT_SHOWN, _NOR), parts, strict=False)
+    ]
 
 
 def _null_clauses(kind: ClaimKind, rows: Sequence[Row], n_of_kind: int) -> list[str]:
     """Name a few claims of one kind by subject and behaviour, or count many."""
     if len(rows) > _MOST_NULLS_NAMED:
-        share = "any of the" if len(rows) == n_of_kind else f"{len(rows)} of the"
+        share = "any of the" if len(rows) == n_of_kind else f"{len(rows):,} of the"
         noun = f"{kind.label} claims" if kind.plural == kind.label else kind.plural
-        return [f"{share} {n_of_kind} {noun[0].lower()}{noun[1:]}"]
+        n_tasks = max(row["n_active"] for row in rows)
+        too_few = f"each on {'at most ' if n_tasks > 1 else ''}{counted(n_tasks, kind.task_noun)}, too few to be robust"
+        return [
+            f"{share} {n_of_kind:,} {noun[0].lower()}{noun[1:]}{bracketed(too_few if n_tasks < FEWEST_TASKS else None)}"
+        ]
     rows = sorted(rows, key=_behaviour)
     each = dict.fromkeys(f"{kind.subject_in_summary(row)} on {_behaviour(row)}" for row in rows)
     if kind.subject_in_general is None:
@@ -173,33 +198,8 @@ def _null_clauses(kind: ClaimKind, rows: Sequence[Row], n_of_kind: int) -> list[
     return [f"{kind.subject_in_general} on {joined(dict.fromkeys(map(_behaviour, rows)))}"]
 
 
-def example(reader: Reader, row: Row) -> str | None:
-    """Show what a claim's behaviour is by one of its tasks, and what the edit does to the model's answers.
-
-    Return None unless its tasks have a target and a foil, so that an answer is right or wrong.
-    """
-    if row["foiled"] != 1 or row["n_ahead_before"] is None or not scores_answers(row["metric"]):
-        return None
-    if row["mode"] not in ("ablate", "mean", "interchange") or row["subject"].endswith(KEPT_ALONE):
-        return None
-    sql = """SELECT prompt, target, foil FROM claim_tasks WHERE claim = ? AND left_out IS NULL
-             ORDER BY length(prompt), task LIMIT 1"""
-    tasks = replace(reader, job=row["job"]).records(sql, [row["claim"]])
-    if not tasks or len(f"{tasks[0]['prompt']}{tasks[0]['target']}{tasks[0]['foil']}") > _LONGEST_EXAMPLE:
-        return None
-    return (
-        "In {behaviour}, “{prompt}” should go on with “{target}” and not “{foil}”. The model prefers the target on "
-        "{n_ahead_before} of {n_active} such tasks, and on {n_ahead_after} with the {edited} {done}."
-    ).format(
-        **row | tasks[0],
-        behaviour=_behaviour(row),
-        edited="feature" if row["feature"] is not None else "subject",
-        done=kind_of(row).edit_as_done(row),
-    )
-
-
 def _clauses(clauses: Sequence[str]) -> str:
-    more = [f"and {len(clauses) - _MOST_CLAUSES} more"] if len(clauses) > _MOST_CLAUSES else []
+    more = [f"and {len(clauses) - _MOST_CLAUSES:,} more"] if len(clauses) > _MOST_CLAUSES else []
     return "; ".join([*clauses[:_MOST_CLAUSES], *more])
 
 

@@ -71,7 +71,7 @@ def findings_by_topic(reader: Reader) -> dict[str, list[str]]:
         texts = part(reader) or []
         return [texts] if isinstance(texts, str) else texts
 
-    topics = {CLAIMS_TOPIC: conclusions.conclusions(every_claim)}
+    topics = {CLAIMS_TOPIC: conclusions.conclusions(conclusions.with_context(reader, every_claim))}
     for topic in declared_in_sentences(Topic):
         topics[topic.heading] = [text for part in topic.parts for text in sentences_of(part)]
     return {heading: texts for heading, texts in topics.items() if texts}

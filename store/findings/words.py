@@ -91,7 +91,7 @@ def counted(n: int, noun: str) -> str:
 def listed(names: Iterable[str]) -> str:
     """Join the first few names with commas, and say how many more there are."""
     names = list(names)
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
 
 

@@ -59,7 +59,11 @@ def show_feature(chosen: FeatureId) -> None:
             show_panel(HISTOGRAM, **chosen)
     if graded:
         is_alone = all(row["feature"] is not None for row in graded)
-        show_claims(graded, columns=[column for column in ALL_COLUMNS if column != "subject" or not is_alone])
+        show_claims(
+            graded,
+            columns=[column for column in ALL_COLUMNS if column != "subject" or not is_alone],
+            pages_of=1,
+        )
     sections = [
         Section("Every effect", lambda: _show_effects(chosen), 10),
         Section("Where it fires", lambda: _show_firing(chosen, has_contexts, has_curve), 20),

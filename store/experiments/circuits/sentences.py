@@ -1,12 +1,13 @@
 """What is said of a circuit: how few edges carry the behaviour, and which of them matter most."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import polars as pl
 
 from store.experiments.circuits.request import FAITHFUL
 from store.findings.absence import StudyNeeds
-from store.findings.claim_kinds import ClaimKind
+from store.findings.claim_kinds import ClaimKind, Row
 from store.findings.claim_warnings import about, from_sources
 from store.findings.claims import number
 from store.findings.glossary import Terms
@@ -110,7 +111,24 @@ def warnings(reader: Reader) -> list[str]:
     return texts + task_warnings(reader, "circuit", "FROM circuit_pairs")
 
 
-CLAIMS = ClaimKind(
+class _CircuitKind(ClaimKind):
+    """A summary gives a circuit's size, and how much of the behaviour it recovers."""
+
+    def context(self, reader: Reader, claim: Row) -> Row:
+        return next(
+            iter(reader.records(f"SELECT k, n_edges FROM {CIRCUITS} WHERE circuit = ?", [claim["name"]])), {}
+        )
+
+    def subjects_together(self, claims: Sequence[Row]) -> tuple[str, str | None]:
+        claim = claims[0]
+        if "n_edges" not in claim or claim["share"] is None:
+            return super().subjects_together(claims)
+        return self.subject_in_summary(claim), "{k:,} of {n_edges:,} edges recover {share:.0%}".format(
+            **claim
+        )
+
+
+CLAIMS = _CircuitKind(
     source="circuit",
     order=21,
     label="Circuit",

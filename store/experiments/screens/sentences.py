@@ -19,7 +19,7 @@ from store.findings.words import (
 )
 from store.query.reader import Reader
 
-_WEAK_CORRELATION = 0.3
+_SLIGHT_CORRELATION, _WEAK_CORRELATION = 0.15, 0.3
 
 
 def association_says(rows: pl.DataFrame) -> str:
@@ -52,9 +52,11 @@ def association_in_brief(row: dict[str, Any]) -> str:
 def _association_in_words(row: dict[str, Any]) -> str:
     if row["size_low"] is None or row["size_low"] <= 0 <= row["size_high"]:
         return "Features that predict a concept better are not shown to have larger effects"
-    strength = "slightly " if abs(row["spearman_size"]) < _WEAK_CORRELATION else ""
     size = "larger" if row["spearman_size"] > 0 else "smaller"
-    return f"Features that predict a concept better tend to have {strength}{size} effects"
+    if (strength := abs(row["spearman_size"])) >= _WEAK_CORRELATION:
+        return f"Features that predict a concept better tend to have {size} effects"
+    little = "almost nothing" if strength < _SLIGHT_CORRELATION else "little"
+    return f"How well a feature predicts a concept says {little} about its effect"
 
 
 def _correlation(row: dict[str, Any], kind: str) -> str:

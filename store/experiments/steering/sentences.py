@@ -196,6 +196,9 @@ class SteeringClaimKind(ClaimKind):
             return "ablate while writing"
         return f"add, strength {claim['coefficient']:g}" if claim["coefficient"] else "add"
 
+    def edit_as_done(self, claim: Row) -> str:
+        return f"{super().edit_as_done(claim)}; each text's success is judged"
+
     def edit_in_words(self, claim: Row) -> str:
         fluency = {
             True: ", where the texts are fluent,",

@@ -1,13 +1,23 @@
 """What is said of a set of swaps: how often the model's answer follows the swap, beside each control."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from store.findings.absence import StudyNeeds
-from store.findings.claim_kinds import ClaimKind
+from store.findings.claim_kinds import ClaimKind, Row
 from store.findings.claim_warnings import about, from_sources
 from store.findings.glossary import Terms
 from store.findings.summary import Check, Topic
-from store.findings.words import bracketed, counted, interval_text, layers_text, named_interval, p_text
+from store.findings.words import (
+    bracketed,
+    counted,
+    interval_text,
+    joined,
+    layers_text,
+    named_interval,
+    p_text,
+)
 from store.grading.rules import FEWEST_TASKS
 from store.query.reader import Reader
 from store.tables.lenses import LOGIT_LENS
@@ -69,14 +79,44 @@ def warnings(reader: Reader) -> list[str]:
     ]
 
 
-CLAIMS = ClaimKind(
+class _SwapKind(ClaimKind):
+    """A swap's controls move the answer too, so a summary gives its effect beside theirs."""
+
+    def edit_as_verb(self, claim: Row) -> str:
+        return "swapping"
+
+    def context(self, reader: Reader, claim: Row) -> Row:
+        sql = """SELECT intermediate, swap_to, answer, swap_answer, low AS control_low, high AS control_high
+                 FROM swap_items, (FROM control_ranges WHERE claim = ?) WHERE swap = ? AND left_out IS NULL
+                 ORDER BY length(prompt), item LIMIT 1"""
+        return next(iter(reader.records(sql, [claim["claim"], claim["name"]])), {})
+
+    def own_summary(self, claims: Sequence[Row]) -> str:
+        words, answers = (
+            bracketed(claims[0].get(old) and f"{claims[0][old].strip()} → {claims[0][new].strip()}")
+            for old, new in (("intermediate", "swap_to"), ("answer", "swap_answer"))
+        )
+        return (
+            f"in the lens{words} favours the new answer{answers} {joined(map(_against_other_words, claims))}."
+        )
+
+
+def _against_other_words(claim: Row) -> str:
+    others = claim.get(
+        "control_low"
+    ) is not None and "controls {control_low:+.2f} to {control_high:+.2f}".format(**claim)
+    effect = f"{claim['mean_effect']:+.2f} nats"
+    return f"on “{claim['name']}”{bracketed(effect, others or None, p_text(claim['q_value']))}"
+
+
+CLAIMS = _SwapKind(
     source="swap",
     order=40,
     label="Swap",
     plural="Swaps",
     names_in_count=True,
-    subject_in_general="the lens's intermediate word",
-    behaviour="the swaps “{name}”",
+    subject_in_general="the lens's word",
+    own_opening="Swapping a word",
     page="swaps",
     page_key="swap",
     is_whole_result=True,

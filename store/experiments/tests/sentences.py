@@ -1,5 +1,7 @@
 """What is said of users' own tests, beyond what is said of every claim."""
 
+from collections.abc import Sequence
+
 from store.experiments.probes.sentences import accuracy_text
 from store.experiments.tests import sweep_words
 from store.experiments.tests.request import UNNAMED_FAMILY
@@ -9,7 +11,7 @@ from store.findings.claim_warnings import from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.inputs import task_warnings
 from store.findings.summary import Check, Topic
-from store.findings.words import counted
+from store.findings.words import counted, joined, layers_text
 from store.grading.rules import KEPT_EDGES, KEPT_HEADS, RANDOM_SUBSPACE, size_of_family
 from store.jobs.task_request import KEPT_ALONE
 from store.query.reader import Reader
@@ -98,7 +100,38 @@ CLAIMS = _TestKind(
         KEPT_EDGES: "Random circuits",
     },
 )
-SWEEP_CLAIMS = _TestKind(
+
+
+class _SweepKind(_TestKind):
+    """The members of a sweep over layers are one finding, and have an order of their own."""
+
+    def context(self, reader: Reader, claim: Row) -> Row:
+        sql = """SELECT any_value(swept) AS swept, count(*) AS n_members, count(grade) AS n_graded
+                 FROM sweep_results WHERE test = ?"""
+        return reader.records(sql, [claim["name"]])[0]
+
+    def subjects_together(self, claims: Sequence[Row]) -> tuple[str, str | None]:
+        strongest = claims[0]
+        subject, aside = super().subjects_together(claims)
+        if not strongest.get("n_members"):
+            return subject, aside
+        of_all = "{n_graded:,} of {n_members:,} were graded".format(**strongest)
+        layers = sorted({claim["layer"] for claim in claims if claim["layer"] is not None})
+        if strongest["swept"] != "layer" or len(layers) < 2:
+            return subject, "; ".join(filter(None, (aside, of_all)))
+        is_range = layers[-1] - layers[0] + 1 == len(layers)
+        where = layers_text(layers[0], layers[-1]) if is_range else f"layers {joined(map(str, layers))}"
+        aside = "{n_graded:,} of its {n_members:,} layers were graded".format(**strongest)
+        return subject.replace(f"layer {strongest['layer']}", where), aside
+
+    def in_order(self, claims: Sequence[Row]) -> list[Row]:
+        names = {name: place for place, name in enumerate(dict.fromkeys(claim["name"] for claim in claims))}
+        return sorted(
+            claims, key=lambda claim: (names[claim["name"]], claim["layer"] or 0, claim["coefficient"] or 0)
+        )
+
+
+SWEEP_CLAIMS = _SweepKind(
     source="sweep",
     order=11,
     label="Sweep",

@@ -14,6 +14,7 @@ from dashboard.figures.claims import BY_TASK
 from dashboard.report import report
 from store.disk.runs import Run
 from store.findings.claims import BEST_FIRST, GRADES, claim_says, details, title
+from store.findings.summary import findings
 from store.query.reader import Reader
 from tests.studies import TASKS
 from twinlens.closing import MOST_LISTED, closing_lines, full_text
@@ -152,6 +153,21 @@ def test_the_terminal_and_the_report_agree(run, reader, stored, monkeypatch):
             "the rank correlation of held-out AUROC" in text
             or reader.query("FROM dictionary_effects").is_empty()
         )
+
+
+def test_the_summary_gives_a_circuits_size_a_swaps_controls_and_a_sweeps_layers(demo):
+    install_demo(demo.root, "demo-1.7b")
+    small, large = (" ".join(findings(Reader(demo.root, name))[:6]) for name in ("demo", "demo-1.7b"))
+    assert "a circuit for “agreement” (707 of 70,651 edges recover 85%)" in small
+    assert (
+        "(China → Russia) favours the new answer (Beijing → Moscow) on “named” (+1.92 nats; controls +1."
+        in small
+    )
+    assert (
+        "the probe “sentiment” at layers 14 to 23 for “sentiment by layer” (10 of its 24 layers were graded)"
+        in large
+    )
+    assert "ablating any of the 10 lens directions (each on 1 task, too few to be robust)" in large
 
 
 def test_the_headline_features_page_lists_its_headline_effect(open_page, demo):

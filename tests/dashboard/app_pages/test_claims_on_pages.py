@@ -32,9 +32,10 @@ def test_the_overview_names_each_robust_feature_once_and_the_null_results_too(op
     app = open_page(store, "overview")
     for sentence in (
         "6 claims: 3 robust, 2 anecdotal, 1 chance.",
-        "The model uses feature 7 of layer 1 for “plural” and “agreement”.",
+        "The model uses SAE feature 7 of layer 1 for “plural” and “agreement”.",
         "The opposite of the hypothesis holds for feature 8 of layer 1 on “code”.",
-        "No robust effect was shown for feature 11 of layer 1 on “repeated”; feature 9 of layer 1 on “few” and "
+        "No robust effect was shown for ablating feature 11 of layer 1 on “repeated”; ablating "
+        "feature 9 of layer 1 on “few” and "
         "feature 10 of layer 1 on “none” (each its concept's best predictor).",
     ):
         assert sentence in app.text
@@ -50,7 +51,7 @@ def test_the_overview_names_each_robust_feature_once_and_the_null_results_too(op
 
 def test_a_run_of_null_results_says_so_first(open_page, tmp_path):
     run_with(tmp_path, feature_claim("mine", STRONG, reached=(9, 9)))
-    said = "No claim is robust.No robust effect was shown for feature 7 of layer 1 on “mine”."
+    said = "No claim is robust.No robust effect was shown for ablating feature 7 of layer 1 on “mine”."
     assert said in open_page(tmp_path, "overview").text
 
 
@@ -59,7 +60,7 @@ def test_a_warning_stands_on_its_own_claim_alone(open_page, tmp_path):
     run_with(tmp_path, feature_claim("a", STRONG), feature_claim("b", STRONG), warning)
     app, text = open_page(tmp_path, "overview"), "In b, no field uses a column."
     [marked] = (
-        line for html in app.markup for line in html.split("<tr>") if f'title="{text}">!1</span><a' in line
+        line for html in app.markup for line in html.split("<tr>") if f'title="{text}">!</span><a' in line
     )
     assert "id=b" in marked and not app.warning and app.text.count(text) == 1
     assert [text in open_page(tmp_path, "claim", id=claim).text for claim in "ab"] == [False, True]
@@ -99,6 +100,16 @@ def test_the_overview_shows_the_strongest_behaviour_by_one_of_its_tasks(open_pag
     ) in open_page(tmp_path, "overview").text
 
 
+def test_a_kind_of_many_claims_leaves_room_for_the_others_and_links_to_its_rest(open_page, tmp_path):
+    many = (feature_claim(f"t{n}", STRONG, prompt=f"Prompt {n}") for n in range(12))
+    run_with(tmp_path, *many, feature_claim("null", STRONG, source="concept", reached=(9, 9)))
+    html = "".join((app := open_page(tmp_path, "overview")).markup)
+    assert app.tables[0]["grade"].dropna().tolist() == ["robust, supports"] * 10 + ["chance"]
+    assert '<a href="./?run=hand&amp;kind=Test">and 2 more: 2 robust</a>' in html
+    assert "For example: “Prompt 1” should go on with “ t”" in html
+    assert len(open_page(tmp_path, "overview", kind="Test").tables[0]) == 12
+
+
 def test_two_plots_of_claims_on_one_page_share_their_axis(open_page, tmp_path):
     small = feature_claim("a", [effect / 100 for effect in STRONG], source="concept")
     run_with(tmp_path, small, feature_claim("b", STRONG, source="baseline"))
@@ -121,7 +132,7 @@ def test_a_feature_that_only_steers_is_not_listed_or_worded_as_used(open_page, t
     run_with(tmp_path, adding, feature_claim("b", STRONG, reached=(9, 9)), scores)
     assert list(open_page(tmp_path, "features").tables[0]["best_grade"]) == ["robust, when added"]
     said = (
-        "It can be steered with this feature towards “a”.No robust effect was shown for this feature on “b”."
+        "It can be steered with this feature towards “a”.No robust effect was shown for ablating this feature"
     )
     assert said in open_page(tmp_path, "features", layer=1, feature=7).text
 

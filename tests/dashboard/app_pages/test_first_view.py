@@ -28,6 +28,11 @@ END_OF_FIRST_PICTURE = """() => {
     const part = picture.querySelector('.forest td') ?? picture.querySelector('.role-scope[class*="concat_0"]');
     return (part ?? picture).getBoundingClientRect().bottom;
 }"""
+CUT_GRADES_AND_LEGENDS = """() => [
+    ...[...document.querySelectorAll('.forest td.grade')].filter(cell => cell.scrollWidth > cell.clientWidth),
+    ...[...document.querySelectorAll('.role-legend text')].filter(
+        text => text.getBoundingClientRect().right > text.closest('svg').getBoundingClientRect().right),
+].map(each => each.textContent)"""
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +55,7 @@ def page(store):
 def assert_picture_in_view(page, address):
     follow(page, address)
     assert page.evaluate(END_OF_FIRST_PICTURE) <= HEIGHT and faults_of_layout(page) == []
+    assert page.evaluate(CUT_GRADES_AND_LEGENDS) == []
 
 
 @pytest.mark.parametrize(

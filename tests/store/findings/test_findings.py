@@ -18,9 +18,9 @@ def test_the_findings_lead_with_every_kind_of_grade(tmp_path):
     )
     overall, robust, not_shown, by_kind, *each = findings(reader)
     assert overall == "4 claims: 1 robust, 1 anecdotal, 1 chance, 1 untested."
-    assert robust == "The model uses feature 0 of layer 1 for “a”."
+    assert robust == "The model uses SAE feature 0 of layer 1 for “a”."
     assert not_shown == (
-        "No robust effect was shown for feature 1 of layer 1 on “b” and feature 2 of layer 1 on “c” (each its "
+        "No robust effect was shown for ablating feature 1 of layer 1 on “b” and feature 2 of layer 1 on “c” (each its "
         "concept's best predictor)."
     )
     assert by_kind.endswith("1 robust (a), 1 anecdotal (b), 1 chance (c), 1 untested (d).")
@@ -55,10 +55,10 @@ def test_the_summary_names_features_apart_from_other_subjects_and_counts_many_nu
         feature_claim("c", STRONG, reached=(9, 9), **direction),
         *(feature_claim(f"s{n}", STRONG, n, "screen", reached=(9, 9)) for n in range(4)),
     )
-    assert findings(reader)[1:3] == [
-        "The model uses feature 7 of layer 1 for “b”. It also uses the difference-of-means direction for “a”.",
-        "No robust effect was shown for any of the 4 top features of screens. Nor for the "
-        "difference-of-means direction on “c”.",
+    assert findings(reader)[1:4] == [
+        "The model uses SAE feature 7 of layer 1 for “b”. It also uses the difference-of-means direction for “a”.",
+        "No robust effect was shown for ablating any of the 4 top features of screens.",
+        "Nor was one shown for ablating the difference-of-means direction on “c”.",
     ]
 
 

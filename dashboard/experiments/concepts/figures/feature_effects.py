@@ -22,6 +22,7 @@ they are listed.
 
 _ALONE, _IN_A_SET, _MEAN = "One task, edited alone", "One task, edited in a set", "A claim's mean"
 _TEXTS = ("experiment", "edit", "mean", "range", "graded")
+_MOST_CLAIMS_DRAWN = 10
 _CELLS = 150
 """The chart's axis is cut into this many cells. Of a line's points that fall in one cell, and so overlap, only one is
 drawn.
@@ -75,6 +76,7 @@ def _chart(rows: pl.DataFrame) -> Any:
     """
     if (rows := with_table_texts(rows).filter(metric="logprob")).is_empty():
         return None
+    rows = rows.filter(pl.col("claim").is_null() | (pl.col("claim").cum_count() <= _MOST_CLAIMS_DRAWN))
     lines = numbered_apart([f"{name:.44} ({edit})" for name, edit in rows["experiment", "edit"].rows()])
     rows = rows.with_columns(line=pl.Series(lines))
     series = pl.when("in_a_set").then(pl.lit(_IN_A_SET)).otherwise(pl.lit(_ALONE))
@@ -114,7 +116,8 @@ ORDER BY list_position({list(words.GRADES)}, grade), e.metric, abs(mean_effect) 
     says=_says,
     chart=_chart,
     caveat="Each line has tasks, tokens and an edit of its own, so lines can differ widely: a feature may drive one "
-    "behaviour and no other. Only a claim has a grade. A set's effect says little about one member.",
+    "behaviour and no other. Only a claim has a grade. A set's effect says little about one member. The chart has "
+    f"the best {_MOST_CLAIMS_DRAWN} claims.",
     stages=tuple(stage for source in effect_sources() for stage in source.stages),
     empty="No experiment has measured an effect of this feature.",
     columns={

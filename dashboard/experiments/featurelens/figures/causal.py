@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from dashboard.figures.edit_parts import EFFECT_TITLE, without_noise
-from dashboard.figures.figure import Figure, InReport, OnOverview, in_words
+from dashboard.figures.figure import Figure, InReport, OnOverview, evenly_spread, in_words
 from dashboard.figures.palette import GREY, VERMILION, coloured, guide, row_axis
 from store.findings.words import (
     NOISE,
@@ -25,6 +25,7 @@ POLICY_IN_WORDS = in_words("policy", {name: text.capitalize() for name, text in 
 _PRIMARY = {"policy": PRIMARY_POLICY}
 _SIZE_ONLY = "Magnitudes ignore direction, and a task where the feature is inactive counts as zero."
 _SERIES = {"Feature edits": VERMILION, "Controls": GREY}
+_MOST_TASKS_DRAWN = 60
 _PROMPT_CHARACTERS = 34
 
 _COMPARISON = {
@@ -145,6 +146,7 @@ def _each_edit_chart(rows: pl.DataFrame) -> Any:
         return f"{row['task']}: {cut}{row['prompt'][-_PROMPT_CHARACTERS:]} → {row['target']}"
 
     colours = {"Feature edit": VERMILION, "Controls, middle 95%": GREY}
+    rows = evenly_spread(rows, _MOST_TASKS_DRAWN)
     labelled = rows.with_columns(label=pl.Series([label(row) for row in rows.to_dicts()]))
     y = row_axis("label").scale(domain=labelled["label"].to_list())
     tested = alt.Chart(labelled.filter("active")).encode(y=y, color=coloured("series", colours))
@@ -170,7 +172,8 @@ ORDER BY concept, length(task), task""",
     says=_each_edit_says,
     chart=_each_edit_chart,
     caveat="Inactive means untested, not without effect. The token is chosen by activation, never by outcome. The "
-    "tail is at least 1/(controls + 1), and an effect within the drift, which is numerical noise, gets no ratio.",
+    "tail is at least 1/(controls + 1), and an effect within the drift, which is numerical noise, gets no ratio. "
+    f"Of more than {_MOST_TASKS_DRAWN} tasks, an even spread is drawn.",
     stages=("causal",),
     columns={
         "task": "Task",

@@ -49,7 +49,7 @@ def _intervals(rows: pl.DataFrame, title: str, is_narrow: bool = False) -> Any:
     base = alt.Chart(rows).encode(y=row_axis("heading"), yOffset=alt.YOffset("label:N", sort=labels))
     colours = lens_colours(rows)
     if is_narrow:
-        colours = colours.legend(orient="top", title=None, columns=3, columnPadding=4)
+        colours = colours.legend(orient="top", title=None, columns=2)
     axis: dict[str, Any] = {
         "title": title,
         "scale": alt.Scale(domain=[0, 1], padding=8),

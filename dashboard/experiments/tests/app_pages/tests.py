@@ -14,6 +14,7 @@ from dashboard.experiments.probes import section as probes
 from dashboard.experiments.tests import slots
 from dashboard.experiments.tests.figures import ALL_TESTS, SWEEP
 from dashboard.experiments.tests.form import draw_form, values_of
+from dashboard.figures.forest import in_order_of_kinds
 from dashboard.figures.marks import escaped
 from store.experiments.tests import sentences, sweep_words
 from store.experiments.tests.request import Hypothesis
@@ -29,7 +30,7 @@ def show_sweep(reader: Reader, name: str) -> None:
     sql = f"""FROM charted_claims WHERE source = 'sweep' AND name = $name
               AND job IS NOT DISTINCT FROM $job::VARCHAR {claims.BEST_FIRST}"""
     if len(graded := query(sql, reader, name=name, job=reader.job)):
-        show_claims(graded.to_dicts(), "Graded members", by_kinds=True)
+        show_claims(in_order_of_kinds(graded.to_dicts()), "Graded members", by_kinds=True)
     if len(rows):
         columns = {key: heading for key, heading in SWEEP.headings(rows).items() if rows[key].count()}
         show_table(rows, columns, SWEEP.title, folded="All members, on all tasks")
