@@ -50,6 +50,7 @@ th, td { border-bottom: 1px solid #ddd; padding: 0.2rem 0.6rem; text-align: left
 summary { cursor: pointer } summary h2 { display: inline; font-size: 1.15rem }
 body > details { border-top: 1px solid #ddd; padding: 0.4rem 0 } :target { background: #fdf3dc }
 .readings { display: flex; flex-wrap: wrap; gap: 2rem } .readings > div { flex: 1 1 24rem }
+body table.forest tr td:is(.subject, .edit) { white-space: pre-wrap; overflow-wrap: anywhere }
 </style>"""
 
 

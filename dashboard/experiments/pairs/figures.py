@@ -192,7 +192,7 @@ WHERE pairs = $pairs AND (rank <= 5 OR feature IS NULL) ORDER BY layer, rank""",
     says=words.attributions_say,
     chart=_attributions_chart,
     caveat="Integrated gradients on half of the pairs; five features of each layer are drawn. These are estimates. "
-    "Click a feature to open it.",
+    "On a page, each feature is a link.",
     stages=("pair_shares",),
     empty=_NO_FEATURES,
     columns={
@@ -318,7 +318,7 @@ WHERE e.pairs = $pairs ORDER BY abs(share) DESC, from_layer, from_feature, to_la
     says=_graph_says,
     chart=_graph_chart,
     caveat="Up to four top features of each layer. An edge is measured by patching the earlier one, so it counts every "
-    "path to the later one, also through other features. Click a feature to open it.",
+    "path to the later one, also through other features. On a page, each feature is a link.",
     stages=("pair_shares",),
     empty="This needs dictionaries at two traced layers, whose features differ between the prompts.",
     columns={

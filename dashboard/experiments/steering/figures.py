@@ -203,7 +203,7 @@ CURVES = Figure(
 
 SMALL_CURVES = replace(
     CURVES,
-    title="Dose response, in steering",
+    title="Dose curve, in steering",
     says=lambda rows: f"The steering “{rows['steer'][0]}” adds it at each strength while the model writes.",
     chart=lambda rows: _curves(rows, 270),
     report=None,

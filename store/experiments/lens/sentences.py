@@ -252,7 +252,7 @@ TERMS = Terms(
         "logit lens": "A reading with no matrix. Every other lens is compared with it.",
         "item": "A prompt with the intermediate that a lens should show, and perhaps a target.",
         "intermediate": "A step that the model may take and not write, such as France between Eiffel Tower and Paris.",
-        "pass@k": "The share of items whose intermediate is among a lens's first k tokens, at any layer.",
+        "pass@k": "The share of items whose intermediate is among a lens's first k tokens, at any layer but the last.",
         "gate": "An arithmetic item passes it if the model answers reliably, without writing the intermediate.",
         "decoy": "The value that the wrong order of operations gives.",
     },

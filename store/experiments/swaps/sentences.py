@@ -86,25 +86,28 @@ class _SwapKind(ClaimKind):
         return "swapping"
 
     def context(self, reader: Reader, claim: Row) -> Row:
+        """Return the controls' range, and the words of the item with the median effect as a fair example."""
         sql = """SELECT intermediate, swap_to, answer, swap_answer, low AS control_low, high AS control_high
-                 FROM swap_items, (FROM control_ranges WHERE claim = ?) WHERE swap = ? AND left_out IS NULL
-                 ORDER BY length(prompt), item LIMIT 1"""
+                 FROM swap_items JOIN swap_effects USING (swap, item), (FROM control_ranges WHERE claim = ?)
+                 WHERE swap = ? AND condition = 'answer_free' AND effect IS NOT NULL
+                 QUALIFY row_number() OVER (ORDER BY effect, item) = (count(*) OVER () + 1) // 2"""
         return next(iter(reader.records(sql, [claim["claim"], claim["name"]])), {})
 
     def own_summary(self, claims: Sequence[Row]) -> str:
         words, answers = (
-            bracketed(claims[0].get(old) and f"{claims[0][old].strip()} → {claims[0][new].strip()}")
+            claims[0].get(old) and f"{claims[0][old].strip()} → {claims[0][new].strip()}"
             for old, new in (("intermediate", "swap_to"), ("answer", "swap_answer"))
         )
         return (
-            f"in the lens{words} favours the new answer{answers} {joined(map(_against_other_words, claims))}."
+            f"in the lens{bracketed(words and f'such as {words}')} shifts the odds towards the new answer"
+            f"{bracketed(answers)} {joined(map(_against_other_words, claims))}."
         )
 
 
 def _against_other_words(claim: Row) -> str:
     others = claim.get(
         "control_low"
-    ) is not None and "controls {control_low:+.2f} to {control_high:+.2f}".format(**claim)
+    ) is not None and "other words {control_low:+.2f} to {control_high:+.2f}".format(**claim)
     effect = f"{claim['mean_effect']:+.2f} nats"
     return f"on “{claim['name']}”{bracketed(effect, others or None, p_text(claim['q_value']))}"
 

@@ -159,10 +159,13 @@ def test_the_summary_gives_a_circuits_size_a_swaps_controls_and_a_sweeps_layers(
     install_demo(demo.root, "demo-1.7b")
     small, large = (" ".join(findings(Reader(demo.root, name))[:6]) for name in ("demo", "demo-1.7b"))
     assert "a circuit for “agreement” (707 of 70,651 edges recover 85%)" in small
-    assert (
-        "(China → Russia) favours the new answer (Beijing → Moscow) on “named” (+1.92 nats; controls +1."
-        in small
+    items = Reader(demo.root, "demo").records(
+        "FROM claim_edits JOIN claims USING (claim) JOIN swap_items ON (swap, item) = (name, task) WHERE name = 'named'"
     )
+    median = sorted(items, key=lambda item: item["effect"])[len(items) // 2 - 1]
+    assert median["effect"] > 0
+    example = "(such as {intermediate} → {swap_to}) shifts the odds towards the new answer ({answer} → {swap_answer})"
+    assert f"{example.format(**median)} on “named” (+1.92 nats; other words +1." in small
     assert (
         "the probe “sentiment” at layers 14 to 23 for “sentiment by layer” (10 of its 24 layers were graded)"
         in large

@@ -45,7 +45,7 @@ def _chart(rows: pl.DataFrame) -> Any:
 
 
 DOSE_CURVES = Figure(
-    title="Dose response",
+    title="Dose curve",
     sql=f"""
 WITH own AS (
     SELECT *, row_number() OVER ({words.BEST_FIRST}) AS place

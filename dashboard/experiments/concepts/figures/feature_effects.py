@@ -64,7 +64,7 @@ def _says(rows: pl.DataFrame) -> str:
     alone = graded.filter(~pl.col("in_a_set"), metric="logprob").to_dicts()
     if largest := max(alone, key=lambda row: abs(row["mean_effect"]), default=None):
         text += (
-            f" Of the claims about it alone, the largest mean is {words.effect_text(largest)} "
+            f" Of the claims in nats about it alone, the largest mean is {words.effect_text(largest)} "
             f"({words.title(largest)}; {words.grade_text(largest)})."
         )
     return text

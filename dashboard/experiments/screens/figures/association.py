@@ -152,7 +152,7 @@ ORDER BY abs(mean_effect) DESC, concept, layer, feature""",
     says=_scatter_says,
     chart=_scatter,
     caveat="Each point is a feature's mean over the tasks on which it fires. Below zero, it supports the target. An "
-    "AUROC of 0.5 predicts nothing. These effects have no controls or grades. Click a point to open the feature.",
+    "AUROC of 0.5 predicts nothing. These effects have no controls or grades. On a page, each links to its feature.",
     stages=("association",),
     empty="No feature's effect was measured on a concept's tasks.",
     columns={
@@ -191,7 +191,7 @@ WHOLE_DICTIONARY = replace(
     says=lambda rows: words.association_in_brief(rows.row(0, named=True)),
     chart=_pooled_scatter,
     caveat="Each point is a feature that fires on a concept's tasks: how well it predicts that concept, and how far "
-    "ablating it moves the targets. These effects have no controls or grades. Click a point to open the feature.",
+    "ablating it moves the targets. These effects have no controls or grades. On a page, each links to its feature.",
     report=None,
     overview=OnOverview(10, "concepts", {"view": "Reading against cause"}),
 )
