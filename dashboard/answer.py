@@ -11,6 +11,7 @@ from dashboard.figures.figure import Figure, with_visible_spaces
 from dashboard.figures.images import image, with_marks_in_the_font
 from store.errors import TwinLensError
 from store.findings import claims as words
+from store.findings.methods import methods_paragraph
 from store.jobs.task_request import TaskRequest
 from store.query.catalog import live_views, relations
 from store.query.reader import Reader
@@ -41,6 +42,11 @@ class Answer(ABC):
         interval and grade.
         """
         return self._reader.query(f"FROM claims {words.BEST_FIRST}")
+
+    @property
+    def methods(self) -> list[str]:
+        """A paragraph for a paper's methods section on each of `claims`, in the same order."""
+        return [methods_paragraph(self._reader, claim) for claim in words.details(self._reader)]
 
     def view(self, name: str) -> pl.DataFrame:
         """Return this result's rows of any other view, such as `patch_edges`, `patch_grades` or `screen_features`."""

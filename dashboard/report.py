@@ -27,6 +27,7 @@ from store.disk.provenance import provenance
 from store.disk.runs import Run
 from store.findings import claims, conclusions
 from store.findings.claim_kinds import kind_of
+from store.findings.methods import methods_paragraph
 from store.findings.summary import checks, findings_by_topic, warnings, warnings_by_claim
 from store.jobs.job import AnswerDependencies, Job
 from store.jobs.request import field_in_words
@@ -124,6 +125,9 @@ def _sections(run: Run, reader: Reader) -> dict[str, list[str]]:
         if drawn_parts := [part for drawing in figures for part in _figure(*drawing)]:
             sections[section] += [_folded(name, drawn_parts)] if name else drawn_parts
     sections["Live results"] = list(_live_results(run, reader))
+    sections["Methods"] = [
+        _folded(claims.heading(row), [_tag("p", methods_paragraph(reader, row))]) for row in graded
+    ]
     left_out = [_tag("p", f"Left out: {line}") for line in run.manifest().left_out]
     sections["Provenance"] = [_table(["Name", "Value"], provenance(run).items()), *left_out]
     return sections

@@ -6,7 +6,7 @@ import streamlit as st
 
 from dashboard.components import address
 from dashboard.components.claims import claim_warnings, explain_grades, show_claim
-from dashboard.components.context import current_reader, current_run, go_to, query
+from dashboard.components.context import current_reader, current_run, go_to, query, store_root
 from dashboard.components.layout import choose_section, title_row
 from dashboard.components.notices import warn
 from dashboard.components.repeating import form_request, python_of, repeat_of
@@ -18,6 +18,7 @@ from store.findings import claims
 from store.findings.claim_kinds import Row, kind_of
 from store.findings.methods import methods_paragraph
 from store.findings.summary import checks
+from store.query.reader import Reader
 
 
 def chosen_claim() -> Row | None:
@@ -73,7 +74,7 @@ def show_python(claim: Row) -> None:
 
 def show_methods(claim: Row) -> None:
     st.markdown("A paragraph for a methods section, made from what the run recorded.")
-    st.code(methods_paragraph(claim, current_run().manifest()), language=None, wrap_lines=True)
+    st.code(methods_paragraph(current_reader(), claim), language=None, wrap_lines=True)
 
 
 def show_page(claim: Row) -> None:
@@ -98,4 +99,11 @@ if claim := chosen_claim():
 else:
     st.title("No such claim")
     st.warning(f"This run has no claim{' with the id in the address' if address.has('id') else ''}.")
+    others = query(
+        "SELECT run FROM claims WHERE claim = $claim ORDER BY run",
+        Reader(store_root()),
+        claim=address.get("id"),
+    )
+    for name in others["run"]:
+        go_to("claim", escaped(f"See it in the run {name}"), "arrow_forward", run=name, id=address.get("id"))
     go_to("overview", "All claims", "arrow_back")

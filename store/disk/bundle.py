@@ -156,7 +156,7 @@ def _live_contents(run: Run) -> dict[Path, bytes] | None:
 
     They are read into memory, since a merge may delete them before the bundle is written.
     """
-    if not (jobs := _done_jobs(run)):
+    if not (jobs := done_jobs(run)):
         return {}
     try:
         files = {listed.path: listed.path.read_bytes() for listed in listed_files(run, jobs)}
@@ -165,7 +165,7 @@ def _live_contents(run: Run) -> dict[Path, bytes] | None:
     return {merged_file(run): as_lines(jobs).encode(), **files}
 
 
-def _done_jobs(run: Run) -> list[JobRecord]:
+def done_jobs(run: Run) -> list[JobRecord]:
     """The jobs that a bundle may hold. A failed job is not among them, since its message may name a path."""
     return [job for job in ended_jobs(run, JobRecord) if job.state == "done"]
 
@@ -212,7 +212,7 @@ def _checked_run(file: Path, folder: Path) -> Run:
         present = _names_in(folder)
     if faults := problems(run, strays=False):
         raise refusal(faults[0])
-    unmerged_records = {job_file(run, job.id).relative_to(folder).as_posix() for job in _done_jobs(run)}
+    unmerged_records = {job_file(run, job.id).relative_to(folder).as_posix() for job in done_jobs(run)}
     if foreign := sorted(
         present - unmerged_records - _contents(run, with_weights=True, with_live=True).keys()
     ):

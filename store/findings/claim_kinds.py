@@ -114,7 +114,15 @@ class ClaimKind:
         adds in brackets.
         """
         strongest, *others = dict.fromkeys(map(self.subject_in_summary, claims))
-        return strongest, f"the strongest of {len(others) + 1:,} robust subjects" if others else None
+        asides = (
+            f"the strongest of {len(others) + 1:,} robust subjects" if others else None,
+            None if claims[0]["share"] is None else f"{claims[0]['share']:z.0%} of the whole effect",
+        )
+        return strongest, "; ".join(filter(None, asides)) or None
+
+    def choice_in_words(self, reader: Reader, claim: Row) -> str | None:
+        """Return `how_chosen`, or more exact sentences if the claim's stored rows allow them."""
+        return self.how_chosen
 
     def context(self, reader: Reader, claim: Row) -> Row:
         """Return further columns of a robust claim, which a summary's sentence on it uses if they are there."""

@@ -94,9 +94,13 @@ def title(row: Row) -> str:
 
 
 def heading(row: Row) -> str:
-    """Return a claim's title, with the features and the edit that tell it apart from other claims of the same name."""
-    subject = f", {row['subject']}" if row["features"] and row["subject"] != row["name"] else ""
-    return f"{title(row)}{subject} ({kind_of(row).edit_in_brief(row)})"
+    """Return a claim's title, with the subject and the edit that tell it apart from other claims of the same name."""
+    kind = kind_of(row)
+    names_subject = (row["features"] or not kind.is_whole_result) and row["subject"] not in row["name"]
+    subject = (
+        f", {row['subject'] if row['features'] else kind.subject_in_brief(row)}" if names_subject else ""
+    )
+    return f"{title(row)}{subject} ({kind.edit_in_brief(row)})"
 
 
 def cells(row: Row) -> dict[str, str]:

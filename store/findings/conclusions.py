@@ -152,6 +152,8 @@ def _subjects_and_behaviours(rows: Sequence[Row], link: str) -> str:
     for (_, behaviour, _), claims in claims_of.items():
         subject, aside = kind_of(claims[0]).subjects_together(claims)
         behaviours_of[subject].append(behaviour + bracketed(aside))
+    for behaviours in behaviours_of.values():  # brackets at the end would seem to speak for all
+        behaviours.sort(key=lambda words: not words.endswith(")"))
     text = _clauses(
         [f"{subject} {link} {joined(behaviours)}" for subject, behaviours in behaviours_of.items()]
     )

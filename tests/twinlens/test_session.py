@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import altair as alt
 import numpy as np
@@ -67,7 +68,12 @@ def test_a_direction_is_tested_from_an_empty_folder_and_kept(session, cli):
         stored.view("live_test_verdicts")["stale"].to_list() == [False]
         and stored.view("test_effects").is_empty()
     )
-    assert cli("verify")[0] == cli("runs")[0] == cli("export", *stored.runs(), "all.zip")[0] == 0
+    assert cli("verify")[0] == cli("runs")[0] == 0
+    (paragraph,) = result.methods
+    assert f"by {result.summary['mean_effect'].item():+#.3g}" in paragraph and "on 3 tasks" in paragraph
+    code, _, error = cli("export", *stored.runs(), "all.zip")
+    assert code != 0 and "Add --with-live" in error and not Path("all.zip").exists()
+    assert cli("export", *stored.runs(), "all.zip", "--with-live")[0] == 0
 
 
 def test_tasks_and_a_direction_give_the_same_in_every_form(session, tmp_path):

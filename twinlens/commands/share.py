@@ -29,13 +29,24 @@ def export(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write a run as one bundle, which `twinlens import` reads."""
-    from store.disk.bundle import export_bundle, is_bundle
+    from store.disk.bundle import done_jobs, export_bundle, is_bundle
     from store.disk.migrations.opening import store_to_read
     from store.disk.runs import find_run
+    from store.findings.words import counted
 
     stored = find_run(store_to_read(store), run)
     _spare(file, "bundle", is_bundle)
+    n_left_out = 0 if with_live else len(done_jobs(stored))
+    if n_left_out and not stored.units():
+        raise TwinLensError(
+            f"All results of run {run} were asked from Python or a page, so its bundle would be empty. "
+            "Add --with-live."
+        )
     export_bundle(stored, file, with_weights, with_live)
+    if n_left_out:
+        logging.warning(
+            "Left out: %s from Python or a page. --with-live adds them.", counted(n_left_out, "result")
+        )
     if unfinished := stored.unfinished():
         logging.warning("The run is unfinished (%s), and so is its bundle.", ", ".join(unfinished))
     print(f"Wrote run {run} to {file} ({file.stat().st_size / 1e6:.1f} MB).")

@@ -72,7 +72,11 @@ def _points(rows: pl.DataFrame, column: str, has_legend: bool) -> alt.Chart:
 def _along(rows: pl.DataFrame) -> alt.X:
     if rows["swept"][0] == "coefficient":
         return alt.X("coefficient:Q", title="Coefficient", scale=alt.Scale(zero=False, padding=12))
-    return alt.X("layer:O", title="Layer", axis=alt.Axis(labelAngle=0, labelOverlap=True))
+    layers = rows["layer"].to_list()
+    scale = alt.Scale(
+        domain=list(range(min(layers), max(layers) + 1))
+    )  # a layer that is not swept leaves a gap
+    return alt.X("layer:O", title="Layer", scale=scale, axis=alt.Axis(labelAngle=0, labelOverlap=True))
 
 
 def _effects(rows: pl.DataFrame, x: alt.X, with_line: bool) -> alt.LayerChart:

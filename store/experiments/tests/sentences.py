@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from store.experiments.probes.sentences import accuracy_text
+from store.experiments.probes.sentences import METHODS, accuracy_text
 from store.experiments.tests import sweep_words
 from store.experiments.tests.request import UNNAMED_FAMILY
 from store.findings.absence import StudyNeeds
 from store.findings.claim_kinds import ClaimKind, Row
-from store.findings.claim_warnings import from_sources
+from store.findings.claim_warnings import about, from_sources
 from store.findings.effect_sources import EffectSource
 from store.findings.inputs import task_warnings
 from store.findings.summary import Check, Topic
@@ -26,9 +26,29 @@ def stands_alone(reader: Reader) -> list[str]:
 
 
 def warnings(reader: Reader) -> list[str]:
-    """Warn of what may be wrong with the tests' tasks, such as a prompt that ends in a space."""
+    """Warn of what may be wrong with the tests' inputs, such as a prompt that ends in a space."""
     tasks = "SELECT name AS test, t.* FROM claim_tasks t JOIN claim_settings USING (run, claim)"
-    return task_warnings(reader, "test", f"{tasks} WHERE source IN ('test', 'sweep')")
+    return [
+        *task_warnings(reader, "test", f"{tasks} WHERE source IN ('test', 'sweep')"),
+        *_poor_probes(reader),
+    ]
+
+
+def _poor_probes(reader: Reader) -> list[str]:
+    """Warn of the claims that edit a probe which does not tell its own held-out texts apart."""
+    sql = """SELECT name, job, fit, list(DISTINCT claim), list_sort(list(DISTINCT f.layer))
+             FROM (FROM test_fits UNION ALL BY NAME SELECT * EXCLUDE (job) FROM live_test_fits) f
+             JOIN claims USING (claim) WHERE method <> 'das' AND accuracy <= baseline GROUP BY ALL ORDER BY ALL"""
+    return [
+        about(
+            f"The probe “{fit}” of {name} labels its held-out texts no better than always giving the commonest label, "
+            f"at {'layers' if len(layers) > 1 else 'layer'} {joined(map(str, layers))}. So a test of it says little "
+            "about its labels. Fit it on more examples, with one pair_id for those that belong together.",
+            *ids,
+            job=job,
+        )
+        for name, job, fit, ids, layers in reader.query(sql).rows()
+    ]
 
 
 class _TestKind(ClaimKind):
@@ -50,6 +70,15 @@ class _TestKind(ClaimKind):
             "what keeping every head recovers"
             if KEPT_HEADS in claim["nulls"]
             else super().whole_in_words(claim)
+        )
+
+    def choice_in_words(self, reader: Reader, claim: Row) -> str | None:
+        fits = reader.records("FROM test_fits WHERE claim = ? ORDER BY layer", [claim["claim"]])
+        scores = [f"At layer {fit['layer']}, {accuracy_text(fit)}." for fit in fits]
+        return (
+            " ".join([f"The probe was fitted by {METHODS[fits[0]['method']]}, on other examples.", *scores])
+            if fits
+            else None
         )
 
     def remarks(self, claim: Row) -> str | None:
@@ -110,6 +139,12 @@ class _SweepKind(_TestKind):
                  FROM sweep_results WHERE test = ?"""
         return reader.records(sql, [claim["name"]])[0]
 
+    def choice_in_words(self, reader: Reader, claim: Row) -> str | None:
+        members = reader.records(sweep_words.ONE_SWEEP, {"test": claim["name"]})
+        return " ".join(
+            filter(None, (super().choice_in_words(reader, claim), sweep_words.search_in_words(members)))
+        )
+
     def subjects_together(self, claims: Sequence[Row]) -> tuple[str, str | None]:
         strongest = claims[0]
         subject, aside = super().subjects_together(claims)
@@ -121,7 +156,7 @@ class _SweepKind(_TestKind):
             return subject, "; ".join(filter(None, (aside, of_all)))
         is_range = layers[-1] - layers[0] + 1 == len(layers)
         where = layers_text(layers[0], layers[-1]) if is_range else f"layers {joined(map(str, layers))}"
-        aside = "{n_graded:,} of its {n_members:,} layers were graded".format(**strongest)
+        aside = "{n_graded:,} of {n_members:,} swept layers were graded".format(**strongest)
         return subject.replace(f"layer {strongest['layer']}", where), aside
 
     def in_order(self, claims: Sequence[Row]) -> list[Row]:
@@ -136,7 +171,6 @@ SWEEP_CLAIMS = _SweepKind(
     order=11,
     label="Sweep",
     plural="Graded members of sweeps",
-    how_chosen="Of a sweep with more than ten members, the best ten on one half of the tasks are graded on the other.",
     page="tests",
     page_key="test",
 )

@@ -6,7 +6,8 @@ from store.findings.claim_kinds import ClaimKind, Row
 from store.findings.claims import GRADES, grade_text, number
 from store.findings.conclusions import tally
 from store.findings.metrics import after_number
-from store.findings.words import bracketed, counted, interval_text, joined
+from store.findings.words import bracketed, counted, interval_text, joined, layers_text
+from store.grading.rules import LEVEL
 from store.query.reader import Reader
 
 ONE_SWEEP = """FROM sweep_results WHERE test = $test
@@ -52,6 +53,22 @@ def sweep_findings(reader: Reader) -> list[str]:
     return texts
 
 
+def search_in_words(members: list[Row]) -> str:
+    """For a methods section, say among how many members a graded one was found, and on which tasks."""
+    first, n_graded = members[0], sum(bool(row["grade"]) for row in members)
+    layers = sorted({row["layer"] for row in members if row["layer"] is not None})
+    where = bracketed(layers_text(layers[0], layers[-1]) if layers else None)
+    text = (
+        f"It is one of a sweep of {counted(len(members), NOUNS[first['swept']])}{where}, each edited alone on "
+        f"{counted(first['n_tasks'], 'task')}."
+    )
+    if not first["n_choosing"]:
+        return text
+    return (
+        f"{text} The {n_graded} strongest on {first['n_choosing']} of those tasks were graded on the others."
+    )
+
+
 def _measured(members: list[Row]) -> str:
     first = members[0]
     edit = _PLAIN.edit_in_brief(first | {"coefficient": None} if first["swept"] == "coefficient" else first)
@@ -90,17 +107,23 @@ def _findings(graded: list[Row]) -> str:
         )
         for words in dict.fromkeys(map(grade_text, with_grade)):
             alike = [row for row in with_grade if grade_text(row) == words]
-            if len(alike) > _MOST_WITH_NUMBERS:
-                effects = f"{_effect(alike[0])}, and then {joined(row['name'] for row in alike[1:])}"
-            else:
-                effects = "; ".join(map(_effect, alike))
-            texts.append(f"{words.capitalize()}: {effects}.")
+            texts.append(f"{words.capitalize()}: {_effects(alike)}.")
     for reason in dict.fromkeys(row["untested_because"] for row in graded if row["untested_because"]):
         names = ", ".join(row["name"] for row in graded if row["untested_because"] == reason)
         texts.append(f"Untested, since {reason}: {names}.")
-    if graded and all(row["grade"] == "chance" for row in graded):
+    # Without these, a member that only just fails would look unlike one that only just passes.
+    if missed := [row for row in graded if row["grade"] == "chance" and row["p_value"] <= float(LEVEL)]:
+        missed.sort(key=lambda row: -abs(row["graded_effect"]))
+        texts.append(f"Chance only once corrected: {_effects(missed)}.")
+    elif graded and all(row["grade"] == "chance" for row in graded):
         texts.append("None of the graded ones beats its controls.")
     return " ".join(texts)
+
+
+def _effects(strongest_first: list[Row]) -> str:
+    if len(strongest_first) > _MOST_WITH_NUMBERS:
+        return f"{_effect(strongest_first[0])}, and then {joined(row['name'] for row in strongest_first[1:])}"
+    return "; ".join(map(_effect, strongest_first))
 
 
 def _effect(row: Row) -> str:

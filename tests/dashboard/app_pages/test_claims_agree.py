@@ -144,6 +144,7 @@ def test_the_terminal_and_the_report_agree(run, reader, stored, monkeypatch):
         assert f'id="{anchor}"' in page
         assert_sentence(claim, sentence := claim_says(row))
         assert f"- {title(row)}. {sentence}" in terminal and escape(f"{title(row)}. {sentence}") in page
+    assert page.count("We studied ") == len(stored)
     assert terminal.count("Grade: ") == len(stored)
     for text in (terminal, page):
         assert not re.search(OTHER_WORDS, text) and not re.search(
@@ -167,7 +168,7 @@ def test_the_summary_gives_a_circuits_size_a_swaps_controls_and_a_sweeps_layers(
     example = "(such as {intermediate} → {swap_to}) shifts the odds towards the new answer ({answer} → {swap_answer})"
     assert f"{example.format(**median)} on “named” (+1.92 nats; other words +1." in small
     assert (
-        "the probe “sentiment” at layers 14 to 23 for “sentiment by layer” (10 of its 24 layers were graded)"
+        "the probe “sentiment” at layers 14 to 23 for “sentiment by layer” (10 of 24 swept layers were graded)"
         in large
     )
     assert "ablating any of the 10 lens directions (each on 1 task, too few to be robust)" in large

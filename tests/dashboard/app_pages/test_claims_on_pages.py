@@ -8,6 +8,9 @@ import pytest
 from dashboard.figures.claims import BY_TASK
 from dashboard.figures.figure import without_closed_intervals
 from dashboard.figures.forest import forest
+from store.findings.claims import details
+from store.findings.conclusions import headline
+from store.findings.summary import warnings_by_claim
 from store.grading.stopping import FIXED
 from tests.dashboard.made_up import STRONG, feature_claim, run_with
 from tests.stores import edit_rows
@@ -160,8 +163,45 @@ def test_the_address_names_any_claim(open_page, store):
         "not corrected for other",
         "by -2.25 nats",
         "5,000 draws",
+        "sign-flip test",
+        "ordinary text was not measured",
     ):
         assert words in paragraph
+
+
+def test_a_claim_of_another_run_is_linked_to(open_page, tmp_path):
+    run_with(tmp_path, feature_claim("here", STRONG))
+    run_with(tmp_path, feature_claim("there", STRONG), name="other")
+    links = open_page(tmp_path, "claim", run="hand", id="there").get("page_link")
+    assert [link.proto.query_string for link in links if "See it" in link.proto.label] == [
+        "run=other&id=there"
+    ]
+
+
+def test_a_test_of_a_probe_that_reads_nothing_is_warned_of(tmp_path):
+    def probed(name, accuracy, method="mean"):
+        fit = {
+            "claim": name,
+            "layer": 1,
+            "fit": name,
+            "method": method,
+            "accuracy": accuracy,
+            "baseline": 0.5,
+        }
+        return feature_claim(name, STRONG) | {"test_fits": [fit]}
+
+    reader = run_with(tmp_path, probed("poor", 0.5), probed("good", 0.51), probed("moves", 0.5, "das"))
+    warned = warnings_by_claim(details(reader), lambda check: check.warnings(reader))
+    assert (
+        list(warned) == ["poor"] and "no better than always giving the commonest label" in warned["poor"][0]
+    )
+
+
+def test_the_summary_gives_a_share_beside_the_behaviour_that_it_is_of(tmp_path):
+    rows = details(run_with(tmp_path, feature_claim("a", STRONG), feature_claim("b", STRONG)))
+    assert headline([rows[0], rows[1] | {"share": 0.22}]) == [
+        "The model uses SAE feature 7 of layer 1 for “b” (22% of the whole effect) and “a”."
+    ]
 
 
 def test_tasks_with_one_prompt_are_said_to_count_as_one(open_page, store):

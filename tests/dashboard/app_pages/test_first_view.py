@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from compute.published.shipped import STUDIES, install_demo
+from dashboard.report import report
+from store.disk.runs import Run
 from store.query.reader import Reader
 from tests.browser import CHROMIUM, browsing, faults_of_layout, follow, serving, settle
 
@@ -90,3 +92,14 @@ def test_the_lens_grid_scrolls_to_the_cell_that_a_link_names_and_keeps_its_token
     page.get_by_title("Layer 5, position 3:").click()
     expect(page.get_by_text("Layer 5 at position 3")).to_be_in_viewport()
     expect(page.locator(".grid .chosen")).to_be_in_viewport(ratio=0.9)
+
+
+def test_the_reports_chart_of_claims_cuts_off_no_subject_or_number(page, store, monkeypatch):
+    monkeypatch.setattr("dashboard.report.image", lambda *_: b"")
+    tab = page.context.new_page()
+    tab.set_content(report(Run(store, "demo")))
+    cut = (
+        "cells => cells.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.textContent)"
+    )
+    cells = tab.locator(".forest td:is(.subject, .edit, .effect, .interval)")
+    assert cells.count() == 4 * 32 and cells.evaluate_all(cut) == []

@@ -49,6 +49,12 @@ def contents(folder):
     return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.suffix != ".lock"}
 
 
+def test_export_counts_the_live_results_that_it_leaves_out(run, tmp_path, cli, caplog):
+    export = "export", "hand", tmp_path / "x.zip", "--store", run.root
+    assert cli(*export, "--with-live")[0] == 0 and "Left out" not in caplog.text
+    assert cli(*export)[0] == 0 and "Left out: 1 result from Python or a page" in caplog.text
+
+
 @pytest.mark.slow
 def test_export_then_import_gives_equal_views(tiny_store, tmp_path, cli, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "hf_swordfish")

@@ -5,13 +5,14 @@
 -- graded_low: The lower end of the 95% confidence interval of `graded_effect`.
 -- graded_high: The upper end of the confidence interval that begins at `graded_low`.
 -- graded_active: The number of those tasks on which the edit changes anything. Only these enter `graded_effect`.
+-- graded_share: The member's share of the whole prompt's effect, on the tasks that graded it.
 -- accuracy_low: The lower end of the 95% confidence interval of `accuracy`.
 -- accuracy_high: The upper end of the confidence interval that begins at `accuracy_low`.
 -- @live_twin
 SELECT m.run, m.test, m.member, subject, m.layer, "index", coefficient,
-       s.mean_effect, s.ci_low, s.ci_high, grade, verdict, q_value,
+       s.mean_effect, s.ci_low, s.ci_high, grade, verdict, p_value, q_value,
        g.mean_effect AS graded_effect, g.ci_low AS graded_low, g.ci_high AS graded_high, g.n_active AS graded_active,
-       s.share, share_low, share_high, method, accuracy, f.ci_low AS accuracy_low, f.ci_high AS accuracy_high, baseline,
+       g.share AS graded_share, s.share, share_low, share_high, method, accuracy, f.ci_low AS accuracy_low, f.ci_high AS accuracy_high, baseline,
        s.n_tasks, n_choosing, s.n_active, m.n_left_out, swept, mode, position_rule, metric, untested_because, g.claim
 FROM sweep_members m JOIN sweep_means s USING (run, test, member)
 LEFT JOIN claim_grades g ON (g.run, g.claim) = (m.run, m.claim)

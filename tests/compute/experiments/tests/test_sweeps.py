@@ -14,6 +14,7 @@ from compute.model import clean_passes
 from dashboard.experiments.tests.sweep_charts import sweep_chart
 from dashboard.figures.images import image
 from store.errors import TwinLensError
+from store.experiments.tests.sweep_words import sweep_says
 from tests.hypotheses import HEADS, PAIRS, TASKS, by_hooks, drawn, write_test_study
 from tests.studies import write_csv
 from tests.tiny import D_MODEL
@@ -177,3 +178,31 @@ def test_bad_input_is_refused_before_any_work(session, monkeypatch, fields, word
     monkeypatch.setattr("compute.running.live.jobs.execute", None)
     with pytest.raises(TwinLensError, match=words):
         session.test(**{"tasks": TASKS} | fields)
+
+
+def test_a_members_methods_say_among_how_many_it_was_found(screen):
+    n_choosing, paragraphs = screen.summary["n_choosing"][0], screen.methods
+    assert len(paragraphs) == 10
+    for subject, paragraph in zip(screen.claims["subject"], paragraphs, strict=True):
+        assert f"setting {subject} to" in paragraph and "how you obtained it" not in paragraph
+        assert f"one of a sweep of {len(screen.summary)} heads" in paragraph
+        assert f"The 10 strongest on {n_choosing} of those tasks" in paragraph
+
+
+def test_a_member_that_fails_only_by_the_correction_is_named(screen):
+    rows = screen.summary.drop_nulls("grade").head(3)
+    rows = rows.with_columns(
+        grade=pl.Series(["robust", "chance", "chance"]),
+        p_value=pl.Series([0.005, 0.05, 0.055]),
+        untested_because=None,
+    )
+    passed, missed, failed = rows["subject"]
+    said = sweep_says(rows)
+    assert f"Robust: {passed}," in said and f"Chance only once corrected: {missed}," in said
+    assert failed not in said
+
+
+def test_a_curve_leaves_a_gap_for_a_layer_that_is_not_swept(session):
+    sweep = session.test(TASKS, direction=drawn(D_MODEL), layer=[0, 2], over="layer", controls=0)
+    assert sweep.chart().vconcat[0].layer[-1].encoding.x.to_dict()["scale"]["domain"] == [0, 1, 2]
+    assert all("say here how you obtained it" in paragraph for paragraph in sweep.methods) and sweep.methods
