@@ -187,7 +187,9 @@ def _line(
                 texts[column] if column in texts else "–" if row[column] is None else f"{row[column]:.2f}"
             )
         if link := column in links and links[column](row):
-            shown = f'<a href="{escape(link)}">{shown}</a>'
+            # Read aloud, a long name would have a space between its two parts.
+            label = f' aria-label="{escape(texts[column])}"' if shown.startswith("<span") else ""
+            shown = f'<a href="{escape(link)}"{label}>{shown}</a>'
         if column == "grade":
             shown = f'<i style="--grade:{GRADE_COLOURS[row["grade"]]}"></i>{shown}'
         before = marks if column == columns[0] else ""

@@ -251,7 +251,7 @@ def test_check_prints_what_is_scored(finished, cli):
 def test_a_screen_uses_its_tests_metric(finished, tmp_path):
     session = twinlens.load("tiny", shutil.copytree(finished, tmp_path / "store"))
     result = session.test(["The cat sat"], layer=0, features=[1], metric="kl", screen=True, controls=0)
-    assert "nats of KL (active on" in str(result) and (result.view("screen_effects")["effect"] < 0).all()
+    assert "nats of KL on the" in str(result) and (result.view("screen_effects")["effect"] < 0).all()
     assert set(result.view("feature_effects")["metric"]) == {"kl"}
 
 

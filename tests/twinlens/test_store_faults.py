@@ -215,10 +215,12 @@ def test_a_store_that_is_renamed_under_a_session(session, store, tmp_path, monke
         patch.setattr(Engine, "effects", renaming)
         result = ask(session)
     assert "Grade: " in str(result) and "was not stored" in caplog.text and not store.exists()
-    for call in (lambda: ask(session), lambda: session.read("The cat")):
-        with pytest.raises(twinlens.TwinLensError, match="load it again from its new place"):
-            call()
-    assert_frame_equal(result.rows, ask(twinlens.load("llama", renamed)).rows)
+    with pytest.raises(twinlens.TwinLensError, match="load it again from its new place"):
+        ask(session)
+    again = twinlens.load("llama", renamed)
+    assert_frame_equal(result.rows, ask(again).rows)
+    assert_frame_equal(session.read("The cat"), again.read("The cat"))  # the logit lens needs no store
+    assert not store.exists()
 
 
 def test_a_model_is_found_after_it_has_moved_with_its_store_or_been_shown_again(tiny_folder, tmp_path):

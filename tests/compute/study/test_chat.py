@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -136,7 +137,7 @@ def test_a_live_edit_repeats_a_stored_one_and_pages_mark_the_template(store, ope
     assert again["effect"].item() == pytest.approx(row["effect"], abs=1e-4)
     page = open_page(store, "features", layer=layer, feature=feature, view="Where it fires")
     assert any('title="Chat template"' in html for html in page.markup)
-    assert any("⟨" in each.value for each in open_page(store, "lens_explorer").subheader)
+    assert any(re.search(r"at position \d+, ⟨", html) for html in open_page(store, "lens_explorer").markup)
 
 
 def test_another_template_gives_every_unit_that_runs_the_model_another_name(model, tmp_path):

@@ -34,7 +34,7 @@ def test_the_chosen_concepts_winners_are_graded(open_page, tiny_store):
 
 def test_a_feature_that_never_fires_has_a_warning_on_its_claim(open_page, tmp_path):
     run_with(tmp_path, feature_claim("c", [None], source="concept"))
-    assert "!1 The selected feature never fires" in open_page(tmp_path, "concepts").text
+    assert "! The selected feature never fires" in open_page(tmp_path, "concepts").text
 
 
 @pytest.mark.browser
