@@ -44,7 +44,11 @@ def show_headline(rows: Sequence[Row]) -> None:
 def show_headline_of_run() -> None:
     """Draw what all of the run's claims show and do not show, with a task of the best if the model uses its subject."""
     texts, example = cached_finding(_headline_and_example)
-    lines = list(map(_lead, texts))
+    main, further = conclusions.main_and_further(texts)
+    lines = list(map(_lead, main))
+    if further:
+        summary = "<summary>What the other claims show, and do not</summary>"
+        lines.append(f"<details>{summary}{''.join(map(_lead, further))}</details>")
     if example:
         lines.insert(1, f'<p class="lead example">{escape(example)}</p>')
     show_markup("".join(lines), "headline")

@@ -12,6 +12,7 @@ from store.query.reader import Reader
 
 _MOST_CLAUSES = 6
 _MOST_NULLS_NAMED = 3
+_MOST_AT_ONCE = 3
 _THIS_FEATURE = "this feature"
 
 
@@ -92,6 +93,16 @@ def headline(rows: Sequence[Row]) -> list[str]:
     ]
     texts += [f"{kind.own_opening} {kind.own_summary(claims)}" for kind, claims in by_kind(worded_by_kind)]
     return [*(texts or [_NONE_ROBUST]), *_not_shown(current)]
+
+
+def main_and_further(texts: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Split a long `headline` into what a page shows at once and what it shows on request.
+
+    What the model uses, what steers it, what opposes its hypothesis and the features' null results always show.
+    """
+    openings = (_NOR, *(kind.own_opening for kind in claim_kinds() if kind.own_opening))
+    further = [text for text in texts[1:] if text.startswith(openings)] if len(texts) > _MOST_AT_ONCE else []
+    return [text for text in texts if text not in further], further
 
 
 def split_opening(text: str) -> tuple[str, str]:

@@ -103,3 +103,13 @@ def test_the_reports_chart_of_claims_cuts_off_no_subject_or_number(page, store, 
     )
     cells = tab.locator(".forest td:is(.subject, .edit, .effect, .interval)")
     assert cells.count() == 4 * 32 and cells.evaluate_all(cut) == []
+
+
+def test_the_overview_opens_with_three_statements_and_keeps_the_rest_a_click_away(page):
+    follow(page, "./?run=demo")
+    openings = page.locator(".lead b:visible")
+    expect(openings).to_have_text(["The model uses", "It can be steered with", "No robust effect was shown"])
+    cut = "links => links.filter(each => each.scrollWidth > each.clientWidth).map(each => each.textContent)"
+    assert page.locator(".forest td.subject a").evaluate_all(cut) == []
+    page.get_by_text("What the other claims show").click()
+    expect(openings).to_have_count(5)
