@@ -116,7 +116,9 @@ class ClaimKind:
         strongest, *others = dict.fromkeys(map(self.subject_in_summary, claims))
         asides = (
             f"the strongest of {len(others) + 1:,} robust subjects" if others else None,
-            None if claims[0]["share"] is None else f"{claims[0]['share']:z.0%} of the whole effect",
+            None
+            if claims[0]["share"] is None
+            else f"{claims[0]['share']:z.0%} of {self.whole_in_words(claims[0])}",
         )
         return strongest, "; ".join(filter(None, asides)) or None
 

@@ -150,14 +150,16 @@ class _SweepKind(_TestKind):
         subject, aside = super().subjects_together(claims)
         if not strongest.get("n_members"):
             return subject, aside
-        of_all = "{n_graded:,} of {n_members:,} were graded".format(**strongest)
+        graded, n_members = strongest["n_graded"], strongest["n_members"]
+        of_all = (
+            f"{'all' if graded == n_members else f'the best {graded:,} of'} {n_members:,} swept were graded"
+        )
         layers = sorted({claim["layer"] for claim in claims if claim["layer"] is not None})
         if strongest["swept"] != "layer" or len(layers) < 2:
             return subject, "; ".join(filter(None, (aside, of_all)))
         is_range = layers[-1] - layers[0] + 1 == len(layers)
         where = layers_text(layers[0], layers[-1]) if is_range else f"layers {joined(map(str, layers))}"
-        aside = "{n_graded:,} of {n_members:,} swept layers were graded".format(**strongest)
-        return subject.replace(f"layer {strongest['layer']}", where), aside
+        return subject.replace(f"layer {strongest['layer']}", where), of_all
 
     def in_order(self, claims: Sequence[Row]) -> list[Row]:
         names = {name: place for place, name in enumerate(dict.fromkeys(claim["name"] for claim in claims))}

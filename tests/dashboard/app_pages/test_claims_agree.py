@@ -168,7 +168,7 @@ def test_the_summary_gives_a_circuits_size_a_swaps_controls_and_a_sweeps_layers(
     example = "(such as {intermediate} → {swap_to}) shifts the odds towards the new answer ({answer} → {swap_answer})"
     assert f"{example.format(**median)} on “named” (+1.92 nats; other words +1." in small
     assert (
-        "the probe “sentiment” at layers 14 to 23 for “sentiment by layer” (10 of 24 swept layers were graded)"
+        "the probe “sentiment” at layers 14 to 23 for “sentiment by layer” (the best 10 of 24 swept were graded)"
         in large
     )
     assert "ablating any of the 10 lens directions (each on 1 task, too few to be robust)" in large

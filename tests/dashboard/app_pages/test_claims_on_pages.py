@@ -200,7 +200,7 @@ def test_a_test_of_a_probe_that_reads_nothing_is_warned_of(tmp_path):
 def test_the_summary_gives_a_share_beside_the_behaviour_that_it_is_of(tmp_path):
     rows = details(run_with(tmp_path, feature_claim("a", STRONG), feature_claim("b", STRONG)))
     assert headline([rows[0], rows[1] | {"share": 0.22}]) == [
-        "The model uses SAE feature 7 of layer 1 for “b” (22% of the whole effect) and “a”."
+        "The model uses SAE feature 7 of layer 1 for “b” (22% of the effect of replacing the whole prompt) and “a”."
     ]
 
 
