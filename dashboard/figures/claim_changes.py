@@ -6,7 +6,7 @@ import polars as pl
 
 from dashboard.figures.claims import by_metric
 from dashboard.figures.feature_changes import MOST_DRAWN, NO_CHANGE, dumbbells
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InComparison
 from store.findings.claims import number
 from store.findings.metrics import after_number, unit_of_rows
 from store.findings.words import counted, listed
@@ -58,5 +58,5 @@ ORDER BY abs(second - first) <= {NO_CHANGE}, metric <> 'logprob', metric, abs(se
         "second": "Its effect",
         "second_grade": "Its grade",
     },
-    comparison_order=5,
+    comparison=InComparison("Results", 5),
 )

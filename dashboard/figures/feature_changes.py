@@ -8,7 +8,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InComparison
 from dashboard.figures.palette import BLUE, GREY, ORANGE, coloured, guide, row_axis
 
 MOST_LISTED, MOST_DRAWN = 200, 15
@@ -23,18 +23,16 @@ NEEDS_SAME_DICTIONARY = "Both runs need the same dictionary at the same layer"
 
 # A text that stands twice, as a labelled prompt and as a task, counts once.
 _SHARED_TOKENS = f"""
-names AS (SELECT {RUN_NAMES} FROM token_stats),
+names AS (SELECT {RUN_NAMES} FROM texts),
 in_both AS (
-    SELECT run, source, text_id, token_ids, tokens FROM texts
-    QUALIFY min(run) OVER (PARTITION BY token_ids) <> max(run) OVER (PARTITION BY token_ids)
+    SELECT run, source, text_id, dense_rank() OVER (ORDER BY token_ids, tokens) AS text,
+           row_number() OVER (ORDER BY source, text_id) AS place
+    FROM (FROM texts QUALIFY min(run) OVER (PARTITION BY token_ids) <> max(run) OVER (PARTITION BY token_ids))
 ), read AS (
     SELECT * FROM token_stats JOIN in_both USING (run, source, text_id) WHERE NOT masked
-    QUALIFY row_number() OVER (
-        PARTITION BY run, layer, dictionary, token_ids, position ORDER BY source, text_id) = 1
+    QUALIFY place = min(place) OVER (PARTITION BY text, position, layer, dictionary, run)
 ), shared AS (
-    SELECT * FROM (
-        SELECT *, dense_rank() OVER (ORDER BY token_ids, tokens) AS text FROM read
-    ) QUALIFY count(*) OVER (PARTITION BY layer, dictionary, text, position) = 2
+    FROM read QUALIFY count(*) OVER (PARTITION BY text, position, layer, dictionary) = 2
 )"""
 
 
@@ -116,7 +114,7 @@ FROM shared, names GROUP BY first_run, second_run, layer, dictionary ORDER BY la
         "second": "In the other",
         "change": "Change",
     },
-    comparison_order=20,
+    comparison=InComparison("Firing", 20),
 )
 
 FIRING_CHANGES = Figure(
@@ -126,8 +124,10 @@ WITH {_SHARED_TOKENS},
 sizes AS (SELECT layer, dictionary, count(*) // 2 AS n_tokens FROM shared GROUP BY ALL),
 codes AS (
     SELECT layer, dictionary, feature, text, position,
-           any_value(activation) FILTER (run = $run) AS a, any_value(activation) FILTER (run <> $run) AS b
-    FROM activations JOIN shared USING (run, layer, dictionary, source, text_id, position)
+           max(if(run = $run, activation, NULL)) AS a, max(if(run = $run, NULL, activation)) AS b
+    -- A text's activations lie in the same unit as its `token_stats`, so other units' files need not be read.
+    FROM (FROM activations WHERE unit IN (SELECT DISTINCT unit FROM shared))
+    JOIN shared USING (run, layer, dictionary, source, text_id, position)
     GROUP BY layer, dictionary, feature, text, position
 ), features AS (
     SELECT layer, dictionary, feature, count(*) FILTER (a IS NULL) AS n_gained, count(*) FILTER (b IS NULL) AS n_lost,
@@ -161,7 +161,7 @@ LIMIT {MOST_LISTED}""",
         "first_strength": "Mean activation here",
         "second_strength": "Mean activation there",
     },
-    comparison_order=30,
+    comparison=InComparison("Firing", 30),
 )
 
 
@@ -169,13 +169,13 @@ LIMIT {MOST_LISTED}""",
 EFFECT_CHANGES = Figure(
     title="Ablations whose measured effect changed",
     sql=f"""
-WITH names AS (SELECT {RUN_NAMES} FROM tasks),
+WITH names AS (SELECT {RUN_NAMES} FROM texts),
 ablations AS (
     SELECT layer, dictionary, features[1] AS feature, position, any_value(token) AS token,
            min(task) FILTER (run = $run) AS task, min(t.prompt) AS prompt, min(t.target) AS target,
            avg(effect) FILTER (run = $run) AS first, avg(effect) FILTER (run <> $run) AS second,
            bool_or(active) FILTER (run = $run) AS on_first, bool_or(active) FILTER (run <> $run) AS on_second
-    FROM edit_rows JOIN tasks t USING (run, task)
+    FROM edit_rows JOIN task_rows t USING (run, task)
     WHERE direction = 'feature' AND len(features) = 1 AND mode = 'ablate'
       AND dictionary IS NOT NULL AND token_ids IS NOT NULL AND target_ids IS NOT NULL
     GROUP BY layer, dictionary, features, position, token_ids, tokens, target_ids
@@ -209,5 +209,5 @@ LIMIT {MOST_LISTED}""",
         "change": "Change",
         "fires_in": "Fires in",
     },
-    comparison_order=50,
+    comparison=InComparison("Ablations", 50),
 )

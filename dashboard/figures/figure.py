@@ -46,6 +46,14 @@ class OnOverview:
     """Whether it stands in the narrow column beside a run's claims. Otherwise only a run without claims shows it."""
 
 
+@dataclass(frozen=True)
+class InComparison:
+    """A figure's place on the Compare runs page. Tabs come in the order of their first figures."""
+
+    tab: str
+    order: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Figure:
     """A query, with all that is needed to show its rows: a title, a sentence, a chart, a caveat and a table."""
@@ -76,7 +84,7 @@ class Figure:
     report: InReport | None = None
     """Where the report shows the figure. With None, the report leaves it out."""
     overview: OnOverview | None = None
-    comparison_order: int | None = None
+    comparison: InComparison | None = None
     """The figure's place on the Compare runs page, if it is a figure of two runs. `$run` is then the first of them."""
 
     def headings(self, rows: pl.DataFrame) -> dict[str, str]:

@@ -7,6 +7,7 @@
 -- rank_before: The rank of the target's first token without the edit.
 -- rank_after: The rank of the target's first token with the edit.
 -- text_changed: Whether the greedy continuation differs. Null if none was generated.
+-- @kept
 SELECT run, edit_id, task, concept, prompt, target, layer, dictionary, position, token, features, activations,
        mode, coefficient, active, active OR mode = 'inject' AS tested, norm,
        effect, effect * n_target_tokens AS total_effect, js,

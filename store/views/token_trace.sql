@@ -10,9 +10,10 @@ WITH fired AS (
            map(list(position), list(activation)) AS codes, arg_min(position, (-activation, position)) AS peak
     FROM activations
     GROUP BY ALL
+), every_token AS (
+    SELECT *, unnest(tokens) AS token, generate_subscripts(tokens, 1)::INTEGER - 1 AS position
+    FROM fired JOIN texts USING (run, source, text_id)
 )
-SELECT run, layer, dictionary, feature, source, text_id, concept, prompt, position, tokens[position + 1] AS token,
+SELECT run, layer, dictionary, feature, source, text_id, concept, prompt, position, token,
        masked, if(masked, NULL, coalesce(codes[position], 0)) AS activation, position = peak AS is_peak, n_tokens_active
-FROM fired
-JOIN token_stats USING (run, layer, dictionary, source, text_id)
-JOIN texts USING (run, source, text_id)
+FROM every_token JOIN token_stats USING (run, layer, dictionary, source, text_id, position)

@@ -55,6 +55,7 @@ TABS = {
     "lens_results": ("Report card", "Is it used?", "Does it predict ablations?"),
     "runs": ("Provenance", "Source checks"),
     "claim": ("Python", "Methods"),
+    "compare": ("Firing", "Ablations", "Settings"),
 }
 MORE = (
     "features?layer=0&feature=1",

@@ -281,3 +281,5 @@ def test_a_run_is_compared_with_an_imported_study(opened, store):
     expect(page.get_by_text(RATIOS.says(rows))).to_be_visible()
     expect(page.locator("svg.marks").get_by_text("featurelens").first).to_be_attached()
     assert faults_of_layout(page) == []
+    page.get_by_text("Settings", exact=True).click()
+    expect(page.get_by_text("recorded facts and settings differ")).to_be_in_viewport()

@@ -1,7 +1,7 @@
 """The figure that compares two runs on each concept's selected feature."""
 
 from dashboard.figures.comparison import bars_by_run, largest_gap_says
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InComparison
 from dashboard.figures.palette import guide
 
 # `number` is not `feature`, which would link to a page of the chosen run.
@@ -34,5 +34,5 @@ ORDER BY concept, is_first DESC""",
         "test_auroc": "Held-out AUROC",
         "grade": "Grade",
     },
-    comparison_order=60,
+    comparison=InComparison("Results", 60),
 )

@@ -2,7 +2,7 @@
 
 from dashboard.experiments.featurelens.figures.causal import POLICY_IN_WORDS
 from dashboard.figures.comparison import bars_by_run, largest_gap_says
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InComparison
 from dashboard.figures.palette import guide
 
 RATIOS = Figure(
@@ -25,5 +25,5 @@ FROM causal_summary WHERE null_kind = 'isotropic' ORDER BY policy DESC, is_first
         "advantage": "Advantage (nats)",
         "p_value": "p",
     },
-    comparison_order=10,
+    comparison=InComparison("Results", 10),
 )

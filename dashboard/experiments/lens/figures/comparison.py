@@ -2,7 +2,7 @@
 
 from dashboard.experiments.lens.figures.parts import LENS_LABEL, VARIANT_WORDS
 from dashboard.figures.comparison import bars_by_run, largest_gap_says
-from dashboard.figures.figure import Figure, in_words
+from dashboard.figures.figure import Figure, InComparison, in_words
 
 PASSES = Figure(
     title="Lens reads",
@@ -16,5 +16,5 @@ FROM lens_summary WHERE subset = 'all' AND rank_kind = 'top8' ORDER BY label, is
     caveat="Sets and lenses are matched by name alone. Ranks are places in the top eight, which every source has.",
     empty="Neither run has lens reads.",
     columns={"label": "Items and lens", "run": "Run", "n": "Items", "pass1": "pass@1", "pass3": "pass@3"},
-    comparison_order=70,
+    comparison=InComparison("Results", 70),
 )

@@ -12,7 +12,7 @@ from dashboard.figures.feature_changes import (
     dumbbells,
     in_both_runs,
 )
-from dashboard.figures.figure import Figure
+from dashboard.figures.figure import Figure, InComparison
 from store.findings.words import counted
 
 
@@ -30,10 +30,10 @@ def _screens_say(rows: pl.DataFrame) -> str:
 SCREEN_CHANGES = Figure(
     title="Features whose screened effect changed",
     sql=f"""
-WITH names AS (SELECT {RUN_NAMES} FROM tasks),
+WITH names AS (SELECT {RUN_NAMES} FROM texts),
 screened AS (
     SELECT *, dense_rank() OVER (ORDER BY token_ids, tokens, target_ids, concept) AS shared_task
-    FROM tasks SEMI JOIN (FROM screen_effects WHERE test IS NULL) USING (run, task)
+    FROM task_rows SEMI JOIN (FROM screen_effects WHERE test IS NULL) USING (run, task)
 ), shared AS (
     SELECT run, task, shared_task, concept, layer, dictionary, position
     FROM screened
@@ -77,5 +77,5 @@ LIMIT {MOST_LISTED}""",
         "n_up": "Tasks where it rises",
         "n_down": "Where it falls",
     },
-    comparison_order=40,
+    comparison=InComparison("Ablations", 40),
 )

@@ -5,6 +5,7 @@
 -- joint: The effect of ablating them together.
 -- excess: joint − expected, in nats a token. Null if fewer than two features fire: nothing can then interact.
 -- normalised_excess: excess / the sum of the single effects' magnitudes.
+-- @kept
 WITH ablations AS (
     FROM effects WHERE experiment = 'additivity' AND condition = 'edit'
 ), sums AS (

@@ -11,6 +11,7 @@
 -- control_sd: The population standard deviation of the controls' shifts.
 -- specificity: |shift| / control_abs. Null where the controls do nothing, as for an inactive feature.
 -- tail: (1 + controls with |shift| at least the edit's) / (n_controls + 1). Null for a delta of zero.
+-- @kept
 WITH scored AS (
     SELECT *, if(measure = 'total', n_target_tokens, 1) AS weight
     FROM effects, (VALUES ('total'), ('per_token')) AS measures(measure)

@@ -1,0 +1,3 @@
+-- The rows of `tasks`, which a large run has in many small files.
+-- @kept
+FROM tasks
