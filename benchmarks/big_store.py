@@ -30,7 +30,7 @@ from store.query.reader import Reader, _engine, _shared, save_views
 FIRST_TARGET, WARM_TARGET = 1500, 300
 """The most milliseconds that a page's queries may take in all, with a new reader and with one that has run them."""
 WARM_LOADS = 3
-TAB_KEYS = {"Show": "view", "Experiment": "experiment"}
+TAB_KEYS = {"Show": "view", "View": "view", "Experiment": "experiment"}
 """For the label of each row of tabs, the URL parameter that chooses one."""
 APP = Path(__file__).parents[1] / "dashboard" / "app.py"
 
