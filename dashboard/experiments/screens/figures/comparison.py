@@ -61,7 +61,7 @@ ORDER BY if(abs(change) > {NO_CHANGE}, abs(change), 0) DESC, abs(first) DESC, la
 LIMIT {MOST_LISTED}""",
     says=_screens_say,
     chart=lambda rows: dumbbells(rows, "Effect of ablating it where it fires most (nats a token)", zero=True),
-    caveat="These cover every feature that the whole-dictionary screen measured, and have no controls. Each is a "
+    caveat="These cover every feature that the screens measured, and have no controls. Each is a "
     "mean over a concept's tasks with the same prompt and target in both runs, and is zero where the feature is off. "
     f"Grade one with a test in each run. The chart has the {MOST_DRAWN} largest changes, and the table {MOST_LISTED}.",
     empty=f"{NEEDS_SAME_DICTIONARY}, and the screen of the whole dictionary on a task with the same prompt, "
