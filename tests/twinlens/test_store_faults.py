@@ -141,12 +141,12 @@ def test_on_a_read_only_store_each_kind_of_answer_is_the_one_that_would_be_store
     with monkeypatch.context() as patch:
         make_read_only(patch, store)
         unsaved = [call() for call in calls]
-        shown = [(str(each), each.rows, each.summary) for each in unsaved]
+        shown = [((str(each), each.methods), each.rows, each.summary) for each in unsaved]
         assert unsaved[0].chart().to_dict()["layer"] and unsaved[0].claims["live"].item()
     assert caplog.text.count("will not be stored") == 4 and contents(store) == before
-    for call, (sentence, *frames) in zip(calls, shown, strict=True):
+    for call, (texts, *frames) in zip(calls, shown, strict=True):
         stored = call()
-        assert str(stored) == sentence
+        assert (str(stored), stored.methods) == texts and len(stored.methods) == len(stored.claims)
         for frame, expected in zip(frames, (stored.rows, stored.summary), strict=True):
             assert_frame_equal(frame, expected, check_row_order=False)
 
