@@ -118,7 +118,7 @@ def faults_of_layout(page):
         const faults = [];
         for (const cell of document.querySelectorAll('td.real, td.whole, .forest td:is(.effect, .interval)')) {
             const edge = cell.closest('.scrolls').getBoundingClientRect().right;
-            const table = cell.closest('[class*=st-key]')?.className.match(/st-key\\S+/);
+            const table = cell.closest('[class*=st-key]').className.match(/st-key\\S+/);
             if (cell.scrollWidth > cell.clientWidth + 1 || cell.getBoundingClientRect().right > edge + 1)
                 faults.push(`cut in ${table}`);
         }

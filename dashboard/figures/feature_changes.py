@@ -17,13 +17,15 @@ NO_CHANGE = 1e-4
 activation.
 """
 
-RUN_NAMES = "$run AS first_run, any_value(run) FILTER (run <> $run) AS second_run"
+RUN_NAMES = (
+    "names AS (SELECT $run AS first_run, any_value(run) FILTER (run <> $run) AS second_run FROM texts)"
+)
 FEATURE_NAME = "'Layer ' || layer || ', feature ' || feature"
 NEEDS_SAME_DICTIONARY = "Both runs need the same dictionary at the same layer"
 
 # A text that stands twice, as a labelled prompt and as a task, counts once.
 _SHARED_TOKENS = f"""
-names AS (SELECT {RUN_NAMES} FROM texts),
+{RUN_NAMES},
 in_both AS (
     SELECT run, source, text_id, dense_rank() OVER (ORDER BY token_ids, tokens) AS text,
            row_number() OVER (ORDER BY source, text_id) AS place
@@ -169,13 +171,13 @@ LIMIT {MOST_LISTED}""",
 EFFECT_CHANGES = Figure(
     title="Ablations whose measured effect changed",
     sql=f"""
-WITH names AS (SELECT {RUN_NAMES} FROM texts),
+WITH {RUN_NAMES},
 ablations AS (
     SELECT layer, dictionary, features[1] AS feature, position, any_value(token) AS token,
            min(task) FILTER (run = $run) AS task, min(t.prompt) AS prompt, min(t.target) AS target,
            avg(effect) FILTER (run = $run) AS first, avg(effect) FILTER (run <> $run) AS second,
            bool_or(active) FILTER (run = $run) AS on_first, bool_or(active) FILTER (run <> $run) AS on_second
-    FROM edit_rows JOIN task_rows t USING (run, task)
+    FROM edit_rows JOIN kept_tasks t USING (run, task)
     WHERE direction = 'feature' AND len(features) = 1 AND mode = 'ablate'
       AND dictionary IS NOT NULL AND token_ids IS NOT NULL AND target_ids IS NOT NULL
     GROUP BY layer, dictionary, features, position, token_ids, tokens, target_ids

@@ -178,17 +178,17 @@ def _line(
     hints |= {"n_active": f"Active on {whole['tasks']}", "grade": words.GRADES[row["grade"]]}
     cells = []
     for column in columns:
+        label = ""
         if column == "plot":
             shown = _plot(row, axis)
         elif column == "title" and len(name := texts[column]) > _LONG_NAME:  # it is cut in the middle
             shown = f'<span class="start">{escape(name[:-_NAMES_END])}</span>{escape(name[-_NAMES_END:])}'
+            label = f' aria-label="{escape(name)}"'  # or it is read aloud with a space between the parts
         else:
             shown = escape(
                 texts[column] if column in texts else "–" if row[column] is None else f"{row[column]:.2f}"
             )
         if link := column in links and links[column](row):
-            # Read aloud, a long name would have a space between its two parts.
-            label = f' aria-label="{escape(texts[column])}"' if shown.startswith("<span") else ""
             shown = f'<a href="{escape(link)}"{label}>{shown}</a>'
         if column == "grade":
             shown = f'<i style="--grade:{GRADE_COLOURS[row["grade"]]}"></i>{shown}'

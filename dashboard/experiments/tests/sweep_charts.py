@@ -73,9 +73,8 @@ def _along(rows: pl.DataFrame) -> alt.X:
     if rows["swept"][0] == "coefficient":
         return alt.X("coefficient:Q", title="Coefficient", scale=alt.Scale(zero=False, padding=12))
     layers = rows["layer"].to_list()
-    scale = alt.Scale(
-        domain=list(range(min(layers), max(layers) + 1))
-    )  # a layer that is not swept leaves a gap
+    # A layer that is not swept leaves a gap.
+    scale = alt.Scale(domain=list(range(min(layers), max(layers) + 1)))
     return alt.X("layer:O", title="Layer", scale=scale, axis=alt.Axis(labelAngle=0, labelOverlap=True))
 
 

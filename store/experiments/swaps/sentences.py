@@ -105,11 +105,10 @@ class _SwapKind(ClaimKind):
 
 
 def _against_other_words(claim: Row) -> str:
-    others = claim.get(
-        "control_low"
-    ) is not None and "other words {control_low:+.2f} to {control_high:+.2f}".format(**claim)
+    low, high = claim.get("control_low"), claim.get("control_high")
+    others = None if low is None else f"other words {low:+.2f} to {high:+.2f}"
     effect = f"{claim['mean_effect']:+.2f} nats"
-    return f"on “{claim['name']}”{bracketed(effect, others or None, p_text(claim['q_value']))}"
+    return f"on “{claim['name']}”{bracketed(effect, others, p_text(claim['q_value']))}"
 
 
 CLAIMS = _SwapKind(

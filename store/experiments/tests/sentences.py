@@ -73,13 +73,10 @@ class _TestKind(ClaimKind):
         )
 
     def choice_in_words(self, reader: Reader, claim: Row) -> str | None:
-        fits = reader.records("FROM test_fits WHERE claim = ? ORDER BY layer", [claim["claim"]])
-        scores = [f"At layer {fit['layer']}, {accuracy_text(fit)}." for fit in fits]
-        return (
-            " ".join([f"The probe was fitted by {METHODS[fits[0]['method']]}, on other examples.", *scores])
-            if fits
-            else None
-        )
+        if not (fits := reader.records("FROM test_fits WHERE claim = ? ORDER BY layer", [claim["claim"]])):
+            return None
+        scores = " ".join(f"At layer {fit['layer']}, {accuracy_text(fit)}." for fit in fits)
+        return f"The probe was fitted by {METHODS[fits[0]['method']]}, on other examples. {scores}"
 
     def remarks(self, claim: Row) -> str | None:
         return " ".join(filter(None, (self._family(claim), self._controls(claim))))

@@ -30,10 +30,10 @@ def _screens_say(rows: pl.DataFrame) -> str:
 SCREEN_CHANGES = Figure(
     title="Features whose screened effect changed",
     sql=f"""
-WITH names AS (SELECT {RUN_NAMES} FROM texts),
+WITH {RUN_NAMES},
 screened AS (
     SELECT *, dense_rank() OVER (ORDER BY token_ids, tokens, target_ids, concept) AS shared_task
-    FROM task_rows SEMI JOIN (FROM screen_effects WHERE test IS NULL) USING (run, task)
+    FROM kept_tasks SEMI JOIN (FROM screen_effects WHERE test IS NULL) USING (run, task)
 ), shared AS (
     SELECT run, task, shared_task, concept, layer, dictionary, position
     FROM screened
