@@ -28,7 +28,7 @@ SWEEP = Figure(
         "graded_effect": "Graded effect ({unit})",
         "graded_low": "95% interval from",
         "graded_high": "to",
-        "mean_effect": "On all tasks",
+        "mean_effect": "Effect on all tasks",
         "share": "Share on all",
         "n_active": "Active tasks",
         "accuracy": "Fit's accuracy",

@@ -33,7 +33,7 @@ def show_sweep(reader: Reader, name: str) -> None:
         show_claims(in_order_of_kinds(graded.to_dicts()), "Graded members", by_kinds=True)
     if len(rows):
         columns = {key: heading for key, heading in SWEEP.headings(rows).items() if rows[key].count()}
-        show_table(rows, columns, SWEEP.title, folded="All members, on all tasks")
+        show_table(rows, columns, SWEEP.title, folded="All members")
 
 
 def show_test(reader: Reader, name: str) -> None:
